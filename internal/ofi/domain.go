@@ -1,0 +1,246 @@
+//go:build linux && cgo && !nofabric
+
+package ofi
+
+/*
+#cgo noescape fn_poll
+#cgo nocallback fn_poll
+#cgo noescape fn_event
+#cgo nocallback fn_event
+#cgo nocallback fn_trywait
+#include <sys/mman.h>
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"bytes"
+	"syscall"
+	"unsafe"
+)
+
+// Poll hands C the caller's slice, so the two layouts must agree.
+var _ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_struct_fn_completion]byte{}
+
+type domain struct {
+	*sleeper
+	spec   Spec
+	traits Traits
+	mrMode C.int
+
+	fabric *C.struct_fid_fabric
+	domain *C.struct_fid_domain
+	cq     *C.struct_fid_cq
+	eq     *C.struct_fid_eq // nil on RDM
+	av     *C.struct_fid_av // nil on MSG
+
+	// contexts has a struct fi_context2 for each operation. It outlives the
+	// endpoints, whose completions stay queued after they close.
+	contexts unsafe.Pointer
+	ops      int
+	lastKey  C.uint64_t
+}
+
+func (p *path) OpenDomain(ops int) (Domain, error) {
+	d := &domain{
+		spec:     p.spec,
+		mrMode:   p.info.domain_attr.mr_mode,
+		traits:   Traits{Inject: int(p.info.tx_attr.inject_size)},
+		contexts: C.calloc(C.size_t(ops), C.sizeof_struct_fi_context2),
+		ops:      ops,
+	}
+	d.traits.Pins = d.mrMode&(C.FI_MR_LOCAL|C.FI_MR_ALLOCATED) != 0
+
+	// A request's handle belongs to its endpoint, not to the domain.
+	info := C.fn_dupinfo(p.info)
+	defer C.fn_freeinfo(info)
+	info.handle = nil
+	if err := keepFromChildren(func() error { return d.open(info) }); err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *domain) open(info *C.struct_fi_info) (err error) {
+	if d.contexts == nil {
+		return &Error{"calloc", Code(syscall.ENOMEM)}
+	}
+	if d.sleeper, err = newSleeper(); err != nil {
+		return err
+	}
+	// C writes through these locals: d holds Go pointers, so it may not be passed.
+	var (
+		fabric *C.struct_fid_fabric
+		dom    *C.struct_fid_domain
+		av     *C.struct_fid_av
+	)
+	if err := check("fi_fabric", C.fn_fabric(info.fabric_attr, &fabric)); err != nil {
+		return err
+	}
+	d.fabric = fabric
+	if err := check("fi_domain", C.fi_domain(fabric, info, &dom, nil)); err != nil {
+		return err
+	}
+	d.domain = dom
+	if err := d.openCQ(); err != nil {
+		return err
+	}
+	if !d.spec.RDM {
+		d.eq, _, err = openEQ(fabric, d.sleeper)
+		return err
+	}
+	if err := check("fi_av_open", C.fi_av_open(dom, &C.struct_fi_av_attr{count: 1}, &av, nil)); err != nil {
+		return err
+	}
+	d.av = av
+	return nil
+}
+
+func (d *domain) openCQ() error {
+	var cq *C.struct_fid_cq
+	attr := C.struct_fi_cq_attr{size: C.size_t(d.ops), format: C.FI_CQ_FORMAT_MSG, wait_obj: C.FI_WAIT_FD}
+	if !d.spec.NoWait {
+		err := check("fi_cq_open", C.fi_cq_open(d.domain, &attr, &cq, nil))
+		if err == nil {
+			if _, err = d.add(&cq.fid, false); err == nil {
+				d.cq, d.traits.Sleeps = cq, true
+				return nil
+			}
+			C.fi_close(&cq.fid)
+		}
+		if !d.spec.RDM { // Only RDM has a side connection to wake it instead.
+			return err
+		}
+	}
+	attr.wait_obj = C.FI_WAIT_NONE
+	if err := check("fi_cq_open", C.fi_cq_open(d.domain, &attr, &cq, nil)); err != nil {
+		return err
+	}
+	d.cq = cq
+	return nil
+}
+
+// openEQ opens an event queue that wakes s, and returns its wait descriptor.
+func openEQ(fabric *C.struct_fid_fabric, s *sleeper) (*C.struct_fid_eq, int, error) {
+	var eq *C.struct_fid_eq
+	if err := check("fi_eq_open", C.fi_eq_open(fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_FD}, &eq, nil)); err != nil {
+		return nil, 0, err
+	}
+	fd, err := s.add(&eq.fid, true)
+	if err != nil {
+		C.fi_close(&eq.fid)
+		return nil, 0, err
+	}
+	return eq, fd, nil
+}
+
+// add makes a queue's wait descriptor wake s.
+func (s *sleeper) add(queue *C.struct_fid, events bool) (int, error) {
+	var fd C.int
+	if err := check("fi_control(FI_GETWAIT)", C.fi_control(queue, C.FI_GETWAIT, unsafe.Pointer(&fd))); err != nil {
+		return 0, err
+	}
+	return int(fd), s.addQueue(int(fd), events)
+}
+
+func (d *domain) Traits() Traits { return d.traits }
+
+func (d *domain) Poll(out []Completion) int {
+	return int(C.fn_poll(d.cq, C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
+		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
+}
+
+func (d *domain) Event() (Event, bool) {
+	var e C.struct_fn_event
+	if d.eq == nil || C.fn_event(d.eq, &e) == 0 {
+		return Event{}, false
+	}
+	event := Event{Kind: Failed, Endpoint: uintptr(e.fid), Code: Code(e.code), Data: dataOf(&e)}
+	switch e.kind {
+	case C.FI_CONNECTED:
+		event.Kind = Connected
+	case C.FI_SHUTDOWN:
+		event.Kind = Disconnected
+	}
+	return event, true
+}
+
+func dataOf(e *C.struct_fn_event) []byte {
+	return bytes.Clone(unsafe.Slice((*byte)(&e.data[0]), e.len))
+}
+
+func (d *domain) Arm() bool {
+	idle := !d.traits.Sleeps || C.fn_trywait(d.fabric, d.cq, d.eq) != -C.FI_EAGAIN
+	d.setArmed(true)
+	return idle
+}
+
+func (d *domain) Disarm() { d.setArmed(false) }
+
+func (d *domain) Close() {
+	if d.sleeper != nil {
+		d.close()
+	}
+	if d.av != nil {
+		C.fi_close(&d.av.fid)
+	}
+	if d.cq != nil {
+		C.fi_close(&d.cq.fid)
+	}
+	// Newer tcp providers keep the domain on a list in the event queue.
+	if d.eq != nil {
+		C.fi_close(&d.eq.fid)
+	}
+	if d.domain != nil {
+		C.fi_close(&d.domain.fid)
+	}
+	if d.fabric != nil {
+		C.fi_close(&d.fabric.fid)
+	}
+	C.free(d.contexts)
+}
+
+type region struct {
+	mem []byte
+	mr  *C.struct_fid_mr // nil if the provider takes unregistered memory only
+}
+
+func (d *domain) Register(size int) (Region, error) {
+	mem := C.fn_map(C.size_t(size))
+	if mem == nil {
+		return nil, &Error{"mmap", Code(syscall.ENOMEM)}
+	}
+	r := &region{mem: unsafe.Slice((*byte)(mem), size)}
+	// A region bound to an endpoint has to close before it, while receives
+	// are still posted. cxi, which binds them, needs none for messages.
+	if d.mrMode&(C.FI_MR_ENDPOINT|C.FI_MR_LOCAL) == C.FI_MR_ENDPOINT {
+		return r, nil
+	}
+	// No remote access is granted: no key can reach this memory.
+	var mr *C.struct_fid_mr
+	d.lastKey++
+	if err := check("fi_mr_reg", C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, d.lastKey, 0, &mr, nil)); err != nil {
+		r.Close()
+		return nil, err
+	}
+	r.mr = mr
+	return r, nil
+}
+
+func (r *region) Bytes() []byte { return r.mem }
+
+func (r *region) Desc() uintptr {
+	if r.mr == nil {
+		return 0
+	}
+	// It is read as an integer because some providers store one here.
+	return *(*uintptr)(unsafe.Pointer(&r.mr.mem_desc))
+}
+
+func (r *region) Close() {
+	if r.mr != nil {
+		C.fi_close(&r.mr.fid)
+	}
+	C.munmap(unsafe.Pointer(&r.mem[0]), C.size_t(len(r.mem)))
+}

@@ -1,0 +1,181 @@
+//go:build linux && cgo && !nofabric
+
+package ofi
+
+/*
+#cgo noescape fn_recv
+#cgo nocallback fn_recv
+#cgo nocallback fn_send
+#cgo nocallback fn_inject
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+	"unsafe"
+)
+
+type endpoint struct {
+	d      *domain
+	ep     *C.struct_fid_ep
+	remote netip.AddrPort
+	dest   []byte      // remote, as fi_connect takes it
+	peer   C.fi_addr_t // on RDM
+	sock   socket      // where Spec.KernelSockets is set
+	linked bool        // Connect or Accept succeeded
+}
+
+// rdmOpen keeps two saves and restores of the signal handlers from overlapping.
+var rdmOpen sync.Mutex
+
+func (d *domain) Open(from Path) (Endpoint, error) {
+	p := from.(*path)
+	var ep *C.struct_fid_ep
+	open := func() error { return check("fi_endpoint", C.fn_endpoint(d.domain, p.info, &ep)) }
+
+	fd, err := p.fd, error(nil)
+	switch {
+	case d.spec.RDM:
+		rdmOpen.Lock()
+		err = keepFromChildren(open)
+		rdmOpen.Unlock()
+	case d.spec.KernelSockets && p.info.handle == nil:
+		fd, err = captureSocket(open)
+	default:
+		err = open()
+	}
+	if err != nil {
+		return nil, err
+	}
+	e := &endpoint{d: d, ep: ep, sock: claimSocket(fd)}
+	if !d.spec.RDM {
+		e.remote, e.dest = p.Remote(), C.GoBytes(p.info.dest_addr, C.int(p.info.dest_addrlen))
+	}
+	return e, nil
+}
+
+func (e *endpoint) ID() uintptr { return uintptr(unsafe.Pointer(e.ep)) }
+
+func (e *endpoint) Enable() error {
+	bind := func(to *C.struct_fid, flags C.uint64_t) error {
+		return check("fi_ep_bind", C.fi_ep_bind(e.ep, to, flags))
+	}
+	var err error
+	if e.d.spec.RDM {
+		err = bind(&e.d.av.fid, 0)
+	} else {
+		err = bind(&e.d.eq.fid, 0)
+	}
+	if err == nil && e.d.spec.Selective {
+		if err = bind(&e.d.cq.fid, C.FI_TRANSMIT|C.FI_SELECTIVE_COMPLETION); err == nil {
+			err = bind(&e.d.cq.fid, C.FI_RECV)
+		}
+	} else if err == nil {
+		err = bind(&e.d.cq.fid, C.FI_TRANSMIT|C.FI_RECV)
+	}
+	if err != nil {
+		return err
+	}
+	enable := func() error { return check("fi_enable", C.fi_enable(e.ep)) }
+	if e.d.spec.RDM {
+		return keepFromChildren(enable)
+	}
+	return enable()
+}
+
+func (e *endpoint) Connect(data []byte) error {
+	if e.d.spec.RDM {
+		return e.insert(data)
+	}
+	err := check("fi_connect", C.fi_connect(e.ep, unsafe.Pointer(&e.dest[0]), unsafe.Pointer(&data[0]), C.size_t(len(data))))
+	e.linked = err == nil
+	return err
+}
+
+// insert adds the peer to the address vector. The provider reads as much as
+// it expects, so a peer's short name is padded and a string is terminated.
+func (e *endpoint) insert(name []byte) error {
+	padded := make([]byte, len(name)+C.FN_CM_DATA)
+	copy(padded, name)
+	var peer C.fi_addr_t
+	ret := C.fi_av_insert(e.d.av, unsafe.Pointer(&padded[0]), 1, &peer, 0, nil)
+	if ret == 0 {
+		ret = -C.FI_EINVAL
+	}
+	e.peer = peer
+	return check("fi_av_insert", ret)
+}
+
+func (e *endpoint) Accept(data []byte) error {
+	err := check("fi_accept", C.fi_accept(e.ep, unsafe.Pointer(&data[0]), C.size_t(len(data))))
+	e.linked = err == nil
+	return err
+}
+
+func (e *endpoint) Name() ([]byte, error) { return localName(&e.ep.fid) }
+
+func localName(fid *C.struct_fid) ([]byte, error) {
+	return nameOf("fi_getname", func(buf unsafe.Pointer, size *C.size_t) C.int { return C.fi_getname(fid, buf, size) })
+}
+
+func (e *endpoint) Addrs() (local, remote netip.AddrPort) {
+	name, _ := e.Name() // The caller makes do with the zero address.
+	return parseSockaddr(name), e.remote
+}
+
+func (e *endpoint) post(p Post) C.struct_fn_post {
+	return C.struct_fn_post{
+		buf:     C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(p.Buf)))),
+		len:     C.uintptr_t(len(p.Buf)),
+		desc:    C.uintptr_t(p.Desc),
+		context: C.uintptr_t(uintptr(e.d.contexts) + uintptr(p.Op)*C.sizeof_struct_fi_context2),
+	}
+}
+
+func posted(call string, ret C.int) error {
+	if ret == -C.FI_EAGAIN {
+		return ErrAgain
+	}
+	return check(call, ret)
+}
+
+func (e *endpoint) Recv(posts []Post) (int, error) {
+	var batch [16]C.struct_fn_post
+	for done := 0; done < len(posts); {
+		n := min(len(batch), len(posts)-done)
+		for i := range n {
+			batch[i] = e.post(posts[done+i])
+		}
+		ret := C.fn_recv(e.ep, &batch[0], C.int(n))
+		if ret < 0 {
+			return done, posted("fi_recv", ret)
+		}
+		done += int(ret)
+	}
+	return len(posts), nil
+}
+
+func (e *endpoint) Send(p Post, signal bool) error {
+	return posted("fi_sendmsg", C.fn_send(e.ep, e.peer, e.post(p), C.bool(signal)))
+}
+
+func (e *endpoint) Inject(b []byte) error {
+	p := e.post(Post{Buf: b})
+	return posted("fi_inject", C.fn_inject(e.ep, e.peer, p.buf, C.size_t(p.len)))
+}
+
+func (e *endpoint) Probe(p Post) error { return posted("fi_read", C.fn_probe(e.ep, e.post(p))) }
+
+func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.silence() }
+
+func (e *endpoint) Close() {
+	// Shutting down reaches the peer even if a child holds the socket.
+	if e.linked {
+		C.fi_shutdown(e.ep, 0)
+	}
+	e.sock.release()
+	C.fi_close(&e.ep.fid)
+}

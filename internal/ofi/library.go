@@ -1,0 +1,261 @@
+//go:build linux && cgo && !nofabric
+
+package ofi
+
+/*
+#cgo LDFLAGS: -ldl
+#include "shim.h"
+*/
+import "C"
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+)
+
+// Load opens libfabric on the first call, which can take a third of a second.
+// The library is never closed.
+func Load() (Library, error) { return load() }
+
+var load = sync.OnceValues(func() (Library, error) {
+	var version C.uint32_t
+	if reason := C.fn_load(&version); reason != nil {
+		return nil, fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
+			"or set FABRICNET_PROVIDERS=kernel to use plain TCP", C.GoString(reason))
+	}
+	lib := &library{version: Version{int(version >> 16), int(version & 0xffff)}}
+	if lib.version.Before(Oldest) {
+		return nil, fmt.Errorf("libfabric %v is too old: install %v or later, or put one on LD_LIBRARY_PATH", lib.version, Oldest)
+	}
+	return lib, nil
+})
+
+// HeapInUse returns the bytes allocated from the C heap, for leak checks.
+func HeapInUse() int64 { return int64(C.fn_heap_in_use()) }
+
+func (c Code) text() string { return C.GoString(C.fn_strerror(C.int(c))) }
+
+// check turns a libfabric return value into an error.
+func check[T C.int | C.ssize_t](call string, ret T) error {
+	if ret >= 0 {
+		return nil
+	}
+	return &Error{call, Code(-ret)}
+}
+
+type library struct {
+	version   Version
+	templates sync.Map // Spec to *C.struct_fi_info, never freed
+}
+
+func (l *library) Version() Version { return l.version }
+
+// hints asks for what every supported provider and release accepts.
+func (s Spec) hints() *C.struct_fi_info {
+	h := C.fn_dupinfo(nil)
+	h.caps = C.FI_MSG
+	if s.ReadProbes {
+		h.caps |= C.FI_RMA
+	}
+	h.mode = C.FI_CONTEXT | C.FI_CONTEXT2
+	h.fabric_attr.prov_name = C.CString(s.Provider)
+	h.ep_attr._type = C.FI_EP_MSG
+	if s.RDM {
+		h.ep_attr._type = C.FI_EP_RDM
+	}
+	h.domain_attr.mr_mode = C.FI_MR_LOCAL | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY | C.FI_MR_VIRT_ADDR | C.FI_MR_ENDPOINT
+	h.domain_attr.threading = C.FI_THREAD_DOMAIN
+	if s.Resolves {
+		h.domain_attr.threading = C.FI_THREAD_SAFE
+	}
+	h.tx_attr.msg_order, h.rx_attr.msg_order = C.FI_ORDER_SAS, C.FI_ORDER_SAS
+	return h
+}
+
+// query returns the list of matches, which the caller frees.
+func (s Spec) query(local, remote netip.AddrPort, wildcard bool) (*C.struct_fi_info, error) {
+	hints := s.hints()
+	defer C.fn_freeinfo(hints)
+	setAddrs(hints, local, remote)
+	var flags C.uint64_t
+	var service *C.char
+	if wildcard { // Naming the address would tie a verbs listener to the first device.
+		setAddr(&hints.src_addr, &hints.src_addrlen, netip.AddrPort{})
+		flags, service = C.FI_SOURCE, C.CString("0")
+		defer C.free(unsafe.Pointer(service))
+	}
+	var list *C.struct_fi_info
+	if err := check("fi_getinfo", C.fn_getinfo(service, flags, hints, &list)); err != nil {
+		return nil, err
+	}
+	return list, nil
+}
+
+// matches reports whether info is the provider itself, and not a layer over it.
+func (s Spec) matches(info *C.struct_fi_info) bool {
+	return strings.EqualFold(C.GoString(info.fabric_attr.prov_name), s.Provider)
+}
+
+// first returns a copy of the best match, with queues as shallow as s asks:
+// hardware pins those too.
+func (s Spec) first(list *C.struct_fi_info, err error) (*C.struct_fi_info, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer C.fn_freeinfo(list)
+	for info := list; info != nil; info = info.next {
+		if s.matches(info) && min(info.tx_attr.size, info.rx_attr.size) >= C.size_t(s.Depth) {
+			info = C.fn_dupinfo(info)
+			s.trim(info)
+			return info, nil
+		}
+	}
+	return nil, &Error{"fi_getinfo", NoData}
+}
+
+func (s Spec) trim(info *C.struct_fi_info) {
+	info.tx_attr.size, info.rx_attr.size = C.size_t(s.Depth), C.size_t(s.Depth)
+	if !s.RDM {
+		info.tx_attr.iov_limit, info.rx_attr.iov_limit = 1, 1
+	}
+}
+
+func (l *library) Devices(s Spec) []Device {
+	list, err := s.query(netip.AddrPort{}, netip.AddrPort{}, false)
+	if err != nil {
+		return nil
+	}
+	defer C.fn_freeinfo(list)
+	var devices []Device
+	for info := list; info != nil; info = info.next {
+		if !s.matches(info) {
+			continue
+		}
+		name := C.GoString(info.domain_attr.name)
+		i := slices.IndexFunc(devices, func(d Device) bool { return d.Name == name })
+		if i < 0 {
+			i, devices = len(devices), append(devices, Device{Name: name})
+		}
+		if addr := sourceOf(info).Addr(); addr.IsValid() && !slices.Contains(devices[i].Addrs, addr) {
+			devices[i].Addrs = append(devices[i].Addrs, addr)
+		}
+	}
+	return devices
+}
+
+func (l *library) Resolve(s Spec, local, remote netip.AddrPort) (Path, error) {
+	info, err := l.find(s, local, remote)
+	if err != nil {
+		return nil, err
+	}
+	return &path{spec: s, info: info, fd: -1}, nil
+}
+
+func (l *library) find(s Spec, local, remote netip.AddrPort) (*C.struct_fi_info, error) {
+	if !s.KernelSockets {
+		// The query binds the address for a moment, and would hide a busy port.
+		info, err := s.first(s.query(netip.AddrPortFrom(local.Addr(), 0), remote, false))
+		if err == nil && local.Port() != 0 {
+			setAddr(&info.src_addr, &info.src_addrlen, local)
+		}
+		return info, err
+	}
+
+	// The kernel picks the route, so a query, which lists every interface and
+	// costs more than the handshake, is needed only once.
+	template, ok := l.templates.Load(s)
+	if !ok {
+		loopback := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
+		info, err := s.first(s.query(loopback, netip.AddrPort{}, false))
+		if err != nil {
+			return nil, err
+		}
+		if template, ok = l.templates.LoadOrStore(s, info); ok {
+			C.fn_freeinfo(info)
+		}
+	}
+	info := C.fn_dupinfo(template.(*C.struct_fi_info))
+	setAddrs(info, local, remote)
+	return info, nil
+}
+
+// findWildcard returns an info that listens on every device.
+func (l *library) findWildcard(s Spec, addr netip.AddrPort) (*C.struct_fi_info, error) {
+	if s.KernelSockets {
+		return l.find(s, addr, netip.AddrPort{})
+	}
+	info, err := s.first(s.query(addr, netip.AddrPort{}, true))
+	if err == nil {
+		setAddrs(info, addr, netip.AddrPort{})
+	}
+	return info, err
+}
+
+type path struct {
+	spec Spec
+	info *C.struct_fi_info
+	fd   int // a request's socket, or -1
+}
+
+func (p *path) Device() string {
+	if p.spec.KernelSockets {
+		return ""
+	}
+	return C.GoString(p.info.domain_attr.name)
+}
+
+func (p *path) Remote() netip.AddrPort {
+	return parseSockaddr(unsafe.Slice((*byte)(p.info.dest_addr), p.info.dest_addrlen))
+}
+
+func (p *path) Free() { C.fn_freeinfo(p.info) }
+
+func sourceOf(info *C.struct_fi_info) netip.AddrPort {
+	if info.addr_format != C.FI_SOCKADDR && info.addr_format != C.FI_SOCKADDR_IN && info.addr_format != C.FI_SOCKADDR_IN6 {
+		return netip.AddrPort{}
+	}
+	return parseSockaddr(unsafe.Slice((*byte)(info.src_addr), info.src_addrlen))
+}
+
+func setAddrs(info *C.struct_fi_info, local, remote netip.AddrPort) {
+	setAddr(&info.src_addr, &info.src_addrlen, local)
+	setAddr(&info.dest_addr, &info.dest_addrlen, remote)
+	switch {
+	case local.Addr().Is4() || remote.Addr().Is4():
+		info.addr_format = C.FI_SOCKADDR_IN
+	case local.IsValid() || remote.IsValid():
+		info.addr_format = C.FI_SOCKADDR_IN6
+	}
+}
+
+// setAddr replaces an address that fi_freeinfo will free.
+func setAddr(field *unsafe.Pointer, size *C.size_t, addr netip.AddrPort) {
+	C.free(*field)
+	*field, *size = nil, 0
+	if addr.IsValid() {
+		raw := sockaddr(addr)
+		*field, *size = C.CBytes(raw), C.size_t(len(raw))
+	}
+}
+
+// nameOf reads an address of any length with fi_getname or fi_getpeer.
+func nameOf(call string, get func(buf unsafe.Pointer, size *C.size_t) C.int) ([]byte, error) {
+	buf := make([]byte, syscall.SizeofSockaddrInet6)
+	for {
+		size := C.size_t(len(buf))
+		ret := get(unsafe.Pointer(&buf[0]), &size)
+		if int(size) > len(buf) && (ret == 0 || ret == -C.FI_ETOOSMALL) {
+			buf = make([]byte, size)
+			continue
+		}
+		if err := check(call, ret); err != nil {
+			return nil, err
+		}
+		return buf[:size], nil
+	}
+}

@@ -1,0 +1,235 @@
+//go:build linux && cgo && !nofabric
+
+package ofi
+
+// #include "shim.h"
+import "C"
+
+import (
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A listener has its own event queue because half-finished handshakes point at
+// the passive endpoint: the queue must not be read once that is closed.
+type listener struct {
+	*sleeper
+	spec     Spec
+	addr     netip.AddrPort
+	patience time.Duration
+
+	info   *C.struct_fi_info // some providers keep pointers into it
+	fabric *C.struct_fid_fabric
+	eq     *C.struct_fid_eq
+	pep    *C.struct_fid_pep
+	fd     int    // the listening socket, or -1
+	lobby  *lobby // nil unless Spec.KernelSockets is set
+
+	interrupted atomic.Bool
+}
+
+func (lib *library) Listen(s Spec, addr netip.AddrPort, backlog int, patience time.Duration) (Listener, error) {
+	l := &listener{spec: s, patience: patience, fd: -1}
+	var err error
+	if addr.Addr().IsUnspecified() {
+		l.info, err = lib.findWildcard(s, addr)
+	} else {
+		l.info, err = lib.find(s, addr, netip.AddrPort{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := l.open(backlog); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *listener) open(backlog int) error {
+	var waitFD int
+	err := keepFromChildren(func() (err error) {
+		if l.sleeper, err = newSleeper(); err != nil {
+			return err
+		}
+		var fabric *C.struct_fid_fabric
+		if err := check("fi_fabric", C.fn_fabric(l.info.fabric_attr, &fabric)); err != nil {
+			return err
+		}
+		l.fabric = fabric
+		if l.eq, waitFD, err = openEQ(fabric, l.sleeper); err != nil || l.spec.KernelSockets {
+			return err
+		}
+		return l.bind(backlog)
+	})
+	if err == nil && l.spec.KernelSockets {
+		if l.fd, err = captureSocket(l.create); err == nil {
+			// Accepted sockets inherit this. It bounds a client that sends half
+			// a handshake, should the lobby be unable to find its socket.
+			_ = unix.SetsockoptTimeval(l.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 1000})
+			if err = l.listen(backlog); err == nil {
+				l.lobby = newLobby(waitFD)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	name, err := localName(&l.pep.fid)
+	l.addr = parseSockaddr(name)
+	return err
+}
+
+func (l *listener) bind(backlog int) error {
+	if err := l.create(); err != nil {
+		return err
+	}
+	return l.listen(backlog)
+}
+
+func (l *listener) create() error {
+	var pep *C.struct_fid_pep
+	if err := check("fi_passive_ep", C.fi_passive_ep(l.fabric, l.info, &pep, nil)); err != nil {
+		return err
+	}
+	l.pep = pep
+	return nil
+}
+
+func (l *listener) listen(backlog int) error {
+	if err := check("fi_pep_bind", C.fi_pep_bind(l.pep, &l.eq.fid, 0)); err != nil {
+		return err
+	}
+	n := C.int(min(backlog, 1<<16))
+	C.fi_control(&l.pep.fid, C.FI_BACKLOG, unsafe.Pointer(&n)) // Only verbs has the setting.
+	return check("fi_listen", C.fi_listen(l.pep))
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+// read takes one event, and reports whether the provider got anywhere.
+func (l *listener) read(e *C.struct_fn_event) (got, moved bool) {
+	if l.lobby == nil {
+		got = C.fn_event(l.eq, e) != 0
+		return got, got
+	}
+	beginOpening()
+	defer endOpening()
+	got = C.fn_event(l.eq, e) != 0
+	return got, l.lobby.survey() || got
+}
+
+func (l *listener) Next() (p Path, data []byte, err error) {
+	// Out of descriptors, the provider cannot accept and stays readable.
+	const fruitless, backOff = 8, 20 * time.Millisecond
+
+	step := func() bool {
+		var e C.struct_fn_event
+		for idle := 0; !l.interrupted.Load(); idle++ {
+			got, moved := l.read(&e)
+			switch code := syscall.Errno(e.code); {
+			case got && e.kind == C.FI_CONNREQ:
+				p, data = l.request(e.info), dataOf(&e)
+				return true
+			case got && (code == syscall.ENODEV || code == syscall.EADDRNOTAVAIL || code == syscall.ENODATA):
+				err = &Error{"fi_eq_read", Code(e.code)}
+				return true
+			case moved: // Other errors are those of single clients.
+				idle = 0
+				continue
+			}
+
+			var alarm time.Time
+			if l.lobby != nil {
+				l.lobby.settle()
+				alarm = l.lobby.evict(l.patience)
+			}
+			quiet := C.fn_trywait(l.fabric, nil, l.eq) != -C.FI_EAGAIN
+			if work, _ := l.Ready(); work || !quiet {
+				if idle < fruitless {
+					continue
+				}
+				alarm = time.Now().Add(backOff)
+			}
+			l.SetAlarm(alarm)
+			return l.interrupted.Load() // Its alarm may just have been replaced.
+		}
+		return true
+	}
+	for p == nil && err == nil {
+		l.SetAlarm(time.Time{})
+		if l.interrupted.Load() {
+			return nil, nil, ErrInterrupted
+		}
+		l.Sleep(step)
+	}
+	return p, data, err
+}
+
+func (l *listener) request(info *C.struct_fi_info) *path {
+	l.spec.trim(info)
+	p := &path{spec: l.spec, info: info, fd: -1}
+	if l.lobby != nil {
+		p.fd = l.lobby.find(l.addr.Port(), p.Remote())
+	}
+	return p
+}
+
+func (l *listener) Reject(p Path, data []byte) {
+	C.fi_reject(l.pep, p.(*path).info.handle, unsafe.Pointer(unsafe.SliceData(data)), C.size_t(len(data)))
+}
+
+func (l *listener) Interrupt() {
+	l.interrupted.Store(true)
+	l.SetAlarm(time.Unix(1, 0))
+}
+
+func (l *listener) Close() {
+	if l.addr.IsValid() {
+		l.drain()
+	}
+	if l.lobby != nil {
+		l.lobby.close()
+	}
+	if l.sleeper != nil {
+		l.close()
+	}
+	if l.pep != nil {
+		C.fi_close(&l.pep.fid)
+	}
+	if l.eq != nil {
+		C.fi_close(&l.eq.fid)
+	}
+	if l.fabric != nil {
+		C.fi_close(&l.fabric.fid)
+	}
+	C.fn_freeinfo(l.info)
+}
+
+// drain has the provider free every client that it still holds.
+func (l *listener) drain() {
+	if l.fd >= 0 {
+		_ = unix.Shutdown(l.fd, unix.SHUT_RD) // No more come, even if a child has the socket.
+	}
+	// The bound is for providers that go on taking clients meanwhile.
+	var e C.struct_fn_event
+	for range 1 << 16 {
+		got, moved := l.read(&e)
+		if got && e.kind == C.FI_CONNREQ {
+			C.fi_reject(l.pep, e.info.handle, nil, 0)
+			C.fn_freeinfo(e.info)
+		}
+		if moved {
+			continue
+		}
+		if l.lobby == nil || len(l.lobby.waiting) == 0 {
+			return
+		}
+		l.lobby.evict(0)
+	}
+}

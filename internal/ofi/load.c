@@ -1,0 +1,123 @@
+//go:build linux && cgo && !nofabric
+
+#define _GNU_SOURCE
+#include "shim.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+
+// Later releases keep this interface, under its old symbol versions.
+#define FN_API FI_VERSION(1, 17)
+
+static struct {
+	__typeof__(fi_getinfo) *getinfo;
+	__typeof__(fi_dupinfo) *dupinfo;
+	__typeof__(fi_freeinfo) *freeinfo;
+	__typeof__(fi_fabric) *fabric;
+	__typeof__(fi_strerror) *strerror;
+} lib;
+
+struct handlers {
+	struct sigaction of[NSIG];
+};
+
+static void save_handlers(struct handlers *h) {
+	for (int sig = 1; sig < NSIG; sig++)
+		if (sigaction(sig, NULL, &h->of[sig]) != 0)
+			h->of[sig].sa_handler = SIG_ERR;
+}
+
+// restore_handlers undoes what a library installed. What os/signal did
+// meanwhile stays: that is to ignore a signal or to use Go's one handler.
+static void restore_handlers(const struct handlers *h) {
+	for (int sig = 1; sig < NSIG; sig++) {
+		struct sigaction now;
+		if (h->of[sig].sa_handler == SIG_ERR || sigaction(sig, NULL, &now) != 0)
+			continue;
+		if (now.sa_handler != h->of[sig].sa_handler && now.sa_handler != h->of[SIGSEGV].sa_handler &&
+		    now.sa_handler != SIG_IGN && now.sa_handler != SIG_DFL)
+			sigaction(sig, &h->of[sig], NULL);
+	}
+}
+
+static const char *open_library(uint32_t *version) {
+	static char reason[512];
+	void *so = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+	__typeof__(fi_version) *get_version = so ? dlvsym(so, "fi_version", "FABRIC_1.0") : NULL;
+	if (!get_version)
+		goto fail;
+	if ((*version = get_version()) < FN_API)
+		return NULL;
+	if (!(lib.getinfo = dlvsym(so, "fi_getinfo", "FABRIC_1.3")) ||
+	    !(lib.dupinfo = dlvsym(so, "fi_dupinfo", "FABRIC_1.3")) ||
+	    !(lib.freeinfo = dlvsym(so, "fi_freeinfo", "FABRIC_1.3")) ||
+	    !(lib.fabric = dlvsym(so, "fi_fabric", "FABRIC_1.1")) ||
+	    !(lib.strerror = dlvsym(so, "fi_strerror", "FABRIC_1.0")))
+		goto fail;
+
+	// The first query loads the providers, which read the environment then.
+	struct fi_info *info = NULL;
+	if (lib.getinfo(FN_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &info) == 0)
+		lib.freeinfo(info);
+	return NULL;
+fail:
+	snprintf(reason, sizeof reason, "%s", dlerror());
+	return reason;
+}
+
+// fn_load returns the loader's complaint, or NULL. A library that is too old
+// has only its version read.
+const char *fn_load(uint32_t *version) {
+	static const char *const env[][2] = {
+		// The PSM libraries take over signals as they load.
+		{"IPATH_NO_BACKTRACE", "1"},
+		{"HFI_NO_BACKTRACE", "1"},
+		// A registration cache patches libc, and keeps freed rings pinned.
+		{"FI_MR_CACHE_MONITOR", "disabled"},
+	};
+	enum { N = sizeof env / sizeof *env };
+	bool ours[N];
+	struct handlers handlers;
+
+	for (int i = 0; i < N; i++)
+		ours[i] = !getenv(env[i][0]) && setenv(env[i][0], env[i][1], 0) == 0;
+	save_handlers(&handlers);
+	const char *reason = open_library(version);
+	restore_handlers(&handlers);
+	for (int i = 0; i < N; i++)
+		if (ours[i])
+			unsetenv(env[i][0]);
+	return reason;
+}
+
+int fn_getinfo(const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info) {
+	return lib.getinfo(FN_API, NULL, service, flags, hints, info);
+}
+
+struct fi_info *fn_dupinfo(const struct fi_info *info) { return lib.dupinfo(info); }
+void fn_freeinfo(struct fi_info *info) { lib.freeinfo(info); }
+int fn_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric) { return lib.fabric(attr, fabric, NULL); }
+const char *fn_strerror(int code) { return lib.strerror ? lib.strerror(code) : "unknown"; }
+
+int fn_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep) {
+	if (info->ep_attr->type != FI_EP_RDM)
+		return fi_endpoint(domain, info, ep, NULL);
+
+	// shm installs signal handlers with its first endpoint, and efa uses shm.
+	struct handlers handlers;
+	save_handlers(&handlers);
+	int ret = fi_endpoint(domain, info, ep, NULL);
+	restore_handlers(&handlers);
+	return ret;
+}
+
+int64_t fn_heap_in_use(void) {
+#if __GLIBC_PREREQ(2, 33)
+	struct mallinfo2 m = mallinfo2();
+#else
+	struct mallinfo m = mallinfo();
+#endif
+	return (int64_t)m.uordblks + (int64_t)m.hblkhd;
+}

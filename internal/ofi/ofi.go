@@ -1,0 +1,209 @@
+// Package ofi is the binding to libfabric: it loads the library, makes thin
+// typed calls into it, and works round what providers do to the process.
+//
+// The types are interfaces so that builds without libfabric need a stub for
+// [Load] only, and so that tests can script a provider. Unless a method says
+// otherwise, the caller serializes all calls on a [Domain] and its endpoints.
+package ofi
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// Version is a libfabric release, without its patch level.
+type Version struct{ Major, Minor int }
+
+// Oldest is the release whose interface this package asks for.
+var Oldest = Version{1, 17}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
+// Before reports whether v is older than w.
+func (v Version) Before(w Version) bool {
+	return v.Major < w.Major || v.Major == w.Major && v.Minor < w.Minor
+}
+
+// Library is libfabric, loaded. Any goroutine may call its methods.
+type Library interface {
+	Version() Version
+	// Devices lists where a provider can run on this host.
+	Devices(Spec) []Device
+	// Resolve finds the device that connects local to remote; either may be
+	// unset. On verbs it blocks for up to two seconds.
+	Resolve(s Spec, local, remote netip.AddrPort) (Path, error)
+	// Listen opens a passive endpoint. Clients that do not finish the
+	// provider's own handshake within patience are dropped.
+	Listen(s Spec, addr netip.AddrPort, backlog int, patience time.Duration) (Listener, error)
+}
+
+// A Spec says what to ask of a provider, and how to treat it.
+type Spec struct {
+	Provider string
+	RDM      bool // FI_EP_RDM, and not FI_EP_MSG
+	Depth    int  // of each send queue and each receive queue
+
+	// KernelSockets is set if each endpoint is one TCP socket. Then one domain
+	// serves every address, and the socket's state is ours to set and read.
+	KernelSockets bool
+	// Resolves is set if opening an endpoint blocks, and so has to run beside
+	// other calls on its domain.
+	Resolves bool
+	// Selective is set if sends complete in order and a completion costs a
+	// system call, so that most sends are better off without one.
+	Selective bool
+	// ReadProbes is set if an empty RDMA read tells that the peer's adapter is there.
+	ReadProbes bool
+	// NoWait is set if the provider's wait descriptor is missing or unsound.
+	NoWait bool
+}
+
+// A Device is one of a provider's domains.
+type Device struct {
+	Name  string
+	Addrs []netip.Addr
+}
+
+// A Path is a device and two addresses: what one endpoint is opened from.
+type Path interface {
+	// Device names the domain; it is empty where one serves all addresses.
+	Device() string
+	// Remote is the client's address, in a connection request.
+	Remote() netip.AddrPort
+	// OpenDomain opens a domain on the path's device, with queues that hold
+	// the completions of ops operations, numbered from 0.
+	OpenDomain(ops int) (Domain, error)
+	Free()
+}
+
+// Traits are the facts about a domain that its user has to heed.
+type Traits struct {
+	Inject int  // the largest message that Endpoint.Inject takes
+	Pins   bool // registered memory counts against the locked-memory limit
+	Sleeps bool // completions end Domain.Sleep
+}
+
+// A Domain is a libfabric domain with one completion queue and, for connected
+// endpoints, one event queue.
+type Domain interface {
+	Traits() Traits
+	// Register maps and registers size bytes outside the Go heap.
+	Register(size int) (Region, error)
+	// Open creates an endpoint. Where Spec.Resolves is set it blocks, and
+	// needs no serializing.
+	Open(Path) (Endpoint, error)
+
+	// Poll drives the provider and reads completions. Only a result of zero
+	// means that the queue is empty.
+	Poll(out []Completion) int
+	// Event reads one connection event.
+	Event() (Event, bool)
+
+	// Arm asks that work end Sleep from now on. It reports false if some is
+	// waiting already, which may then not.
+	Arm() bool
+	// Disarm spares the sleeper from waking for work that another polls for.
+	Disarm()
+	// Ready reports whether an armed domain has anything left to do, and
+	// whether that may be an event. Sleep does not end for what is left.
+	Ready() (work, events bool)
+	// Watch makes a descriptor count as a source of events.
+	Watch(fd int) error
+	// Sleep calls step at once and at each wake-up, parked in Go's poller in
+	// between, until step reports true or the alarm is due. It needs no serializing.
+	Sleep(step func() bool)
+	// SetAlarm sets the time at which Sleep returns. The zero time means never.
+	SetAlarm(time.Time)
+
+	// Close needs every endpoint and region closed first.
+	Close()
+}
+
+// A Region is registered memory.
+type Region interface {
+	Bytes() []byte
+	Desc() uintptr
+	Close()
+}
+
+// A Post is one operation on registered memory. The provider owns Buf until
+// the operation completes or its endpoint is closed.
+type Post struct {
+	Op   int
+	Buf  []byte
+	Desc uintptr
+}
+
+// A Completion ends the operation numbered Op. That is -1 if the provider
+// gave a context that is not ours.
+type Completion struct {
+	Op   int32
+	Len  uint32 // of a received message
+	Code Code   // zero for success
+	Recv bool
+}
+
+// An Endpoint is one end of a connection, or an RDM endpoint with one peer.
+// Its posting methods return [ErrAgain] when the provider has no room now.
+type Endpoint interface {
+	// ID is what events for this endpoint carry.
+	ID() uintptr
+	// Enable binds the endpoint to its domain's queues.
+	Enable() error
+	// Connect starts to connect. On an RDM endpoint, data is the peer's Name.
+	Connect(data []byte) error
+	Accept(data []byte) error
+	Name() ([]byte, error)
+	Addrs() (local, remote netip.AddrPort)
+
+	// Recv posts receives in order, and returns how many it posted.
+	Recv([]Post) (int, error)
+	// Send posts a send. Where Spec.Selective is set, it completes on success
+	// only if signal is true.
+	Send(p Post, signal bool) error
+	// Inject sends a copy of b, with no completion.
+	Inject(b []byte) error
+
+	// Probe posts an empty RDMA read. It needs Spec.ReadProbes.
+	Probe(Post) error
+	// Silence has the kernel probe the peer, and returns how long ago it last
+	// got an answer. It reports false where there is no socket to ask.
+	Silence() (time.Duration, bool)
+
+	// Close disconnects. Completions and events may still be queued after it.
+	Close()
+}
+
+// EventKind tells what happened to a connection.
+type EventKind int
+
+// The kinds of event.
+const (
+	Connected EventKind = iota + 1
+	Disconnected
+	Failed
+)
+
+// An Event is a change in one endpoint's connection.
+type Event struct {
+	Kind     EventKind
+	Endpoint uintptr // zero if the provider did not say which
+	Code     Code    // why it Failed
+	Data     []byte  // what the peer accepted or rejected with
+}
+
+// A Listener is a passive endpoint with an event queue of its own. One
+// goroutine makes all calls but Interrupt, and opens the requests' endpoints.
+type Listener interface {
+	Addr() netip.AddrPort
+	// Next waits for a connection request and returns the client's data. The
+	// caller accepts or rejects the path, and frees it. Any error but
+	// [ErrInterrupted] means that the device or the address is gone.
+	Next() (Path, []byte, error)
+	Reject(p Path, data []byte)
+	// Interrupt ends the current and all later waits in Next.
+	Interrupt()
+	// Close drops the clients that are still in handshake.
+	Close()
+}

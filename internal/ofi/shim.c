@@ -1,0 +1,127 @@
+//go:build linux && cgo && !nofabric
+
+#define _GNU_SOURCE
+#include "shim.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+// IBV_WC_RETRY_EXC_ERR: the adapter gave up on an unreachable peer.
+enum { IBV_RETRIES_EXCEEDED = 12 };
+
+// fn_map goes through libc, where a registration cache can see it.
+void *fn_map(size_t size) {
+	void *p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (p == MAP_FAILED)
+		return NULL;
+	madvise(p, size, MADV_DONTFORK);
+	return p;
+}
+
+// op_of never follows the pointer, which may be null or stale.
+static int32_t op_of(void *context, uintptr_t contexts, size_t ops) {
+	uintptr_t op = ((uintptr_t)context - contexts) / sizeof(struct fi_context2);
+	return op < ops ? (int32_t)op : -1;
+}
+
+int fn_poll(struct fid_cq *cq, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max) {
+	struct fi_cq_msg_entry entries[FN_BATCH];
+	if (max > FN_BATCH)
+		max = FN_BATCH;
+
+	errno = 0; // The tcp provider misreads an end of file after a stale EAGAIN.
+	ssize_t n = fi_cq_read(cq, entries, max);
+	for (ssize_t i = 0; i < n; i++) {
+		bool recv = entries[i].flags & FI_RECV;
+		out[i] = (struct fn_completion){op_of(entries[i].op_context, contexts, ops), recv ? entries[i].len : 0, 0, recv};
+	}
+	if (n != -FI_EAVAIL)
+		return n > 0 ? n : 0;
+
+	for (n = 0; (size_t)n < max; n++) {
+		struct fi_cq_err_entry e = {0};
+		if (fi_cq_readerr(cq, &e, 0) <= 0)
+			break;
+		if (e.err == FI_EIO && e.prov_errno == IBV_RETRIES_EXCEEDED)
+			e.err = FI_ETIMEDOUT;
+		out[n] = (struct fn_completion){op_of(e.op_context, contexts, ops), 0, e.err ? abs(e.err) : FI_EIO, e.flags & FI_RECV};
+	}
+	return n;
+}
+
+int fn_event(struct fid_eq *eq, struct fn_event *out) {
+	union {
+		struct fi_eq_cm_entry entry;
+		uint8_t bytes[sizeof(struct fi_eq_cm_entry) + FN_CM_DATA];
+	} buf = {0};
+	uint32_t kind;
+
+	errno = 0; // As in fn_poll.
+	ssize_t n = fi_eq_read(eq, &kind, &buf, sizeof buf, 0);
+	if (n == -FI_EAGAIN || n == -FI_EINTR || n == 0)
+		return 0;
+	*out = (struct fn_event){0};
+	if (n > 0) {
+		out->kind = kind;
+		out->fid = (uintptr_t)buf.entry.fid;
+		out->info = kind == FI_CONNREQ ? buf.entry.info : NULL;
+		out->len = (size_t)n > sizeof buf.entry ? n - sizeof buf.entry : 0;
+		memcpy(out->data, buf.entry.data, out->len);
+		return 1;
+	}
+	if (n != -FI_EAVAIL) { // verbs reports a failed rdma_connect this way.
+		out->code = -n;
+		return 1;
+	}
+
+	// With no buffer to copy to, the provider lends its own until the next read.
+	struct fi_eq_err_entry e = {0};
+	if (fi_eq_readerr(eq, &e, 0) <= 0)
+		return 0;
+	out->code = e.err ? abs(e.err) : FI_EIO;
+	out->fid = (uintptr_t)e.fid;
+	if (e.err_data) {
+		out->len = e.err_data_size < FN_CM_DATA ? e.err_data_size : FN_CM_DATA;
+		memcpy(out->data, e.err_data, out->len);
+	}
+	return 1;
+}
+
+int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq) {
+	struct fid *fids[2];
+	int n = 0;
+	if (cq)
+		fids[n++] = &cq->fid;
+	if (eq)
+		fids[n++] = &eq->fid;
+	errno = 0; // As in fn_poll.
+	return fi_trywait(fabric, fids, n);
+}
+
+// fn_recv returns how many it posted, or the error if that is none.
+int fn_recv(struct fid_ep *ep, const struct fn_post *posts, int n) {
+	for (int i = 0; i < n; i++) {
+		const struct fn_post *p = &posts[i];
+		ssize_t ret = fi_recv(ep, (void *)p->buf, p->len, (void *)p->desc, FI_ADDR_UNSPEC, (void *)p->context);
+		if (ret)
+			return i ? i : ret;
+	}
+	return n;
+}
+
+int fn_send(struct fid_ep *ep, fi_addr_t peer, struct fn_post post, bool signal) {
+	struct iovec iov = {(void *)post.buf, post.len};
+	void *desc = (void *)post.desc;
+	struct fi_msg msg = {.msg_iov = &iov, .desc = &desc, .iov_count = 1, .addr = peer, .context = (void *)post.context};
+	return fi_sendmsg(ep, &msg, signal ? FI_COMPLETION : 0);
+}
+
+int fn_inject(struct fid_ep *ep, fi_addr_t peer, uintptr_t buf, size_t len) {
+	return fi_inject(ep, (void *)buf, len, peer);
+}
+
+// An empty read names no memory of the peer's, so it needs no key.
+int fn_probe(struct fid_ep *ep, struct fn_post post) {
+	return fi_read(ep, (void *)post.buf, 0, (void *)post.desc, 0, 0, 0, (void *)post.context);
+}
