@@ -1,0 +1,32 @@
+package ring
+
+import (
+	"math"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// lockedLimit returns how much memory this process may pin.
+func lockedLimit() int64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || exempt() {
+		return math.MaxInt64
+	}
+	return int64(limit.Cur)
+}
+
+// exempt reports whether the kernel waives the limit for this process.
+func exempt() bool {
+	var caps [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
+	return err == nil && caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && initialUserNamespace()
+}
+
+// The capability counts only in the namespace that maps every user id.
+var initialUserNamespace = sync.OnceValue(func() bool {
+	ids, err := os.ReadFile("/proc/self/uid_map")
+	return err != nil || strings.Contains(string(ids), "4294967295")
+})
