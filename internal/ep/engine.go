@@ -1,0 +1,161 @@
+package ep
+
+import (
+	"runtime"
+	"time"
+)
+
+const (
+	// lease is how long the progress goroutine stays out of the way after a
+	// caller has polled for itself, if nobody depends on it meanwhile.
+	lease = 4 * time.Millisecond
+
+	// No event says when a provider that refused an operation will take it,
+	// so the shard polls, ever more slowly.
+	firstRetry, lastRetry = 50 * time.Microsecond, 20 * time.Millisecond
+)
+
+// engine is the state of a shard's progress goroutine.
+//
+// Whenever the lock is free and a goroutine is parked or a channel is needy,
+// one of these holds: a caller is spinning, the progress goroutine is running
+// or about to, or the domain is armed with no work left over.
+type engine struct {
+	parked int // goroutines asleep in wait
+	needy  int // channels that wait for the peer or the provider
+
+	spinning  bool
+	spunAt    Time
+	gauge     gauge
+	stepping  bool // the progress goroutine is at work, though it may not hold the lock
+	armed     bool
+	unsettled bool // there may be work that no wake-up announces
+	alarm     Time
+	retry     time.Duration
+	retired   bool
+}
+
+// run is the progress goroutine.
+func (s *shard) run() {
+	for step := s.step; ; s.domain.Sleep(step) {
+		s.mu.Lock()
+		retired := s.retired
+		s.setAlarm(never)
+		s.mu.Unlock()
+		if retired {
+			s.close()
+			return
+		}
+	}
+}
+
+// step works until the shard is idle. It reports whether the shard has retired.
+func (s *shard) step() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.counters.Wakeups++
+	s.stepping = true
+	for round := 0; !s.retired && s.work(); round++ {
+		// Let in the goroutines that it has woken, and whoever wants the lock.
+		s.mu.Unlock()
+		if round > 0 {
+			runtime.Gosched()
+		}
+		s.mu.Lock()
+	}
+	s.stepping = false
+
+	next := s.due
+	if !s.armed {
+		next = min(next, max(s.spunAt, s.clock())+lease)
+	}
+	if len(s.refused) == 0 {
+		s.retry = 0
+	} else {
+		s.retry = min(max(2*s.retry, firstRetry), lastRetry)
+		next = min(next, s.clock()+s.retry)
+	}
+	s.setAlarm(next)
+	return s.retired
+}
+
+// work does one round of the progress goroutine's job, and reports whether
+// it may not sleep yet.
+func (s *shard) work() bool {
+	now := s.clock()
+	if now >= s.due {
+		if s.tick(now); s.retired {
+			return false
+		}
+	}
+	if s.spinning || !s.armed && now < s.spunAt+lease && !s.depended() {
+		s.eventsDue = true // For whoever polls next.
+		return false
+	}
+	if s.progress() || s.unsettled {
+		return true
+	}
+	// Providers do a bounded amount of work in a call, and may leave their
+	// descriptor readable with no new edge to come: so ask that too.
+	idle := s.arm()
+	work, events := s.domain.Ready()
+	s.eventsDue = events || !idle
+	return work || !idle
+}
+
+func (s *shard) depended() bool { return s.parked > 0 || s.needy > 0 }
+
+func (s *shard) arm() bool {
+	s.counters.Calls++
+	s.armed, s.unsettled = true, false
+	return s.domain.Arm()
+}
+
+func (s *shard) setAlarm(at Time) {
+	if at == s.alarm {
+		return
+	}
+	if s.alarm = at; at == never {
+		s.domain.SetAlarm(time.Time{})
+	} else {
+		s.domain.SetAlarm(epoch.Add(at))
+	}
+}
+
+// unlock releases the lock for a goroutine other than the progress goroutine,
+// which it wakes or arms if there is something left for it to do.
+func (s *shard) unlock() {
+	if !s.retired {
+		s.handOver()
+	}
+	s.mu.Unlock()
+}
+
+func (s *shard) handOver() {
+	s.flushTouched()
+	s.reap()
+	if s.stepping {
+		return
+	}
+	wake := s.due
+	switch {
+	case s.spinning: // The spinner comes here when it stops.
+	case s.armed:
+		for i := 0; s.unsettled && i < 2; i++ {
+			s.progress()
+		}
+		if wake = s.due; s.unsettled {
+			wake = 0
+		}
+	case !s.depended():
+		wake = min(wake, s.spunAt+lease)
+	case !s.arm():
+		wake = 0
+	}
+	if len(s.refused) > 0 && s.retry == 0 && !s.spinning {
+		wake = 0
+	}
+	if wake < s.alarm {
+		s.setAlarm(wake)
+	}
+}

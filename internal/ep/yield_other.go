@@ -1,0 +1,7 @@
+//go:build !linux
+
+package ep
+
+import "runtime"
+
+func yieldThread() { runtime.Gosched() }
