@@ -1,0 +1,190 @@
+package stream
+
+import (
+	"context"
+	"net"
+	"runtime/trace"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+)
+
+// CloseTimeout is how long a closed stream goes on trying to deliver without
+// progress. Only tests change it.
+var CloseTimeout = 30 * time.Second
+
+// closer is the state of Close.
+type closer struct {
+	closed      atomic.Bool // written under the link's lock
+	linger      int
+	unread      bool // Close found data that nobody had read
+	closeWaiter ep.Waiter
+
+	giveUpAt ep.Time
+	progress uint64 // the link's, when giveUpAt was set
+}
+
+// closingFlags returns the flags that belong on the frame with the last byte.
+func (s *Stream) closingFlags() uint8 {
+	switch {
+	case s.unread:
+		return s.sentFlags&flagFin | flagReset
+	case s.closed.Load():
+		return flagFin | flagClosed
+	case s.shutWrite:
+		return flagFin
+	}
+	return 0
+}
+
+// shutdownError is what Linux says to shutdown on a connection that has ended.
+func (s *Stream) shutdownError() error {
+	switch {
+	case s.closed.Load():
+		return net.ErrClosed
+	case s.err != nil && !s.peerGone(), s.bounced && s.peerGone():
+		return syscallError("shutdown", syscall.ENOTCONN)
+	}
+	return nil
+}
+
+// CloseRead makes Read return io.EOF, and discards what the peer writes.
+func (s *Stream) CloseRead() error {
+	s.link.Lock()
+	defer s.link.Unlock()
+	if err := s.shutdownError(); err != nil {
+		return err
+	}
+	s.shutRead = true
+	s.inbox.clear()
+	s.returnCredit()
+	s.reading.waiter.Wake()
+	return nil
+}
+
+// CloseWrite sends FIN after what has been written.
+func (s *Stream) CloseWrite() error {
+	s.link.Lock()
+	defer s.link.Unlock()
+	if err := s.shutdownError(); err != nil {
+		return err
+	}
+	s.finishWriting()
+	return nil
+}
+
+func (s *Stream) finishWriting() {
+	s.shutWrite, s.held = true, false
+	s.writing.waiter.Wake()
+	s.expectAck()
+	s.link.Ready()
+}
+
+// SetLinger sets how Close treats undelivered data, as net.TCPConn's does.
+func (s *Stream) SetLinger(sec int) error {
+	s.link.Lock()
+	defer s.link.Unlock()
+	if s.closed.Load() {
+		return net.ErrClosed
+	}
+	s.linger = min(sec, 1<<30)
+	return nil
+}
+
+// Close closes the stream, and waits while its last bytes make their way to
+// the peer's process.
+func (s *Stream) Close() error {
+	s.link.Lock()
+	defer s.link.Unlock()
+	if !s.beginClose() {
+		return net.ErrClosed
+	}
+	if s.err == nil {
+		s.awaitDelivery()
+	}
+	return nil
+}
+
+// Abandon is Close without the wait.
+func (s *Stream) Abandon() {
+	s.link.Lock()
+	defer s.link.Unlock()
+	s.beginClose()
+}
+
+func (s *Stream) beginClose() bool {
+	if s.closed.Swap(true) {
+		return false
+	}
+	// As on Linux, the peer learns that not all it wrote was read.
+	s.unread = s.inbox.len > 0
+	s.shutRead = true
+	s.inbox.clear()
+	s.wakeAll()
+	if s.err != nil || s.peerClosed || s.linger == 0 {
+		s.finish()
+		return true
+	}
+	s.finishWriting()
+	s.extendClose(s.link.Now())
+	return true
+}
+
+// finish drops the link of a closed stream.
+func (s *Stream) finish() { s.fail(net.ErrClosed) }
+
+func (s *Stream) onPeerClosed() {
+	s.peerClosed = true
+	// Bytes on their way would have drawn a reset from a TCP peer.
+	s.bounced = s.outbox.len > 0
+	s.outbox.clear()
+	s.held = false
+	if s.wakeAll(); s.closed.Load() {
+		s.finish()
+	}
+}
+
+func (s *Stream) awaitDelivery() {
+	if trace.IsEnabled() {
+		defer trace.StartRegion(context.Background(), "fabricnet.close").End()
+	}
+	start, progress := s.link.Now(), s.link.Progress()
+	patience := time.Duration(s.linger) * time.Second
+	if s.linger < 0 {
+		patience = stalls.patience(start, s.link.Peer(), s.link.Heard())
+	}
+	spin := ep.Spin{Limit: s.spin.Limit}
+	for since := start; s.err == nil; {
+		now := s.link.Now()
+		if p := s.link.Progress(); p != progress {
+			progress, since, patience = p, now, max(patience, closePatience)
+		}
+		if now >= since+patience {
+			stalls.record(start, now, s.link.Peer())
+			return
+		}
+		// Progress wakes nobody, so look for it a few times.
+		s.link.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), &spin)
+	}
+}
+
+func (s *Stream) extendClose(now ep.Time) {
+	s.giveUpAt, s.progress = now+max(CloseTimeout, time.Duration(s.linger)*time.Second), s.link.Progress()
+	s.link.Schedule(s.giveUpAt - now)
+}
+
+// tickClose bounds the delivery that goes on after Close has returned.
+func (s *Stream) tickClose(now ep.Time) {
+	switch {
+	case !s.closed.Load() || s.err != nil:
+	case now < s.giveUpAt:
+		s.link.Schedule(s.giveUpAt - now)
+	case s.link.Progress() != s.progress:
+		s.extendClose(now)
+	default:
+		s.broke(syscall.ETIMEDOUT)
+		s.finish()
+	}
+}

@@ -1,0 +1,260 @@
+package stream
+
+import (
+	"math"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+)
+
+// A lone write goes out at once, and so do the first few of a burst. From
+// then on short writes gather until the peer acknowledges the last frame, so
+// they are held for a round trip at most, and by no timer.
+const (
+	burstFrames = 4
+	burstGap    = 50 * time.Microsecond // a longer pause ends a burst
+	shortWrite  = 8 << 10
+	maxHeld     = 60 << 10 // this much goes out regardless
+)
+
+// writer is the sending half. Offsets count bytes from the start.
+type writer struct {
+	writing side
+	spin    ep.Spin
+
+	// The link takes bytes from outbox, and then straight from source, which
+	// is what the current Write has left.
+	outbox   queue
+	maxQueue int
+	source   []byte
+
+	accepted uint64 // the offset after the last byte that Write has taken on
+	limit    uint64 // the offset up to which the peer has room
+	blocked  time.Duration
+	// saidBlocked is the limit at which the peer was last told of a full window.
+	saidBlocked uint64
+
+	burst   int // frames with data since the last read or pause
+	wroteAt ep.Time
+	held    bool // outbox waits for an acknowledgement
+	unacked int  // frames that asked for one and have not had it
+
+	shutWrite bool  // CloseWrite or Close has been called
+	sentFlags uint8 // the closing flags that have gone out
+	// bounced is set once data has been written that a closed peer never read.
+	bounced bool
+}
+
+func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32)) }
+
+// Write takes on only bytes that the peer has room for, so that delivering
+// them never depends on the peer's application.
+func (s *Stream) Write(p []byte) (int, error) {
+	s.writing.turn.Lock()
+	defer s.writing.turn.Unlock()
+	s.link.Lock()
+	defer s.link.Unlock()
+	if err := s.writable(); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	s.replied = true
+	if s.peerGone() {
+		return s.bounce(p)
+	}
+	if s.mayHold(len(p)) {
+		s.enqueue(p)
+		s.held = true
+		return len(p), nil
+	}
+
+	s.source, s.held = p, false
+	err := s.drain()
+	n := len(p) - len(s.source)
+	s.source, s.wroteAt = nil, s.link.Now()
+	return n, err
+}
+
+// mayHold reports whether n bytes can wait to share a frame with later ones.
+func (s *Stream) mayHold(n int) bool {
+	if n > shortWrite || n > s.room() || s.outbox.len+n > min(maxHeld, s.maxQueue) {
+		return false
+	}
+	if s.held {
+		return true
+	}
+	if s.burst > 0 && s.link.Now()-s.wroteAt > burstGap {
+		s.burst = 0
+	}
+	return s.burst >= burstFrames && s.unacked > 0 && s.outbox.len == 0
+}
+
+// release sends what has been held back.
+func (s *Stream) release() {
+	if s.held {
+		s.held, s.wroteAt = false, s.link.Now()
+		s.link.Ready()
+	}
+}
+
+// drain returns when all of s.source is sent or queued.
+func (s *Stream) drain() error {
+	for {
+		s.expectAck()
+		if s.link.Flush(); len(s.source) == 0 {
+			return nil
+		}
+		if err := s.writable(); err != nil {
+			return err
+		}
+		if s.sourceFits() {
+			s.enqueue(s.source)
+			s.source = nil
+			return nil
+		}
+		start := s.link.Now()
+		s.wait(&s.writing, &s.spin, "fabricnet.write")
+		waited := s.link.Now() - start
+		s.blocked += waited
+		s.counters.Blocked += waited
+		if len(s.source) == 0 {
+			return nil
+		}
+		if err := s.writable(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Stream) sourceFits() bool {
+	return len(s.source) <= min(s.room(), s.maxQueue-s.outbox.len)
+}
+
+func (s *Stream) enqueue(p []byte) {
+	s.outbox.write(p)
+	s.accept(len(p))
+}
+
+func (s *Stream) accept(n int) {
+	s.accepted += uint64(n)
+	s.counters.BytesWritten += int64(n)
+}
+
+// peerGone reports whether the peer has closed in good order. Disconnecting
+// after FIN counts, as a process's exit does on TCP.
+func (s *Stream) peerGone() bool {
+	return s.peerClosed || s.peerFinished && s.err == syscall.ECONNRESET //nolint:errorlint // Wrapped, it is a fault.
+}
+
+// writable returns the error for a write at this point, as Linux would.
+func (s *Stream) writable() error {
+	switch err := s.usable(&s.writing); {
+	case err != nil:
+		return err
+	case s.peerGone() && !s.shutWrite && !s.bounced && s.source == nil:
+		return nil
+	case s.err != nil && !s.peerGone() && (!s.reported || s.err != syscall.ECONNRESET): //nolint:errorlint // As above.
+		s.reported = true
+		return syscallError("write", s.err)
+	case s.err != nil || s.shutWrite || s.peerClosed:
+		s.bounced = true
+		return syscallError("write", syscall.EPIPE)
+	}
+	return nil
+}
+
+// bounce discards the first write after the peer's Close. On TCP that one
+// succeeds too, and crypto/tls counts on it to send its closing alert.
+func (s *Stream) bounce(p []byte) (int, error) {
+	s.bounced = true
+	n := min(len(p), s.room())
+	if s.accept(n); n < len(p) {
+		return n, syscallError("write", syscall.EPIPE)
+	}
+	return n, nil
+}
+
+// opened follows a rise of the peer's limit.
+func (s *Stream) opened() {
+	if len(s.source) > 0 {
+		s.link.Ready()
+		if s.sourceFits() {
+			s.writing.waiter.Wake()
+		}
+	}
+}
+
+// sendable returns how many bytes the link may take from source.
+func (s *Stream) sendable() int {
+	if s.shutWrite {
+		return 0 // The call that it belongs to is about to fail.
+	}
+	return min(len(s.source), s.room())
+}
+
+func (s *Stream) blockedUntold() bool {
+	return !s.shutWrite && len(s.source) > s.room() && s.saidBlocked != s.limit
+}
+
+// Pending implements [ep.Stream].
+func (s *Stream) Pending() int {
+	if s.peerClosed || s.sentFlags&(flagClosed|flagReset) != 0 {
+		return 0
+	}
+	if n := s.outbox.len + s.sendable(); n > 0 && !s.held || s.creditDue() || s.closingFlags() != s.sentFlags || s.blockedUntold() {
+		return headerLen + n
+	}
+	return 0
+}
+
+// Fill implements [ep.Stream].
+func (s *Stream) Fill(p []byte) (int, bool) {
+	s.granted = max(s.granted, s.allowance())
+	h := header{limit: s.granted}
+
+	payload := p[headerLen:]
+	n := s.outbox.read(payload)
+	m := copy(payload[n:], s.source[:s.sendable()])
+	s.source, s.held, n = s.source[m:], false, n+m
+	s.accept(m)
+	if s.source != nil && n > 0 && s.sourceFits() {
+		s.writing.waiter.Wake()
+	}
+
+	ack := false
+	if n > 0 && n < len(payload) && n <= maxHeld {
+		s.burst++
+		ack = s.burst >= burstFrames && s.unacked == 0
+	}
+	if s.room() == 0 && s.blockedUntold() {
+		h.flags, s.saidBlocked = flagBlocked, s.limit
+	}
+	if s.outbox.len == 0 {
+		s.sentFlags = s.closingFlags()
+		h.flags |= s.sentFlags
+		ack = ack || s.sentFlags&(flagClosed|flagReset) != 0
+	}
+	if ack {
+		s.unacked++
+	}
+	h.put(p)
+	return headerLen + n, ack
+}
+
+// Acked implements [ep.Stream].
+func (s *Stream) Acked() {
+	s.unacked--
+	s.release()
+	if s.unacked == 0 && s.sentFlags&(flagClosed|flagReset) != 0 {
+		s.finish()
+	}
+}
+
+// syscallError wraps an errno as the system call's would be.
+func syscallError(call string, err error) error {
+	if _, ok := err.(syscall.Errno); ok { //nolint:errorlint // Others explain themselves.
+		return os.NewSyscallError(call, err)
+	}
+	return err
+}
