@@ -1,0 +1,218 @@
+package fabricnet
+
+import (
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+)
+
+const defaultBacklog = 4096
+
+// An acceptQueue joins a listener's providers to its Accept calls.
+type acceptQueue struct {
+	cfg     Config
+	network string
+	backlog int
+
+	mu        sync.Mutex
+	changed   sync.Cond // on mu, for any change below
+	ready     []accepted
+	reserved  int      // fabric connections in handshake or in ready
+	providers []string // those that were bound
+	down      failures // those of them that have lost their device or address
+	deadline  time.Time
+	timer     *time.Timer
+	closed    bool
+}
+
+// accepted is the result of one Accept call.
+type accepted struct {
+	conn     *Conn
+	err      error
+	reserved bool // it holds a place in the backlog
+}
+
+func newAcceptQueue(lc *ListenConfig, network string) *acceptQueue {
+	q := &acceptQueue{cfg: lc.Config, network: network, backlog: lc.Backlog}
+	if q.backlog <= 0 {
+		q.backlog = defaultBacklog
+	}
+	q.changed.L = &q.mu
+	return q
+}
+
+func (q *acceptQueue) accept() (*Conn, error) {
+	a := q.next()
+	if a.err != nil {
+		return nil, a.err
+	}
+	c := a.conn
+	c.network = q.network
+	q.cfg.log(slog.LevelDebug, "accepted", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
+	return c, nil
+}
+
+func (q *acceptQueue) next() accepted {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for {
+		switch {
+		case q.closed:
+			return accepted{err: net.ErrClosed}
+		case !q.deadline.IsZero() && !time.Now().Before(q.deadline):
+			return accepted{err: os.ErrDeadlineExceeded}
+		case len(q.ready) > 0:
+			a := q.ready[0]
+			q.ready[0], q.ready = accepted{}, q.ready[1:]
+			if a.reserved {
+				q.reserved--
+			} else {
+				q.changed.Broadcast() // offer may be waiting.
+			}
+			return a
+		}
+		q.changed.Wait()
+	}
+}
+
+func (q *acceptQueue) setDeadline(t time.Time) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return net.ErrClosed
+	}
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	if q.deadline = t; !t.IsZero() {
+		// From here on the monotonic clock counts, as it does for the timer.
+		now := time.Now()
+		q.deadline = now.Add(t.Sub(now))
+		q.timer = time.AfterFunc(t.Sub(now), func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.changed.Broadcast()
+		})
+	}
+	return nil
+}
+
+// reserve takes a place in the backlog for a handshake. Then deliver or
+// release must follow.
+func (q *acceptQueue) reserve() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.reserved >= q.backlog {
+		return false
+	}
+	q.reserved++
+	return true
+}
+
+func (q *acceptQueue) release() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.reserved--
+}
+
+// deliver queues a connection that holds a reservation. It reports false if
+// the listener has closed.
+func (q *acceptQueue) deliver(c *Conn) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.push(accepted{conn: c, reserved: true})
+}
+
+// offer queues a result from a provider that keeps a backlog of its own, once
+// its previous result has been taken. It reports false if the listener has closed.
+func (q *acceptQueue) offer(c *Conn, err error) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for !q.closed && slices.ContainsFunc(q.ready, func(a accepted) bool { return !a.reserved }) {
+		q.changed.Wait()
+	}
+	return q.push(accepted{conn: c, err: err})
+}
+
+func (q *acceptQueue) push(a accepted) bool {
+	if q.closed {
+		return false
+	}
+	q.ready = append(q.ready, a)
+	q.changed.Broadcast()
+	return true
+}
+
+func (q *acceptQueue) serve(provider string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.providers = append(q.providers, provider)
+}
+
+// setHealth records that a provider cannot serve or, with a nil error, that it
+// can again. Accept hears of it only when no other provider is left, because
+// many accept loops stop at any error.
+func (q *acceptQueue) setHealth(provider string, err error) {
+	q.mu.Lock()
+	was := len(q.down)
+	q.down = slices.DeleteFunc(q.down, func(f failure) bool { return f.provider == provider })
+	if err != nil {
+		q.down = append(q.down, failure{provider, err})
+	}
+	if len(q.down) < len(q.providers) {
+		q.ready = slices.DeleteFunc(q.ready, func(a accepted) bool {
+			_, outage := a.err.(outageError) //nolint:errorlint // Queued as it is, below.
+			return outage
+		})
+	} else if len(q.ready) == 0 {
+		q.push(accepted{err: outageError{err}})
+	}
+	now := len(q.down)
+	q.mu.Unlock()
+
+	if now > was {
+		q.cfg.log(slog.LevelError, "stopped listening", "provider", provider, "reason", err)
+	} else if now < was {
+		q.cfg.log(slog.LevelInfo, "listening again", "provider", provider)
+	}
+}
+
+func (q *acceptQueue) status() (serving []string, down failures) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, name := range q.providers {
+		if !slices.ContainsFunc(q.down, func(f failure) bool { return f.provider == name }) {
+			serving = append(serving, name)
+		}
+	}
+	return serving, slices.Clone(q.down)
+}
+
+// close resets the connections that are waiting. It reports false if the
+// queue was closed already.
+func (q *acceptQueue) close() bool {
+	q.mu.Lock()
+	was, ready := q.closed, q.ready
+	q.closed, q.ready = true, nil
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	q.changed.Broadcast()
+	q.mu.Unlock()
+
+	for _, a := range ready {
+		if a.conn != nil {
+			reset(a.conn)
+		}
+	}
+	return !was
+}
+
+// reset drops a connection that nobody has seen, so errors have no audience.
+func reset(c *Conn) {
+	_ = c.SetLinger(0)
+	_ = c.Close()
+}

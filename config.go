@@ -1,0 +1,44 @@
+package fabricnet
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Config holds the options that dialers and listeners share.
+// A zero field means the default, and a negative duration means off.
+type Config struct {
+	// Providers lists the providers to use, best first. Nothing outside the
+	// list is ever used. Empty means the comma-separated list in the
+	// environment variable FABRICNET_PROVIDERS, or else verbs and tcp.
+	Providers []string
+
+	// KeepAlive is the interval between probes on a silent connection.
+	// After nine unanswered probes its calls fail with ETIMEDOUT.
+	// The default is 15 seconds, as in package net.
+	KeepAlive time.Duration
+
+	// Spin is the longest that a blocked call polls the fabric before it
+	// sleeps. Polling stops early when other goroutines have work, and is
+	// skipped while it does not pay. The default is 50 microseconds.
+	Spin time.Duration
+
+	// ReadBuffer is the most unread bytes that a connection holds. The
+	// window starts at 384 KiB, which is also the least, and grows to this
+	// size while the reader keeps up. The default is 4 MiB.
+	ReadBuffer int
+
+	// WriteBuffer is the most bytes that Write queues while the fabric is
+	// busy. The default is 256 KiB.
+	WriteBuffer int
+
+	// Logger receives connection-level events. Nil means silence.
+	Logger *slog.Logger
+}
+
+func (c *Config) log(level slog.Level, msg string, args ...any) {
+	if c.Logger != nil {
+		c.Logger.Log(context.Background(), level, "fabricnet: "+msg, args...)
+	}
+}

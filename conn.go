@@ -1,0 +1,189 @@
+package fabricnet
+
+import (
+	"errors"
+	"io"
+	"net"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A transport is a provider's byte stream. Conn wraps its errors.
+type transport interface {
+	io.ReadWriteCloser
+	CloseRead() error
+	CloseWrite() error
+	SetLinger(sec int) error
+	SetReadDeadline(time.Time) error
+	SetWriteDeadline(time.Time) error
+	stats() Stats
+}
+
+// Conn is a connection on any provider. It behaves as [net.TCPConn] does,
+// and many goroutines may call its methods at once.
+type Conn struct {
+	t             transport
+	network       string
+	local, remote *net.TCPAddr
+	info          Info
+}
+
+var (
+	_ net.Conn      = (*Conn)(nil)
+	_ io.ReaderFrom = (*Conn)(nil)
+	_ io.WriterTo   = (*Conn)(nil)
+)
+
+// wrap gives err the shape of package net's errors. Every method ends in it,
+// which also keeps c from being reclaimed during the call.
+func (c *Conn) wrap(op string, err error) error {
+	runtime.KeepAlive(c)
+	if err == nil || err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of the stream.
+		return err
+	}
+	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: cause(err)}
+}
+
+// cause strips the *net.OpError that the kernel provider's errors come in.
+func cause(err error) error {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // Only the outermost is replaced.
+		return op.Err
+	}
+	return err
+}
+
+func (c *Conn) ok() bool { return c != nil && c.t != nil }
+
+// Read reads data from the connection. It returns [io.EOF] only if the peer
+// finished writing; a connection that broke gives the bytes that arrived and
+// then an error, such as ECONNRESET.
+func (c *Conn) Read(p []byte) (int, error) {
+	if !c.ok() {
+		return 0, syscall.EINVAL
+	}
+	n, err := c.t.Read(p)
+	return n, c.wrap("read", err)
+}
+
+// Write writes data to the connection. Concurrent writes do not interleave.
+// After a timeout, the peer gets exactly the bytes that Write reported.
+func (c *Conn) Write(p []byte) (int, error) {
+	if !c.ok() {
+		return 0, syscall.EINVAL
+	}
+	n, err := c.t.Write(p)
+	return n, c.wrap("write", err)
+}
+
+// Close closes the connection and ends blocked calls with [net.ErrClosed].
+//
+// No kernel finishes a fabric's sends, so Close waits until the peer's
+// process holds all that was written, which takes about a round trip. It
+// never waits for the peer to call Read. After a second without progress it
+// returns, and delivery goes on in the background.
+func (c *Conn) Close() error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("close", c.t.Close())
+}
+
+// CloseRead shuts down the reading side: Read returns [io.EOF], and what the
+// peer writes is discarded.
+func (c *Conn) CloseRead() error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("close", c.t.CloseRead())
+}
+
+// CloseWrite shuts down the writing side: the peer reads what was written,
+// and then [io.EOF].
+func (c *Conn) CloseWrite() error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("close", c.t.CloseWrite())
+}
+
+// SetLinger sets what Close does with data that the peer does not hold yet.
+// If sec is negative, the default, Close delivers it. If sec is zero, Close
+// discards it and resets the connection. If sec is positive, Close waits that
+// many seconds without progress, and not one, before it returns.
+func (c *Conn) SetLinger(sec int) error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("set", c.t.SetLinger(sec))
+}
+
+// SetDeadline sets the read and write deadlines. See [net.Conn].
+func (c *Conn) SetDeadline(t time.Time) error {
+	if err := c.SetReadDeadline(t); err != nil {
+		return err
+	}
+	return c.SetWriteDeadline(t)
+}
+
+// SetReadDeadline sets the deadline for blocked and future reads.
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("set", c.t.SetReadDeadline(t))
+}
+
+// SetWriteDeadline sets the deadline for blocked and future writes.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("set", c.t.SetWriteDeadline(t))
+}
+
+// LocalAddr returns the local address, a *[net.TCPAddr]. Do not modify it.
+func (c *Conn) LocalAddr() net.Addr {
+	if !c.ok() {
+		return nil
+	}
+	return c.local
+}
+
+// RemoteAddr returns the peer's address, a *[net.TCPAddr]. Do not modify it.
+func (c *Conn) RemoteAddr() net.Addr {
+	if !c.ok() {
+		return nil
+	}
+	return c.remote
+}
+
+// ReadFrom writes to the connection what it reads from r, until [io.EOF].
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
+	return c.copy("readfrom", struct{ io.Writer }{c}, struct{ io.Reader }{r})
+}
+
+// WriteTo writes to w what it reads from the connection, until [io.EOF].
+func (c *Conn) WriteTo(w io.Writer) (int64, error) {
+	return c.copy("writeto", struct{ io.Writer }{w}, struct{ io.Reader }{c})
+}
+
+// copyBuffer is large enough to fill a message, where io.Copy's is not. It is
+// ordinary memory, so a caller's blocked Read or Write pins nothing.
+type copyBuffer [128 << 10]byte
+
+var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
+
+func (c *Conn) copy(op string, w io.Writer, r io.Reader) (int64, error) {
+	if !c.ok() {
+		return 0, syscall.EINVAL
+	}
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	n, err := io.CopyBuffer(w, r, buf[:])
+	if own, ok := errors.AsType[*net.OpError](err); err == nil || ok && own.Source == net.Addr(c.local) {
+		return n, err
+	}
+	return n, &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}
+}

@@ -1,0 +1,184 @@
+package fabricnet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// A Dialer holds options for connecting to an address. The zero value is
+// ready to use, and many goroutines may use one Dialer at once.
+type Dialer struct {
+	Config
+
+	// Timeout bounds a dial, name resolution included. Zero means none.
+	Timeout time.Duration
+
+	// Deadline is the time after which dials fail. Zero means none.
+	Deadline time.Time
+
+	// LocalAddr is the *net.TCPAddr to dial from, which also picks the RDMA
+	// device. Nil leaves the choice to the routing table.
+	LocalAddr net.Addr
+
+	// Resolver looks up names. Nil means net.DefaultResolver.
+	Resolver *net.Resolver
+}
+
+// Dial connects to a fabricnet listener, as [net.Dial] does to a TCP one.
+// The network must be "tcp", "tcp4" or "tcp6". The result is a *[Conn].
+func Dial(network, address string) (net.Conn, error) {
+	return new(Dialer).Dial(network, address)
+}
+
+// DialTimeout is [Dial] with a timeout, name resolution included.
+func DialTimeout(network, address string, timeout time.Duration) (net.Conn, error) {
+	return (&Dialer{Timeout: timeout}).Dial(network, address)
+}
+
+// DialContext is [Dial] with a context. It fits [net/http.Transport.DialContext].
+func DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return new(Dialer).DialContext(ctx, network, address)
+}
+
+// DialAddr is [DialContext] on the network "tcp". It fits gRPC's
+// WithContextDialer.
+func DialAddr(ctx context.Context, address string) (net.Conn, error) {
+	return DialContext(ctx, "tcp", address)
+}
+
+// Dial connects to address. See the function [Dial].
+func (d *Dialer) Dial(network, address string) (net.Conn, error) {
+	return d.DialContext(context.Background(), network, address)
+}
+
+// DialAddr is [Dialer.DialContext] on the network "tcp". It fits gRPC's
+// WithContextDialer.
+func (d *Dialer) DialAddr(ctx context.Context, address string) (net.Conn, error) {
+	return d.DialContext(ctx, "tcp", address)
+}
+
+// DialContext connects to address on the first listed provider that reaches
+// it. The context bounds the dial and has no effect on the connection.
+func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if d.Timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, d.Timeout)
+		defer cancel()
+	}
+	if !d.Deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, d.Deadline)
+		defer cancel()
+	}
+
+	route, err := d.route(ctx, network, address)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+	}
+	c, err := route.dial(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = contextError{ctx.Err()}
+		}
+		return nil, &net.OpError{Op: "dial", Net: network, Source: d.LocalAddr, Addr: tcpAddr(route.remotes[0]), Err: err}
+	}
+	c.network = network
+	d.log(slog.LevelDebug, "connected", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
+	return c, nil
+}
+
+// A route is a dial's arguments, checked and resolved.
+type route struct {
+	cfg       Config
+	providers []provider
+	local     netip.AddrPort // its address or its port may be unset
+	remotes   []netip.AddrPort
+}
+
+func (d *Dialer) route(ctx context.Context, network, address string) (*route, error) {
+	remotes, err := resolve(ctx, d.Resolver, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if address == "" {
+		return nil, errors.New("missing address")
+	}
+	r := &route{cfg: d.Config}
+	if r.providers, err = d.providers(); err != nil {
+		return nil, err
+	}
+	if d.LocalAddr != nil {
+		local, ok := d.LocalAddr.(*net.TCPAddr)
+		if !ok {
+			return nil, &net.AddrError{Err: "mismatched local address type", Addr: d.LocalAddr.String()}
+		}
+		if r.local = addrPort(local); r.local.Addr().IsUnspecified() {
+			r.local = netip.AddrPortFrom(netip.Addr{}, r.local.Port())
+		}
+	}
+	for _, remote := range remotes {
+		for _, ip := range dialTargets(network, remote.Addr()) {
+			if !r.local.Addr().IsValid() || r.local.Addr().Is4() == ip.Is4() {
+				r.remotes = append(r.remotes, netip.AddrPortFrom(ip, remote.Port()))
+			}
+		}
+	}
+	if len(r.remotes) == 0 {
+		return nil, &net.AddrError{Err: "no suitable address found", Addr: d.LocalAddr.String()}
+	}
+	return r, nil
+}
+
+// dialTargets turns an unspecified address into the local system's.
+func dialTargets(network string, ip netip.Addr) []netip.Addr {
+	loopback4 := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	switch {
+	case !ip.IsUnspecified():
+		return []netip.Addr{ip}
+	case ip.Is4():
+		return []netip.Addr{loopback4}
+	case network == "tcp6":
+		return []netip.Addr{netip.IPv6Loopback()}
+	default:
+		return []netip.Addr{netip.IPv6Loopback(), loopback4}
+	}
+}
+
+// dialEach tries each address in turn on p, and returns the first error if
+// none connects.
+func (r *route) dialEach(ctx context.Context, p provider) (*Conn, error) {
+	var first error
+	for i, remote := range r.remotes {
+		local := r.local
+		if !local.Addr().IsValid() && local.Port() != 0 {
+			local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
+		}
+		part, cancel := shareDeadline(ctx, len(r.remotes)-i)
+		c, err := p.dial(part, &r.cfg, local, remote)
+		if err != nil && part.Err() != nil {
+			err = contextError{part.Err()}
+		}
+		cancel()
+		if err == nil || rejected(err) || ctx.Err() != nil {
+			return c, err
+		}
+		if first == nil || unavailable(first) {
+			first = err
+		}
+	}
+	return nil, first
+}
+
+// shareDeadline gives one of n remaining addresses its share of the time left.
+func shareDeadline(ctx context.Context, n int) (context.Context, context.CancelFunc) {
+	const least = 2 * time.Second
+	deadline, ok := ctx.Deadline()
+	if !ok || n == 1 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(n), least))
+}

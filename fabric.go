@@ -1,0 +1,95 @@
+package fabricnet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"runtime"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// fabric is a provider of libfabric's.
+type fabric struct{ p *ep.Provider }
+
+func (f fabric) name() string                    { return f.p.Name }
+func (f fabric) usesTCPPort() bool               { return f.p.TCPPort }
+func (f fabric) check(ctx context.Context) error { return f.p.Check(ctx) }
+
+func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error) {
+	link, err := f.p.Dial(ctx, local, remote, func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) })
+	if err != nil {
+		return nil, err
+	}
+	return f.newConn(link), nil
+}
+
+func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error) {
+	return f.p.Listen(ep.ListenOptions{Addr: addr, Network: network, Backlog: q.backlog, Acceptor: acceptor{f, q}})
+}
+
+func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
+	return stream.New(l, stream.Config{
+		KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, ReadBuffer: cfg.ReadBuffer, WriteBuffer: cfg.WriteBuffer,
+		Broke: func(err error) {
+			if !l.Established() {
+				return
+			}
+			cause := resetCause(err)
+			resets.add(cause)
+			if cfg.Logger != nil { // Its handler is user code, and a lock is held.
+				go cfg.log(slog.LevelWarn, "connection broke", "provider", f.name(),
+					"local", l.Local, "remote", l.Remote, "cause", cause, "reason", err)
+			}
+		},
+	})
+}
+
+func resetCause(err error) string {
+	if _, ok := errors.AsType[*ep.ProtocolError](err); ok {
+		return "protocol"
+	}
+	if _, ok := errors.AsType[*ep.FabricError](err); ok {
+		return "fabric"
+	}
+	if errors.Is(err, syscall.ETIMEDOUT) {
+		return "timeout"
+	}
+	return "peer"
+}
+
+func (f fabric) newConn(l *ep.Link) *Conn {
+	s := l.Stream.(*stream.Stream)
+	c := &Conn{
+		t:      fabricConn{s},
+		local:  tcpAddr(l.Local),
+		remote: tcpAddr(l.Remote),
+		info:   Info{Provider: f.name(), Device: l.Device},
+	}
+	// The link refers to the stream but not to c, so a dropped c is noticed.
+	runtime.AddCleanup(c, (*stream.Stream).Abandon, s)
+	return c
+}
+
+type fabricConn struct{ *stream.Stream }
+
+func (c fabricConn) stats() Stats { return Stats(c.Stats()) }
+
+// acceptor passes a fabric's connections to a listener's queue.
+type acceptor struct {
+	fabric
+	q *acceptQueue
+}
+
+func (a acceptor) Reserve() bool               { return a.q.reserve() }
+func (a acceptor) Release()                    { a.q.release() }
+func (a acceptor) Attach(l *ep.Link) ep.Stream { return a.newStream(l, &a.q.cfg) }
+func (a acceptor) Deliver(l *ep.Link) bool     { return a.q.deliver(a.newConn(l)) }
+func (a acceptor) Health(err error)            { a.q.setHealth(a.name(), err) }
+
+func (a acceptor) Refused(client netip.AddrPort, why error) {
+	a.q.cfg.log(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
+}

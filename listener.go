@@ -1,0 +1,187 @@
+package fabricnet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/netip"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// ListenConfig holds options for listening. The zero value is ready to use.
+type ListenConfig struct {
+	Config
+
+	// Backlog is the most fabric connections that wait for Accept. Further
+	// dials are refused. The default is 4096.
+	Backlog int
+}
+
+// Listen announces on a local address, as [net.Listen] does, on every listed
+// provider that can serve it. The network must be "tcp", "tcp4" or "tcp6".
+// The result is a *[Listener].
+func Listen(network, address string) (net.Listener, error) {
+	return new(ListenConfig).Listen(context.Background(), network, address)
+}
+
+// Listen announces on a local address. See the function [Listen]. The context
+// bounds the call and has no effect on the listener.
+func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	addrs, err := resolve(ctx, net.DefaultResolver, network, address)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
+	}
+	// Package net listens on a name's first IPv4 address if it has one.
+	addr := addrs[max(0, slices.IndexFunc(addrs, func(a netip.AddrPort) bool { return a.Addr().Is4() }))]
+
+	b, err := lc.bind(ctx, network, addr)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: tcpAddr(addr), Err: err}
+	}
+	l := &Listener{b}
+	runtime.AddCleanup(l, func(b *binding) { go b.close() }, b) //nolint:errcheck // Nobody is left to tell.
+	for _, f := range b.skipped {
+		lc.log(slog.LevelInfo, "not listening", "provider", f.provider, "addr", b.addr, "reason", f.err)
+	}
+	lc.log(slog.LevelInfo, "listening", "providers", b.queue.providers, "addr", b.addr)
+	return l, nil
+}
+
+// A binding is a listener's providers on one port. Their goroutines refer to
+// it and not to the Listener, so that a dropped Listener can be reclaimed.
+type binding struct {
+	network string
+	addr    *net.TCPAddr
+	queue   *acceptQueue
+	sources []source // in the order opened
+	skipped failures
+}
+
+// bind takes one port number on every provider that can serve addr.
+func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.AddrPort) (*binding, error) {
+	list, err := lc.providers()
+	if err != nil {
+		return nil, err
+	}
+	// The TCP port opens last and closes first: whoever sees it answer, as a
+	// health check does, can count on the fabric too.
+	if i := slices.IndexFunc(list, provider.usesTCPPort); i >= 0 {
+		list = slices.Concat(list[:i], list[i+1:], list[i:i+1])
+	}
+	// The first provider picks a port that is free in its own space only.
+	const portPicks = 64
+	for pick := 1; ; pick++ {
+		b := &binding{network: network, queue: newAcceptQueue(lc, network)}
+		err := b.open(ctx, list, addr)
+		if err == nil {
+			return b, nil
+		}
+		_ = b.close() // The error that matters is open's.
+		if addr.Port() != 0 || !errors.Is(err, syscall.EADDRINUSE) || pick == portPicks {
+			return nil, err
+		}
+	}
+}
+
+func (b *binding) open(ctx context.Context, list []provider, addr netip.AddrPort) error {
+	for _, p := range list {
+		var s source
+		err := p.check(ctx)
+		if err == nil {
+			s, err = p.listen(ctx, b.network, addr, b.queue)
+		}
+		switch {
+		case err == nil:
+			b.sources = append(b.sources, s)
+			b.queue.serve(p.name())
+			b.addr = tcpAddr(s.Addr())
+			addr = netip.AddrPortFrom(addr.Addr(), s.Addr().Port())
+		case ctx.Err() != nil:
+			return contextError{ctx.Err()}
+		case unavailable(err):
+			b.skipped = append(b.skipped, failure{p.name(), err})
+		default:
+			return err
+		}
+	}
+	if len(b.sources) == 0 {
+		return b.skipped.err()
+	}
+	return nil
+}
+
+func (b *binding) close() error {
+	if !b.queue.close() {
+		return net.ErrClosed
+	}
+	var errs []error
+	for _, s := range slices.Backward(b.sources) {
+		errs = append(errs, s.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Listener accepts connections from all of its providers. It behaves as
+// [net.TCPListener] does, and many goroutines may call its methods at once.
+type Listener struct{ b *binding }
+
+var _ net.Listener = (*Listener)(nil)
+
+func (l *Listener) ok() bool { return l != nil && l.b != nil }
+
+func (l *Listener) wrap(op string, err error) error {
+	runtime.KeepAlive(l)
+	if err == nil {
+		return nil
+	}
+	return &net.OpError{Op: op, Net: l.b.network, Addr: l.b.addr, Err: err}
+}
+
+// Accept waits for the next connection, a *[Conn]. A client's failed
+// handshake is never reported here.
+func (l *Listener) Accept() (net.Conn, error) {
+	if !l.ok() {
+		return nil, syscall.EINVAL
+	}
+	c, err := l.b.queue.accept()
+	if err = l.wrap("accept", err); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Close stops listening, ends blocked Accept calls and resets the connections
+// that were waiting for one. Accepted connections are not affected.
+func (l *Listener) Close() error {
+	if !l.ok() {
+		return syscall.EINVAL
+	}
+	return l.wrap("close", l.b.close())
+}
+
+// Addr returns the listening address, a *[net.TCPAddr]. Do not modify it.
+func (l *Listener) Addr() net.Addr {
+	if !l.ok() {
+		return nil
+	}
+	return l.b.addr
+}
+
+// SetDeadline sets the deadline for blocked and future Accept calls.
+// The zero time means none.
+func (l *Listener) SetDeadline(t time.Time) error {
+	if !l.ok() {
+		return syscall.EINVAL
+	}
+	return l.wrap("set", l.b.queue.setDeadline(t))
+}
+
+// Info reports which providers are serving now, and why the others are not.
+func (l *Listener) Info() ListenerInfo {
+	serving, down := l.b.queue.status()
+	return ListenerInfo{serving, slices.Concat(l.b.skipped, down).skips()}
+}

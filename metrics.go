@@ -1,0 +1,107 @@
+package fabricnet
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ring"
+)
+
+// Stats describes one connection. The kernel provider counts bytes only.
+type Stats struct {
+	BytesRead, BytesWritten        int64         // returned by Read and accepted by Write
+	MessagesSent, MessagesReceived int64         // fabric messages that carried this connection's frames
+	Blocked                        time.Duration // that Write has waited for credit
+	SendWindow                     int           // bytes that the peer has room for now
+	ReceiveWindow                  int           // most unread bytes that this end takes now
+	Unread                         int           // bytes that wait for Read
+	RingBytes                      int           // registered memory held, shared with other connections on RDM providers
+}
+
+// Stats returns the connection's counters. It stays valid after Close.
+func (c *Conn) Stats() Stats { return c.t.stats() }
+
+// Metrics describes all of the process's connections. Counts only grow,
+// unless they say "now".
+type Metrics struct {
+	Connections                    int64         // open on fabrics now, or still closing
+	BytesRead, BytesWritten        int64         // on every provider
+	MessagesSent, MessagesReceived int64         // on fabrics, credit and probes included
+	Completions                    int64         // read from completion queues
+	Calls                          int64         // into libfabric to post, poll and prepare to sleep
+	Blocked                        time.Duration // that writes have waited for credit
+	Spins                          int64         // waits that ended while polling
+	Sleeps                         int64         // waits that parked their goroutine
+	Wakeups                        int64         // of the progress goroutines
+
+	BuffersInUse, BuffersFree int64 // in the pools now
+	RegisteredBytes           int64 // now
+	MemoryLimit               int64 // see SetMemoryLimit
+	PinnedLimit               int64 // the share of "ulimit -l" that providers which pin memory may use
+
+	Fallbacks map[string]int64 // dials that passed over a provider, by its name
+	Resets    map[string]int64 // connections that broke, by cause: peer, timeout, protocol or fabric
+}
+
+// ReadMetrics returns the process's counters. To publish them:
+//
+//	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
+func ReadMetrics() Metrics {
+	c, mem := ep.ReadCounters(), ring.ReadUsage()
+	return Metrics{
+		Connections:      c.Links,
+		BytesRead:        c.BytesRead + kernelRead.Load(),
+		BytesWritten:     c.BytesWritten + kernelWritten.Load(),
+		MessagesSent:     c.MessagesSent,
+		MessagesReceived: c.MessagesReceived,
+		Completions:      c.Completions,
+		Calls:            c.Calls,
+		Blocked:          c.Blocked,
+		Spins:            c.Spins,
+		Sleeps:           c.Sleeps,
+		Wakeups:          c.Wakeups,
+		BuffersInUse:     c.BuffersInUse,
+		BuffersFree:      c.BuffersFree,
+		RegisteredBytes:  mem.Registered,
+		MemoryLimit:      mem.Limit,
+		PinnedLimit:      mem.PinnedLimit,
+		Fallbacks:        fallbacks.read(),
+		Resets:           resets.read(),
+	}
+}
+
+// SetMemoryLimit sets the most registered memory that the process may hold,
+// and returns the previous limit. A negative argument only reads the limit.
+//
+// The initial limit is FABRICNET_MEMORY, a number of bytes with an optional
+// unit such as MiB, or else 1 GiB. Providers that pin memory also stay under
+// the locked-memory limit (ulimit -l). At the limit, existing connections
+// keep working and new ones fail with an error that names it.
+func SetMemoryLimit(bytes int64) int64 { return ring.SetLimit(bytes) }
+
+// A tally counts rare events by name.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int64
+}
+
+var fallbacks, resets tally
+
+func (t *tally) add(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.counts == nil {
+		t.counts = make(map[string]int64)
+	}
+	t.counts[name]++
+}
+
+func (t *tally) read() map[string]int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	counts := make(map[string]int64, len(t.counts))
+	maps.Copy(counts, t.counts)
+	return counts
+}

@@ -1,0 +1,151 @@
+package fabricnet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+)
+
+const (
+	providersEnv     = "FABRICNET_PROVIDERS"
+	defaultProviders = "verbs,tcp"
+)
+
+// A provider is one way to carry connections: Go's own TCP, or a fabric.
+// Where it is absent or cannot serve an address, its error is an
+// *ep.UnavailableError.
+type provider interface {
+	name() string
+	// usesTCPPort reports whether a listener takes the kernel's TCP port.
+	usesTCPPort() bool
+	// check loads the provider and reports whether this host has it.
+	check(ctx context.Context) error
+	dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error)
+	listen(ctx context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error)
+}
+
+// A source feeds one provider's connections to a listener's queue.
+type source interface {
+	Addr() netip.AddrPort
+	Close() error
+}
+
+// providers returns the providers that c selects, in order.
+func (c *Config) providers() ([]provider, error) {
+	origin := "Config.Providers"
+	names := splitNames(strings.Join(c.Providers, ","))
+	if len(names) == 0 {
+		origin, names = providersEnv, splitNames(os.Getenv(providersEnv))
+	}
+	if len(names) == 0 {
+		names = splitNames(defaultProviders)
+	}
+
+	var list []provider
+	for _, name := range names {
+		p, ok := lookupProvider(name)
+		if !ok {
+			return nil, fmt.Errorf("unknown provider %q in %s: choose from %s, %s",
+				name, origin, strings.Join(ep.Names(), ", "), kernelName)
+		}
+		if i := slices.IndexFunc(list, provider.usesTCPPort); i >= 0 && p.usesTCPPort() {
+			return nil, fmt.Errorf("providers %s and %s in %s both need the TCP port: list only one of them",
+				list[i].name(), name, origin)
+		}
+		list = append(list, p)
+	}
+	return list, nil
+}
+
+func splitNames(list string) []string {
+	var names []string
+	for name := range strings.SplitSeq(list, ",") {
+		name = strings.ToLower(strings.Join(strings.Fields(name), ""))
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func lookupProvider(name string) (provider, bool) {
+	if name == kernelName {
+		return kernel{}, true
+	}
+	p, ok := ep.Lookup(name)
+	return fabric{p}, ok
+}
+
+func unavailable(err error) bool {
+	_, ok := errors.AsType[*ep.UnavailableError](err)
+	return ok
+}
+
+// A failure is one provider's reason not to carry a dial or a listener.
+type failure struct {
+	provider string
+	err      error
+}
+
+type failures []failure
+
+func (fs failures) skips() []Skip {
+	var skips []Skip
+	for _, f := range fs {
+		skips = append(skips, Skip{f.provider, f.err.Error()})
+	}
+	return skips
+}
+
+// err sums up why no provider worked. If only one was in a position to try,
+// its error stands alone, as it would on TCP.
+func (fs failures) err() error {
+	tried := slices.DeleteFunc(slices.Clone(fs), func(f failure) bool { return unavailable(f.err) })
+	switch len(tried) {
+	case 0:
+		return &providersError{"no usable provider: " + fs.String(), fs[len(fs)-1].err}
+	case 1:
+		return tried[0].err
+	default:
+		return &providersError{tried.String(), tried[len(tried)-1].err}
+	}
+}
+
+// String names each reason once, after the providers that share it.
+func (fs failures) String() string {
+	var b strings.Builder
+	for i, f := range fs {
+		b.WriteString(f.provider)
+		switch {
+		case i == len(fs)-1:
+			fmt.Fprintf(&b, ": %v", f.err)
+		case fs[i+1].err.Error() == f.err.Error():
+			b.WriteString(", ")
+		default:
+			fmt.Fprintf(&b, ": %v; ", f.err)
+		}
+	}
+	return b.String()
+}
+
+// providersError gives every provider's reason, and acts as the last one's.
+type providersError struct {
+	text string
+	last error
+}
+
+func (e *providersError) Error() string { return e.text }
+func (e *providersError) Unwrap() error { return e.last }
+
+func (e *providersError) Timeout() bool { return isTimeout(e.last) }
+
+func isTimeout(err error) bool {
+	var t interface{ Timeout() bool }
+	return errors.As(err, &t) && t.Timeout()
+}

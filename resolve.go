@@ -1,0 +1,69 @@
+package fabricnet
+
+import (
+	"context"
+	"net"
+	"net/netip"
+)
+
+// resolve parses and looks up address as package net does. An empty host
+// gives one unspecified address.
+func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]netip.AddrPort, error) {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+		return nil, net.UnknownNetworkError(network)
+	}
+	var host string
+	var port int
+	if address != "" {
+		var service string
+		var err error
+		if host, service, err = net.SplitHostPort(address); err != nil {
+			return nil, err
+		}
+		if port, err = r.LookupPort(ctx, network, service); err != nil {
+			return nil, err
+		}
+	}
+	if host == "" {
+		host = "0.0.0.0"
+		if network == "tcp6" {
+			host = "::"
+		}
+	}
+	ips, err := r.LookupIPAddr(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+
+	var addrs []netip.AddrPort
+	for _, ip := range ips {
+		addr := addrPort(&net.TCPAddr{IP: ip.IP, Port: port, Zone: ip.Zone})
+		if network == "tcp" || addr.Addr().Is4() == (network == "tcp4") {
+			addrs = append(addrs, addr)
+		} else if addr.Addr().IsUnspecified() && network == "tcp4" {
+			addrs = append(addrs, netip.AddrPortFrom(netip.IPv4Unspecified(), addr.Port()))
+		}
+	}
+	if len(addrs) == 0 {
+		return nil, &net.AddrError{Err: "no suitable address found", Addr: host}
+	}
+	return addrs, nil
+}
+
+// addrPort converts a, giving an IPv4 address its four-byte form.
+func addrPort(a *net.TCPAddr) netip.AddrPort {
+	ap := a.AddrPort()
+	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
+}
+
+func tcpAddr(ap netip.AddrPort) *net.TCPAddr {
+	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port()))
+}
+
+// wildcardLike returns the unspecified address of ip's family.
+func wildcardLike(ip netip.Addr) netip.Addr {
+	if ip.Is4() {
+		return netip.IPv4Unspecified()
+	}
+	return netip.IPv6Unspecified()
+}
