@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fabricnet/fabricnet/fabricnet/internal/bench"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
+)
+
+var benchCommand = command{
+	name:     "bench",
+	summary:  "measure a fabric against package net's TCP",
+	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
+	help: `Run each workload on fabricnet and on package net's TCP in turn, and print the
+medians. With no address, the server is a second process on loopback, or for
+verbs on $RDMA_ADDR. The default run takes about a minute.
+
+Workloads:
+` + bench.Describe(),
+	run: runBench,
+}
+
+// floorCommand is what bench runs in a network namespace.
+var floorCommand = command{
+	name: "bench-floor",
+	run:  func(ctx context.Context, _ *flagSet, args []string) error { return bench.PingPong(ctx, args) },
+}
+
+func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
+	o := bench.Options{Match: regexp.MustCompile("")}
+	p := newPair(flags)
+	flags.Func("run", "run only the workloads whose names match this `regexp`", func(s string) (err error) {
+		o.Match, err = regexp.Compile(s)
+		return err
+	})
+	flags.IntVar(&o.Repeats, "repeats", 5, "`number` of trials of each workload")
+	flags.DurationVar(&o.Duration, "duration", 500*time.Millisecond, "`time` of each trial, after a fifth as much to warm up")
+	flags.BoolVar(&o.Sweep, "sweep", false, "add sizes from 1 B to 16 MiB, and 1 to 1,000 connections")
+	flags.BoolVar(&o.Unix, "unix", false, "compare with Unix sockets too, as is always done for shm")
+	flags.BoolVar(&o.Alone, "alone", false, "compare with nothing, so that a profile shows fabricnet only")
+	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
+	asJSON := flags.Bool("json", false, "print JSON")
+	svg := flags.String("svg", "", "plot ratio against message size in this `file`; implies --sweep")
+	profile := flags.String("cpuprofile", "", "write `prefix`.client.pprof and PREFIX.server.pprof")
+	if err := p.parse(args, "cpuprofile"); err != nil {
+		return err
+	}
+	o.Config, o.Sweep = p.providers.config(), o.Sweep || *svg != ""
+	if err := checkBench(&o, *svg != ""); err != nil {
+		return err
+	}
+
+	var serverArgs []string
+	if *profile != "" {
+		side := "client"
+		if p.listen != "" {
+			side = "server"
+		}
+		stop, startErr := startProfile(*profile + "." + side + ".pprof")
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+		serverArgs = []string{"--cpuprofile", *profile}
+	}
+	if p.listen != "" {
+		ln, err := new(net.ListenConfig).Listen(ctx, "tcp", p.listen)
+		if err != nil {
+			return err
+		}
+		return p.serve(ctx, ln, (&bench.Server{Config: o.Config}).Serve)
+	}
+
+	if p.address == "" {
+		o.Floor = func(ctx context.Context, args ...string) *exec.Cmd {
+			return self(ctx, append([]string{floorCommand.name}, args...)...)
+		}
+	}
+	return p.withServer(func(address string) error {
+		report, err := measure(ctx, address, o)
+		switch {
+		case report == nil || len(report.Results) == 0:
+			return err
+		case *asJSON:
+			err = errors.Join(err, outputJSON(report))
+		default:
+			err = errors.Join(err, output(report.Table(*counts)))
+		}
+		if err == nil && *svg != "" {
+			err = os.WriteFile(*svg, []byte(report.SVG()), 0o666)
+		}
+		return err
+	}, serverArgs...)
+}
+
+func checkBench(o *bench.Options, plot bool) error {
+	sized := func(name string) bool {
+		return strings.HasPrefix(name, "sweep/roundtrip/") || strings.HasPrefix(name, "sweep/stream/")
+	}
+	switch names := o.Workloads(); {
+	case o.Repeats < 1:
+		return usagef("--repeats must be at least 1")
+	case o.Duration <= 0:
+		return usagef("--duration must be positive, such as 500ms")
+	case o.Alone && (o.Unix || plot):
+		return usagef("--alone leaves nothing to compare with: drop it, or --unix and --svg")
+	case len(names) == 0:
+		return usagef("--run %q matches no workload", o.Match)
+	case plot && !slices.ContainsFunc(names, sized):
+		return usagef("--run %q leaves --svg nothing to plot: match sweep/roundtrip or sweep/stream", o.Match)
+	}
+	return nil
+}
+
+// measure is bench.Run with a line of progress on a terminal.
+func measure(ctx context.Context, address string, o bench.Options) (*bench.Report, error) {
+	if host.IsTerminal(os.Stderr) {
+		const clearLine = "\r\x1b[K"
+		o.Progress = func(done, total int, what string) {
+			fmt.Fprintf(os.Stderr, "%s%3d%% %s", clearLine, 100*done/total, what)
+		}
+		defer fmt.Fprint(os.Stderr, clearLine)
+	}
+	report, err := bench.Run(ctx, address, o)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return report, err
+}
+
+func startProfile(path string) (stop func() error, err error) {
+	f, err := os.Create(path)
+	if err != nil {
+		return nil, fmt.Errorf("--cpuprofile: %w", err)
+	}
+	if err := pprof.StartCPUProfile(f); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return func() error {
+		pprof.StopCPUProfile()
+		return f.Close()
+	}, nil
+}

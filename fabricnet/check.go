@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/check"
+)
+
+var checkCommand = command{
+	name:     "check",
+	summary:  "test a fabric and print a verdict",
+	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
+	help: `Test checksummed transfers, half-close, deadlines and resets, and print a
+verdict to paste into a bug report. With no address, the server is a second
+process on loopback, or for verbs on $RDMA_ADDR. To be sure that one provider is
+tested, list only that one.`,
+	run: runCheck,
+}
+
+func runCheck(ctx context.Context, flags *flagSet, args []string) error {
+	p := newPair(flags)
+	timeout := flags.Duration("timeout", 30*time.Second, "fail a step that takes longer than this `time`")
+	size := flags.Int("size", 16<<20, "`bytes` in the largest transfer")
+	switch err := p.parse(args); {
+	case err != nil:
+		return err
+	case *timeout <= 0:
+		return usagef("--timeout must be positive, such as 30s")
+	case *size < 1:
+		return usagef("--size must be at least 1")
+	}
+
+	if p.listen != "" {
+		ln, err := (&fabricnet.ListenConfig{Config: p.providers.config()}).Listen(ctx, "tcp", p.listen)
+		if err != nil {
+			return err
+		}
+		about := readSystem().text()
+		return p.serve(ctx, ln, func(ctx context.Context, c net.Conn) error {
+			return check.Serve(ctx, c.(*fabricnet.Conn), about)
+		})
+	}
+
+	fmt.Print(readSystem().text())
+	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective(), ","))
+	client := &check.Client{Config: p.providers.config(), Size: *size, Timeout: *timeout}
+	err := p.withServer(func(address string) error {
+		client.Address = address
+		return runSteps(ctx, client, p.address != "")
+	})
+	if err != nil {
+		fmt.Printf("\nFAIL: %v\n", err)
+		return errors.New("failed")
+	}
+
+	info := client.Info()
+	fmt.Printf("\nPASS on %s\n", onDevice(info.Provider, info.Device))
+	for _, skip := range info.Skipped {
+		fmt.Printf("Not tested: %s: %s\n", skip.Provider, skip.Reason)
+	}
+	return nil
+}
+
+// runSteps prints each outcome as it comes, so that even a crash leaves a report.
+func runSteps(ctx context.Context, client *check.Client, remote bool) error {
+	about, err := client.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	info := client.Info()
+	on := onDevice(info.Provider, info.Device)
+	fmt.Printf("connected to %s on %s\n", client.Address, on)
+	if remote {
+		for line := range strings.Lines(about) {
+			fmt.Print("  ", line)
+		}
+	}
+	fmt.Println()
+
+	failed := 0
+	for _, step := range check.Steps {
+		start := time.Now()
+		err := client.Run(ctx, step)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err != nil:
+			failed++
+			fmt.Printf("FAIL  %s: %v\n", step.Name, err)
+		default:
+			fmt.Printf("ok    %-42s %v\n", step.Name, time.Since(start).Round(time.Millisecond))
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d steps failed on %s", failed, len(check.Steps), on)
+	}
+	return nil
+}

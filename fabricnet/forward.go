@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+)
+
+var forwardCommand = command{
+	name:     "forward",
+	summary:  "proxy TCP to a fabric, or a fabric to TCP",
+	synopses: []string{"[flags] --to-fabric LISTEN TARGET", "[flags] --from-fabric LISTEN TARGET"},
+	help: `Accept connections on the address LISTEN, and join each to a new connection to
+TARGET. Half-closes and resets pass through both ways. On SIGTERM or an
+interrupt, stop listening and let open connections finish.
+
+A pair of them carries any TCP program across a fabric:
+
+  fabricnet forward --from-fabric 192.0.2.1:7000 127.0.0.1:6379   # beside the server
+  fabricnet forward --to-fabric 127.0.0.1:6379 192.0.2.1:7000     # beside the client`,
+	run: runForward,
+}
+
+func runForward(ctx context.Context, flags *flagSet, args []string) error {
+	providers := flags.providers()
+	toFabric := flags.Bool("to-fabric", false, "listen on plain TCP, and dial the fabric")
+	fromFabric := flags.Bool("from-fabric", false, "listen on the fabric, and dial plain TCP")
+	drain := flags.duration("drain", 30*time.Second, "reset the connections still open this `time` after a signal")
+	timeout := flags.dialTimeout()
+	addresses, err := flags.parse(args, 2)
+	switch {
+	case err != nil:
+		return err
+	case *toFabric == *fromFabric:
+		return usagef("give either --to-fabric or --from-fabric")
+	case len(addresses) != 2:
+		return usagef("give the address to listen on, and the one to forward to")
+	}
+	if err := checkAddresses(addresses...); err != nil {
+		return err
+	}
+
+	listen := (&fabricnet.ListenConfig{Config: providers.config()}).Listen
+	dial := (&net.Dialer{Timeout: *timeout}).DialContext
+	if *toFabric {
+		listen = new(net.ListenConfig).Listen
+		dial = (&fabricnet.Dialer{Config: providers.config(), Timeout: *timeout}).DialContext
+	}
+	ln, err := listen(ctx, "tcp", addresses[0])
+	if err != nil {
+		return err
+	}
+	announce(ln)
+	return forward(ctx, ln, *drain, func(ctx context.Context) (net.Conn, error) { return dial(ctx, "tcp", addresses[1]) })
+}
+
+// forward accepts until ctx ends, and gives connections drain longer.
+func forward(ctx context.Context, ln net.Listener, drain time.Duration, dial func(context.Context) (net.Conn, error)) error {
+	grace, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
+	defer context.AfterFunc(ctx, func() {
+		_ = ln.Close() // Whoever reads the next line can take the port.
+		log.Printf("draining for up to %v", drain)
+		time.AfterFunc(drain, cutOff)
+	})()
+
+	var cut atomic.Int64
+	err := serve(ctx, ln, func(client net.Conn) error {
+		target, err := dial(grace)
+		if err != nil {
+			reset(client.(duplex))
+		} else {
+			err = relay(grace, client.(duplex), target.(duplex))
+		}
+		if err != nil && grace.Err() != nil {
+			cut.Add(1)
+			return nil
+		}
+		return err
+	})
+	if err == nil && cut.Load() > 0 {
+		err = fmt.Errorf("reset %d still open after %v: a longer --drain gives them more time", cut.Load(), drain)
+	}
+	return err
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/ep"
+)
+
+var infoCommand = command{
+	name:     "info",
+	summary:  "show providers and devices, and why any is unusable",
+	synopses: []string{"[flags] [HOST[:PORT]]"},
+	help: `Show the libfabric version, the providers, the RDMA devices and the memory
+limits. With an address, also show which provider a dial would take, judging by
+this host's routes: nothing connects. The exit status is 1 if no listed provider
+is usable, or none has a route to the address.`,
+	run: runInfo,
+}
+
+const kernelProvider = "kernel"
+
+// A survey is what info finds.
+type survey struct {
+	system
+	Listed    []string         `json:"listed"`
+	Providers []providerStatus `json:"providers"`
+	Route     *route           `json:"route,omitzero"`
+}
+
+// A system is what matters about a host, whatever the provider.
+type system struct {
+	Version        string      `json:"version"`
+	Kernel         string      `json:"kernel"`
+	Libfabric      string      `json:"libfabric,omitzero"`
+	LibfabricError string      `json:"libfabric_error,omitzero"`
+	Ports          []host.Port `json:"rdma_ports,omitzero"`
+	LockedMemory   int64       `json:"locked_memory"` // -1 if unlimited
+	MemoryLimit    int64       `json:"memory_limit"`
+	PinnedLimit    int64       `json:"pinned_limit"`
+}
+
+type providerStatus struct {
+	Name    string   `json:"name"`
+	Usable  bool     `json:"usable"`
+	Reason  string   `json:"reason,omitzero"`
+	Devices []device `json:"devices,omitzero"`
+}
+
+type device struct {
+	Name  string       `json:"name"`
+	Addrs []netip.Addr `json:"addresses,omitzero"`
+}
+
+func runInfo(ctx context.Context, flags *flagSet, args []string) error {
+	providers := flags.providers()
+	asJSON := flags.Bool("json", false, "print JSON")
+	addresses, err := flags.parse(args, 1)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+
+	s := survey{system: readSystem(), Listed: providers.effective()}
+	for _, name := range append(slices.Clone(ep.Names()), kernelProvider) {
+		s.Providers = append(s.Providers, probe(ctx, name))
+	}
+	if len(addresses) > 0 {
+		remotes, err := lookup(ctx, addresses[0])
+		if err != nil {
+			return err
+		}
+		s.Route = findRoute(ctx, s.Listed, remotes)
+	}
+
+	if *asJSON {
+		err = outputJSON(s)
+	} else {
+		err = output(s.text())
+	}
+	usable := func(p providerStatus) bool { return p.Usable && slices.Contains(s.Listed, p.Name) }
+	switch {
+	case err != nil:
+		return err
+	case !slices.ContainsFunc(s.Providers, usable):
+		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", providersEnv)
+	case s.Route != nil && s.Route.Provider == "":
+		return fmt.Errorf("no listed provider has a route to %s", s.Route.Address)
+	}
+	return nil
+}
+
+func readSystem() system {
+	m := fabricnet.ReadMetrics()
+	s := system{
+		Version:      version(),
+		Kernel:       host.Kernel(),
+		Ports:        host.Ports(os.DirFS("/sys")),
+		LockedMemory: host.LockedMemory(),
+		MemoryLimit:  m.MemoryLimit,
+		PinnedLimit:  m.PinnedLimit,
+	}
+	var err error
+	if s.Libfabric, err = ep.LibraryVersion(); err != nil {
+		s.LibfabricError = err.Error()
+	}
+	return s
+}
+
+func probe(ctx context.Context, name string) providerStatus {
+	p, ok := ep.Lookup(name)
+	if !ok { // The kernel's TCP is always there.
+		return providerStatus{Name: name, Usable: true}
+	}
+	if err := p.Check(ctx); err != nil {
+		return providerStatus{Name: name, Reason: err.Error()}
+	}
+	status := providerStatus{Name: name, Usable: true}
+	for _, d := range p.Devices() {
+		status.Devices = append(status.Devices, device{d.Name, d.Addrs})
+	}
+	return status
+}

@@ -1,0 +1,214 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// A load works for about d, and at least once. It is called to warm up, and
+// then again to be timed.
+type load func(d time.Duration) (sample, error)
+
+// A sample is what one call of a load did.
+type sample struct {
+	ops      int
+	elapsed  time.Duration
+	p50, p99 time.Duration // of an operation; zero for streams
+	usage    usage         // of both processes
+}
+
+// repeat opens n operations, and returns a load that calls each in a loop of
+// its own, up to limit times. One reading of the clock ends an operation and
+// starts the next.
+func repeat(n, limit int, open func() (op func() error, err error)) (load, error) {
+	type worker struct {
+		op    func() error
+		times histogram
+		err   error
+	}
+	workers := make([]worker, n)
+	for i := range workers {
+		var err error
+		if workers[i].op, err = open(); err != nil {
+			return nil, err
+		}
+	}
+	return func(d time.Duration) (sample, error) {
+		var running sync.WaitGroup
+		start := time.Now()
+		for i := range workers {
+			w := &workers[i]
+			running.Go(func() {
+				for last := time.Since(start); w.err == nil; {
+					w.err = w.op()
+					now := time.Since(start)
+					w.times.add(now - last)
+					if last = now; now >= d || w.times.count >= limit {
+						return
+					}
+				}
+			})
+		}
+		running.Wait()
+		elapsed := time.Since(start)
+
+		var all histogram
+		for i := range workers {
+			if err := workers[i].err; err != nil {
+				return sample{}, err
+			}
+			all.take(&workers[i].times)
+		}
+		return all.sample(elapsed), nil
+	}, nil
+}
+
+// roundTrip returns an operation that sends a message and reads it back.
+func roundTrip(c net.Conn, sp spec) func() error {
+	buf := payload(sp.Size)
+	return func() error {
+		if sp.Deadlines {
+			if err := c.SetDeadline(time.Now().Add(stallLimit)); err != nil {
+				return err
+			}
+		}
+		if _, err := c.Write(buf); err != nil {
+			return err
+		}
+		_, err := io.ReadFull(c, buf)
+		return err
+	}
+}
+
+func roundTrips(conns int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		return repeat(conns, math.MaxInt, func() (func() error, error) {
+			c, err := s.dial()
+			return roundTrip(c, s.spec), err
+		})
+	}
+}
+
+func yamuxStreams(streams int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		c, err := s.dial()
+		if err != nil {
+			return nil, err
+		}
+		mux, err := yamux.Client(c, yamuxConfig()) // It ends when c is closed.
+		if err != nil {
+			return nil, err
+		}
+		return repeat(streams, math.MaxInt, func() (func() error, error) {
+			c, err := mux.Open()
+			return roundTrip(c, s.spec), err
+		})
+	}
+}
+
+func httpClients(clients int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		client := &http.Client{Transport: &http.Transport{
+			DialContext:         func(context.Context, string, string) (net.Conn, error) { return s.dial() },
+			MaxConnsPerHost:     clients,
+			MaxIdleConnsPerHost: clients,
+		}}
+		get := func() error {
+			resp, err := client.Get("http://bench.invalid/") // The session knows where to dial.
+			if err != nil {
+				return err
+			}
+			defer resp.Body.Close()
+			n, err := io.Copy(io.Discard, resp.Body)
+			if err == nil && n != int64(s.Size) {
+				err = fmt.Errorf("got %s with %d bytes, not %d", resp.Status, n, s.Size)
+			}
+			return err
+		}
+		return repeat(clients, math.MaxInt, func() (func() error, error) { return get, nil })
+	}
+}
+
+func connects(s *session) (load, error) {
+	const limit = 2000 // far below the number of ephemeral ports
+	connect := func() error {
+		c, err := s.dial()
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		if err := roundTrip(c, s.spec)(); err != nil {
+			return err
+		}
+		if _, err := c.Read(make([]byte, 1)); err != io.EOF { //nolint:errorlint // EOF is bare.
+			return fmt.Errorf("want EOF after the reply, got %w", err)
+		}
+		return nil
+	}
+	return repeat(1, limit, func() (func() error, error) { return connect, nil })
+}
+
+func paced(perSecond int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		c, err := s.dial()
+		if err != nil {
+			return nil, err
+		}
+		op, period := roundTrip(c, s.spec), time.Second/time.Duration(perSecond)
+		return func(d time.Duration) (sample, error) {
+			var times histogram
+			start := time.Now()
+			for next := period; times.count == 0 || next <= d; next += period {
+				time.Sleep(next - time.Since(start))
+				sent := time.Now()
+				if err := op(); err != nil {
+					return sample{}, err
+				}
+				times.add(time.Since(sent))
+			}
+			return times.sample(time.Since(start)), nil
+		}, nil
+	}
+}
+
+// stream is timed until the receiver confirms the last byte, so that buffers
+// add nothing to the figure.
+func stream(s *session) (load, error) {
+	c, err := s.dial()
+	if err != nil {
+		return nil, err
+	}
+	buf := payload(s.Size)
+	// Reading the clock costs about as much as a small write.
+	batch := min(max(64<<10/s.Size, 1), 256)
+	return func(d time.Duration) (sample, error) {
+		writes, start := 0, time.Now()
+		for ; writes == 0 || time.Since(start) < d; writes += batch {
+			for range batch {
+				if _, err := c.Write(buf); err != nil {
+					return sample{}, err
+				}
+			}
+		}
+		if _, err := c.Write([]byte{endMark}); err != nil {
+			return sample{}, err
+		}
+		var got int64
+		if err := binary.Read(c, binary.BigEndian, &got); err != nil {
+			return sample{}, err
+		}
+		if sent := int64(writes)*int64(s.Size) + 1; got != sent {
+			return sample{}, fmt.Errorf("sent %d bytes, but the server read %d", sent, got)
+		}
+		return sample{ops: writes, elapsed: time.Since(start)}, nil
+	}, nil
+}

@@ -1,0 +1,156 @@
+package bench
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+)
+
+// A Report is the outcome of a run.
+type Report struct {
+	Provider string        `json:"provider"` // that the connections took
+	Device   string        `json:"device,omitzero"`
+	Skipped  []string      `json:"skipped,omitzero"` // providers listed before it, and why
+	Go       string        `json:"go"`
+	Platform string        `json:"platform"`
+	CPUs     int           `json:"cpus"`
+	OneHost  bool          `json:"one_host"`
+	Repeats  int           `json:"repeats"`
+	Duration time.Duration `json:"duration_ns"`
+	Results  []Result      `json:"results"`
+	Floor    *Floor        `json:"floor,omitzero"`
+}
+
+// A Result compares the transports on one workload.
+type Result struct {
+	Name      string   `json:"name"`
+	About     string   `json:"about"`
+	Size      int      `json:"size"`
+	Unit      unit     `json:"unit"`
+	Fabricnet *Figures `json:"fabricnet"`
+	Net       *Figures `json:"net,omitzero"`
+	Unix      *Figures `json:"unix,omitzero"`
+
+	// Above 1, fabricnet is better. Zero means that there is no ratio.
+	Ratio     float64 `json:"ratio,omitzero"`
+	UnixRatio float64 `json:"unix_ratio,omitzero"`
+
+	series string
+}
+
+// Figures are medians over the trials of one workload on one transport.
+// Costs are per operation, and summed over both processes.
+type Figures struct {
+	Value  float64   `json:"value"`  // in the result's unit
+	Trials []float64 `json:"trials"` // the values that it is the median of
+	Mean   float64   `json:"mean_ns"`
+	P99    float64   `json:"p99_ns,omitzero"`
+	CPU    float64   `json:"cpu_ns"`
+	Counts *Counts   `json:"counts,omitzero"`
+}
+
+// Counts measure fabricnet's work in terms that hold on an emulated device too.
+type Counts struct {
+	Messages    float64 `json:"messages"`
+	Completions float64 `json:"completions"`
+	Calls       float64 `json:"calls"`
+	Wakeups     float64 `json:"wakeups"`
+	Sleeps      float64 `json:"sleeps"`
+}
+
+// A unit is what a workload is judged by.
+type unit string
+
+const (
+	latency     unit = "ns"
+	bandwidth   unit = "B/s"
+	rate        unit = "op/s"
+	coreShare   unit = "cores"
+	allocations unit = "allocs"
+)
+
+func (w *workload) value(s sample) float64 {
+	perSecond := float64(s.ops) / max(s.elapsed, 1).Seconds()
+	switch w.unit {
+	case latency:
+		return float64(s.p50)
+	case bandwidth:
+		return perSecond * float64(w.Size)
+	case coreShare:
+		return float64(s.usage.CPU) / float64(s.elapsed)
+	case allocations: // A round trip is a Read and a Write in each process.
+		return float64(s.usage.Allocs) / float64(2*s.ops)
+	default:
+		return perSecond
+	}
+}
+
+func (u unit) ratio(ours, theirs *Figures) float64 {
+	switch {
+	case theirs == nil || u == allocations || ours.Value == 0 || theirs.Value == 0:
+		return 0
+	case u == bandwidth || u == rate:
+		return ours.Value / theirs.Value
+	default:
+		return theirs.Value / ours.Value
+	}
+}
+
+func summarize(w workload, samples map[transport][]sample) Result {
+	r := Result{
+		Name: w.name, About: w.about, Size: w.Size, Unit: w.unit, series: w.series,
+		Fabricnet: w.figures(samples[viaFabric]),
+		Net:       w.figures(samples[viaTCP]),
+		Unix:      w.figures(samples[viaUnix]),
+	}
+	r.Ratio, r.UnixRatio = w.unit.ratio(r.Fabricnet, r.Net), w.unit.ratio(r.Fabricnet, r.Unix)
+	ours := samples[viaFabric]
+	r.Fabricnet.Counts = &Counts{
+		Messages:    perOp(ours, func(s sample) int64 { return s.usage.Messages }),
+		Completions: perOp(ours, func(s sample) int64 { return s.usage.Completions }),
+		Calls:       perOp(ours, func(s sample) int64 { return s.usage.Calls }),
+		Wakeups:     perOp(ours, func(s sample) int64 { return s.usage.Wakeups }),
+		Sleeps:      perOp(ours, func(s sample) int64 { return s.usage.Sleeps }),
+	}
+	return r
+}
+
+func (w *workload) figures(samples []sample) *Figures {
+	if len(samples) == 0 {
+		return nil
+	}
+	values := collect(samples, w.value)
+	return &Figures{
+		Value:  median(values),
+		Trials: values,
+		Mean:   perOp(samples, func(s sample) int64 { return int64(s.elapsed) }),
+		P99:    median(collect(samples, func(s sample) float64 { return float64(s.p99) })),
+		CPU:    perOp(samples, func(s sample) int64 { return s.usage.CPU }),
+	}
+}
+
+func perOp(samples []sample, total func(sample) int64) float64 {
+	return median(collect(samples, func(s sample) float64 { return float64(total(s)) / float64(s.ops) }))
+}
+
+func collect(samples []sample, f func(sample) float64) []float64 {
+	values := make([]float64, len(samples))
+	for i, s := range samples {
+		values[i] = f(s)
+	}
+	return values
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func skips(info fabricnet.Info) []string {
+	var list []string
+	for _, s := range info.Skipped {
+		list = append(list, s.Provider+": "+s.Reason)
+	}
+	return list
+}

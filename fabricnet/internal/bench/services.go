@@ -1,0 +1,123 @@
+package bench
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+const (
+	echoService  = "echo"
+	onceService  = "once"
+	sinkService  = "sink"
+	httpService  = "http"
+	yamuxService = "yamux"
+)
+
+// services serve a listener until it is closed. They leave errors to the
+// client, which sees the connection end.
+var services = map[string]func(net.Listener, spec){
+	echoService:  each(echo),
+	onceService:  each(echoOnce),
+	sinkService:  each(sink),
+	httpService:  serveHTTP,
+	yamuxService: each(echoStreams),
+}
+
+func each(handle func(net.Conn, spec)) func(net.Listener, spec) {
+	return func(ln net.Listener, sp spec) {
+		var handlers sync.WaitGroup
+		defer handlers.Wait()
+		defer ln.Close()
+		for {
+			c, err := ln.Accept()
+			if err != nil {
+				return
+			}
+			handlers.Go(func() {
+				defer c.Close()
+				handle(c, sp)
+			})
+		}
+	}
+}
+
+func echo(c net.Conn, sp spec) {
+	buf := make([]byte, sp.Size)
+	for answer(c, buf, sp.Deadlines) == nil {
+	}
+}
+
+// echoOnce lets the server close first. TIME_WAIT then holds its one port,
+// and not one of the client's for each connection.
+func echoOnce(c net.Conn, sp spec) { _ = answer(c, make([]byte, sp.Size), false) }
+
+func answer(c net.Conn, buf []byte, deadline bool) error {
+	if deadline {
+		if err := c.SetDeadline(time.Now().Add(stallLimit)); err != nil {
+			return err
+		}
+	}
+	if _, err := io.ReadFull(c, buf); err != nil {
+		return err
+	}
+	_, err := c.Write(buf)
+	return err
+}
+
+// endMark is the last byte of a stream, and appears nowhere else in it.
+const endMark = 0xff
+
+// sink discards streams, and answers the end of each with its length.
+func sink(c net.Conn, sp spec) {
+	buf := make([]byte, min(max(sp.Size, 64<<10), 1<<20))
+	var total uint64
+	for {
+		n, err := io.ReadAtLeast(c, buf, 1)
+		if err != nil {
+			return
+		}
+		total += uint64(n)
+		if buf[n-1] == endMark {
+			if err := binary.Write(c, binary.BigEndian, total); err != nil {
+				return
+			}
+			total = 0
+		}
+	}
+}
+
+func serveHTTP(ln net.Listener, sp spec) {
+	body := payload(sp.Size)
+	_ = http.Serve(ln, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		_, _ = w.Write(body)
+	}))
+}
+
+func echoStreams(c net.Conn, sp spec) {
+	if mux, err := yamux.Server(c, yamuxConfig()); err == nil {
+		each(echo)(mux, sp)
+	}
+}
+
+func yamuxConfig() *yamux.Config {
+	cfg := yamux.DefaultConfig()
+	cfg.LogOutput = io.Discard
+	return cfg
+}
+
+// payload writes to every page. Untouched ones would all be the kernel's one
+// zero page, which is unfairly quick to copy from.
+func payload(size int) []byte {
+	p := make([]byte, size)
+	for i := range p {
+		p[i] = byte(i % endMark)
+	}
+	return p
+}

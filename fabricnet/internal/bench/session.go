@@ -1,0 +1,68 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/fabricnet/fabricnet"
+)
+
+// A session is the client's side of one trial.
+type session struct {
+	spec
+	ctx      context.Context
+	config   fabricnet.Config
+	provider string // that every fabricnet connection must take, once known
+	address  string
+	conns    connSet
+}
+
+// dial returns a connection that is closed with the session at the latest.
+func (s *session) dial() (c net.Conn, err error) {
+	switch s.Transport {
+	case viaFabric:
+		c, err = (&fabricnet.Dialer{Config: s.config}).DialContext(s.ctx, "tcp", s.address)
+	case viaTCP:
+		c, err = new(net.Dialer).DialContext(s.ctx, "tcp", s.address)
+	case viaUnix:
+		c, err = new(net.Dialer).DialContext(s.ctx, "unix", s.address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.conns.add(c)
+	if info, ok := fabricnet.InfoOf(c); ok && s.provider != "" && info.Provider != s.provider {
+		return nil, fmt.Errorf("a connection took %s, and the first took %s %v: name one in --providers",
+			info.Provider, s.provider, skips(info))
+	}
+	return c, nil
+}
+
+// A connSet closes a trial's connections together, which ends blocked calls
+// without the cost of deadlines in the timed loops.
+type connSet struct {
+	mu     sync.Mutex
+	conns  []net.Conn
+	closed bool
+}
+
+func (s *connSet) add(c net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		_ = c.Close()
+		return
+	}
+	s.conns = append(s.conns, c)
+}
+
+func (s *connSet) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.conns {
+		_ = c.Close() // Some workloads close their own.
+	}
+	s.conns, s.closed = nil, true
+}

@@ -1,0 +1,42 @@
+package bench
+
+import (
+	"runtime"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
+)
+
+// usage holds a process's counters.
+type usage struct {
+	CPU                                           int64 // nanoseconds
+	Allocs                                        int64
+	Messages, Completions, Calls, Wakeups, Sleeps int64
+}
+
+func readUsage() usage {
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	m := fabricnet.ReadMetrics()
+	return usage{
+		CPU:         int64(host.CPUTime()),
+		Allocs:      int64(mem.Mallocs),
+		Messages:    m.MessagesSent,
+		Completions: m.Completions,
+		Calls:       m.Calls,
+		Wakeups:     m.Wakeups,
+		Sleeps:      m.Sleeps,
+	}
+}
+
+// plus returns u + k*v.
+func (u usage) plus(k int64, v usage) usage {
+	u.CPU += k * v.CPU
+	u.Allocs += k * v.Allocs
+	u.Messages += k * v.Messages
+	u.Completions += k * v.Completions
+	u.Calls += k * v.Calls
+	u.Wakeups += k * v.Wakeups
+	u.Sleeps += k * v.Sleeps
+	return u
+}

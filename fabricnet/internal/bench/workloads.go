@@ -1,0 +1,88 @@
+package bench
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// A workload is one row of the report.
+type workload struct {
+	spec
+	name  string
+	about string
+	unit  unit
+	open  func(*session) (load, error)
+
+	series string // the line of the plot that it is a point on
+	floor  bool   // fi_pingpong does the same work
+}
+
+const (
+	roundTripSeries = "round trip"
+	streamSeries    = "stream"
+)
+
+func standard() []workload {
+	small := spec{Service: echoService, Size: 64}
+	oneCore, oneProc, deadlines := small, small, small
+	oneCore.OneCore, oneProc.OneProc, deadlines.Deadlines = true, true, true
+
+	list := []workload{
+		{name: "roundtrip", about: "64 B round trip", spec: small, unit: latency, open: roundTrips(1), floor: true},
+		{name: "stream-small", about: "stream of 64 B writes", spec: spec{Service: sinkService, Size: 64}, unit: bandwidth, open: stream},
+		{name: "stream-large", about: "stream of 1 MiB writes", spec: spec{Service: sinkService, Size: 1 << 20}, unit: bandwidth, open: stream},
+		{name: "http", about: "net/http, 32 clients, 1 KiB replies", spec: spec{Service: httpService, Size: 1 << 10}, unit: rate, open: httpClients(32)},
+		{name: "yamux", about: "yamux, 32 streams, 1 KiB each way", spec: spec{Service: yamuxService, Size: 1 << 10}, unit: rate, open: yamuxStreams(32)},
+		{name: "one-core", about: "64 B round trip, both on one core", spec: oneCore, unit: latency, open: roundTrips(1)},
+		{name: "one-proc", about: "64 B round trip, GOMAXPROCS=1", spec: oneProc, unit: latency, open: roundTrips(1)},
+		{name: "paced", about: "100 requests a second", spec: small, unit: coreShare, open: paced(100)},
+		{name: "allocs", about: "Read and Write with deadlines", spec: deadlines, unit: allocations, open: roundTrips(1)},
+		{name: "connect", about: "dial, 1 B round trip, close", spec: spec{Service: onceService, Size: 1}, unit: rate, open: connects},
+	}
+	return slices.DeleteFunc(list, func(w workload) bool { return w.OneCore && runtime.GOOS != "linux" })
+}
+
+func sweep() []workload {
+	var trips, streams, crowds []workload
+	for size := 1; size <= maxSize; size *= 4 {
+		n, suffix := binarySize(size)
+		trips = append(trips, workload{
+			name: fmt.Sprintf("sweep/roundtrip/%d%s", n, suffix), about: fmt.Sprintf("%d %s round trip", n, suffix),
+			spec: spec{Service: echoService, Size: size}, unit: latency, open: roundTrips(1), series: roundTripSeries,
+		})
+		streams = append(streams, workload{
+			name: fmt.Sprintf("sweep/stream/%d%s", n, suffix), about: fmt.Sprintf("stream of %d %s writes", n, suffix),
+			spec: spec{Service: sinkService, Size: size}, unit: bandwidth, open: stream, series: streamSeries,
+		})
+	}
+	for _, n := range []int{1, 3, 10, 30, 100, 300, 1000} {
+		crowds = append(crowds, workload{
+			name: fmt.Sprintf("sweep/conns/%d", n), about: fmt.Sprintf("64 B round trips, %d at once", n),
+			spec: spec{Service: echoService, Size: 64}, unit: rate, open: roundTrips(n),
+		})
+	}
+	return slices.Concat(trips, streams, crowds)
+}
+
+// Describe lists the workloads, one a line.
+func Describe() string {
+	var b strings.Builder
+	for _, w := range standard() {
+		fmt.Fprintf(&b, "  %-22s%s\n", w.name, w.about)
+	}
+	b.WriteString("  sweep/roundtrip/SIZE, sweep/stream/SIZE and sweep/conns/N, with --sweep")
+	return b.String()
+}
+
+// binarySize gives a power of two in its largest unit.
+func binarySize(size int) (int, string) {
+	switch {
+	case size >= 1<<20:
+		return size >> 20, "MiB"
+	case size >= 1<<10:
+		return size >> 10, "KiB"
+	}
+	return size, "B"
+}

@@ -1,0 +1,90 @@
+package host
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Port is one port of an RDMA device. What sysfs does not tell is left zero.
+type Port struct {
+	Device    string   `json:"device"`
+	Port      string   `json:"port"`
+	State     string   `json:"state"`      // such as ACTIVE or DOWN
+	LinkLayer string   `json:"link_layer"` // InfiniBand or Ethernet
+	Protocols []string `json:"protocols,omitzero"`
+	Rate      string   `json:"rate,omitzero"`
+	Interface string   `json:"interface,omitzero"`
+	MTU       int      `json:"mtu,omitzero"` // the interface's; RDMA's own is not in sysfs
+}
+
+// Ports lists the RDMA ports in sys, which is sysfs.
+func Ports(sys fs.FS) []Port {
+	var ports []Port
+	for _, dir := range glob(sys, "class/infiniband/*/ports/*") {
+		device := path.Dir(path.Dir(dir))
+		p := Port{
+			Device:    path.Base(device),
+			Port:      path.Base(dir),
+			State:     label(read(sys, dir, "state")),
+			LinkLayer: read(sys, dir, "link_layer"),
+			Rate:      read(sys, dir, "rate"),
+		}
+		switch {
+		case label(read(sys, device, "node_type")) == "RNIC":
+			p.Protocols = []string{"iWARP"}
+		case p.LinkLayer == "Ethernet":
+			p.Protocols = roceVersions(sys, dir)
+		}
+		if p.Interface = netdev(sys, device, p.Port); p.Interface != "" {
+			p.MTU, _ = strconv.Atoi(read(sys, "class/net", p.Interface, "mtu"))
+		}
+		ports = append(ports, p)
+	}
+	return ports
+}
+
+func roceVersions(sys fs.FS, port string) []string {
+	var versions []string
+	for _, file := range glob(sys, path.Join(port, "gid_attrs/types/*")) {
+		if v := read(sys, file); v != "" { // Unused entries cannot be read.
+			versions = append(versions, strings.TrimPrefix(v, "IB/"))
+		}
+	}
+	slices.Sort(versions)
+	return slices.Compact(versions)
+}
+
+// netdev returns the network interface that gives a port its IP addresses.
+func netdev(sys fs.FS, device, port string) string {
+	for _, file := range glob(sys, path.Join(device, "ports", port, "gid_attrs/ndevs/*")) {
+		if name := read(sys, file); name != "" {
+			return name
+		}
+	}
+	// IP over InfiniBand has no GID entry, and counts ports from zero.
+	for _, dir := range glob(sys, path.Join(device, "device/net/*")) {
+		if n, err := strconv.Atoi(read(sys, dir, "dev_port")); err == nil && strconv.Itoa(n+1) == port {
+			return path.Base(dir)
+		}
+	}
+	return ""
+}
+
+func glob(sys fs.FS, pattern string) []string {
+	names, _ := fs.Glob(sys, pattern) // A name that makes a bad pattern matches nothing.
+	return names
+}
+
+func read(sys fs.FS, elem ...string) string {
+	data, _ := fs.ReadFile(sys, path.Join(elem...))
+	return strings.TrimSpace(string(data))
+}
+
+// label returns "ACTIVE" for "4: ACTIVE".
+func label(s string) string {
+	_, name, _ := strings.Cut(s, ": ")
+	return name
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/fabricnet/fabricnet"
+)
+
+const (
+	providersEnv     = "FABRICNET_PROVIDERS"
+	defaultProviders = "verbs,tcp"
+)
+
+// providerList is the value of --providers. Empty leaves the choice to the library.
+type providerList []string
+
+func (f *flagSet) providers() *providerList {
+	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+providersEnv+", or "+defaultProviders+")")
+	return &f.listed
+}
+
+func (l *providerList) String() string { return strings.Join(*l, ",") }
+
+func (l *providerList) Set(value string) error {
+	if *l = splitProviders(value); len(*l) == 0 {
+		return errors.New("name a provider: 'fabricnet info' lists them")
+	}
+	return l.validate()
+}
+
+func (l *providerList) config() fabricnet.Config { return fabricnet.Config{Providers: *l} }
+
+// validate has the library judge the list. A dial that is already cancelled
+// gets that far and no further.
+func (l *providerList) validate() error {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	_, err := (&fabricnet.Dialer{Config: l.config()}).DialContext(ctx, "tcp", "127.0.0.1:0")
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return errors.New(strings.Replace(errors.Unwrap(err).Error(), " in Config.Providers", "", 1))
+}
+
+// effective returns the list that the library will use.
+func (l *providerList) effective() []string {
+	fromEnv := strings.Join(splitProviders(os.Getenv(providersEnv)), ",")
+	return strings.Split(cmp.Or(l.String(), fromEnv, defaultProviders), ",")
+}
+
+func splitProviders(value string) []string {
+	var names []string
+	for name := range strings.SplitSeq(strings.ToLower(strings.Join(strings.Fields(value), "")), ",") {
+		if name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
