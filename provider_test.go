@@ -1,0 +1,207 @@
+package fabricnet_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// checkBothFail checks that Listen and Dial fail, and mention every word.
+func checkBothFail(t *testing.T, cfg fabricnet.Config, words ...string) {
+	t.Helper()
+	_, listenErr := listen(t, cfg, "tcp", testenv.Addr())
+	_, dialErr := dial(t, cfg, "tcp", listenTCP(t).Addr().String())
+	for _, err := range []error{listenErr, dialErr} {
+		require.IsType(t, (*net.OpError)(nil), err)
+		for _, word := range words {
+			// The outer text has "tcp" in it whatever the cause.
+			assert.ErrorContains(t, err.(*net.OpError).Err, word) //nolint:errorlint // Checked above.
+		}
+	}
+}
+
+// listed returns all the providers that cfg's listener considered.
+func listed(t *testing.T, cfg fabricnet.Config) []string {
+	t.Helper()
+	ln, err := listen(t, cfg, "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	info := ln.(*fabricnet.Listener).Info()
+	var names []string
+	for _, skip := range info.Skipped {
+		assert.NotEmpty(t, skip.Reason)
+		names = append(names, skip.Provider)
+	}
+	return append(names, info.Providers...)
+}
+
+func TestProviderListParsing(t *testing.T) {
+	for _, tt := range []struct {
+		name, env string
+		config    []string
+		want      []string
+	}{
+		{"environment", "verbs,kernel", nil, []string{"verbs", "kernel"}},
+		{"spaces and case", " Verbs , KERNEL ", nil, []string{"verbs", "kernel"}},
+		{"blanks and repeats", ",kernel,,kernel,", nil, []string{"kernel"}},
+		{"config", "", []string{" VERBS", "Kernel "}, []string{"verbs", "kernel"}},
+		{"config beats environment", "nonsense", []string{"kernel"}, []string{"kernel"}},
+	} {
+		t.Run(tt.name, func(t *testing.T) {
+			t.Setenv("FABRICNET_PROVIDERS", tt.env)
+			assert.Equal(t, tt.want, listed(t, on(tt.config...)))
+		})
+	}
+}
+
+func TestDefaultProvidersAreVerbsThenTCP(t *testing.T) {
+	needProvider(t)
+	t.Setenv("FABRICNET_PROVIDERS", "")
+	assert.Equal(t, []string{"verbs", "tcp"}, listed(t, fabricnet.Config{}))
+}
+
+func TestUnknownProviderIsAnError(t *testing.T) {
+	checkBothFail(t, on("kernel", "verbz"), `"verbz"`, "Config.Providers", "verbs")
+	t.Setenv("FABRICNET_PROVIDERS", "verbz,kernel")
+	checkBothFail(t, fabricnet.Config{}, `"verbz"`, "FABRICNET_PROVIDERS", "verbs")
+}
+
+func TestTwoProvidersCannotShareTheTCPPort(t *testing.T) {
+	checkBothFail(t, on("tcp", "kernel"), "tcp and kernel", "TCP port")
+	checkBothFail(t, on("sockets", "verbs", "tcp"), "sockets and tcp", "TCP port")
+}
+
+func TestAbsentProviderListsThosePresent(t *testing.T) {
+	needProvider(t)
+	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 {
+		t.Skip("this host has an RDMA device")
+	}
+	checkBothFail(t, on("verbs"), "no usable provider", "verbs", "present: tcp")
+}
+
+func TestErrorSaysWhenFIProviderHidesAProvider(t *testing.T) {
+	// libfabric reads the variable once.
+	if rerun(t, "env", "FI_PROVIDER=sockets") {
+		checkBothFail(t, on("tcp"), "no usable provider", "FI_PROVIDER")
+	}
+}
+
+// verbs is absent, cannot serve loopback, or finds the port closed.
+func TestFallbackIsExplainedCountedAndLogged(t *testing.T) {
+	ln := listenTCP(t)
+	var log logBuffer
+	cfg := on("verbs", "kernel")
+	cfg.Logger = log.logger()
+	before := fabricnet.ReadMetrics().Fallbacks
+
+	c, err := dial(t, cfg, "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	exchange(t, c, accept(t, ln))
+
+	info := infoOf(t, c)
+	assert.Equal(t, "kernel", info.Provider)
+	require.Len(t, info.Skipped, 1)
+	assert.Equal(t, "verbs", info.Skipped[0].Provider)
+	assert.NotEmpty(t, info.Skipped[0].Reason)
+	before["verbs"]++
+	assert.Equal(t, before, fabricnet.ReadMetrics().Fallbacks)
+	assert.Contains(t, log.String(),
+		fmt.Sprintf(`fell back" from=verbs to=kernel remote=%v reason=%q`, ln.Addr(), info.Skipped[0].Reason))
+}
+
+func TestKernelProviderDialsPlainTCP(t *testing.T) {
+	ln := listenTCP(t)
+	c, err := dial(t, on("kernel"), "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	assert.Equal(t, fabricnet.Info{Provider: "kernel"}, infoOf(t, c))
+	exchange(t, c, accept(t, ln))
+}
+
+func TestKernelProviderAcceptsPlainTCP(t *testing.T) {
+	ln, err := listen(t, on("kernel"), "tcp", testenv.Addr())
+	require.NoError(t, err)
+	c, err := net.Dial("tcp", ln.Addr().String())
+	require.NoError(t, err)
+	defer c.Close()
+	server := accept(t, ln)
+	assert.Equal(t, fabricnet.Info{Provider: "kernel"}, infoOf(t, server))
+	exchange(t, c, server)
+}
+
+// besideKernel lists the provider under test and then the kernel's.
+func besideKernel(t *testing.T) fabricnet.Config {
+	t.Helper()
+	if p, ok := ep.Lookup(testenv.Provider()); !ok || p.TCPPort {
+		t.Skipf("%s takes the TCP port; make test-rdma runs this", testenv.Provider())
+	}
+	needProvider(t)
+	return on(testenv.Provider(), "kernel")
+}
+
+func TestOnePortServesFabricAndCurl(t *testing.T) {
+	if _, err := exec.LookPath("curl"); err != nil {
+		testenv.Missing(t, "%v", err)
+	}
+	cfg := besideKernel(t)
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: cfg})
+	assert.Equal(t, fabricnet.ListenerInfo{Providers: cfg.Providers}, ln.Info())
+
+	client, err := dial(t, cfg, "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	server := accept(t, ln)
+	assert.Equal(t, cfg.Providers[0], infoOf(t, client).Provider)
+	assert.Equal(t, cfg.Providers[0], infoOf(t, server).Provider)
+
+	s := serveHTTP(t, ln, "http", func(w http.ResponseWriter, _ *http.Request) {
+		c, _, err := http.NewResponseController(w).Hijack()
+		if assert.NoError(t, err) {
+			fmt.Fprint(c, "HTTP/1.0 200 OK\r\n\r\n", infoOf(t, c).Provider)
+			c.Close()
+		}
+	})
+	out, err := exec.CommandContext(t.Context(), "curl", "-sS", "--noproxy", "*", s.url).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Equal(t, "kernel", string(out))
+	exchange(t, client, server)
+}
+
+func TestBusyPortOnOneProviderFailsTheListener(t *testing.T) {
+	cfg, busy := besideKernel(t), listenTCP(t)
+	_, err := listen(t, cfg, "tcp", busy.Addr().String())
+	require.ErrorIs(t, err, syscall.EADDRINUSE)
+
+	// The failed call gave the fabric's port back.
+	_, err = listen(t, on(cfg.Providers[0]), "tcp", busy.Addr().String())
+	assert.NoError(t, err)
+}
+
+func TestInfoOfSeesThroughTLS(t *testing.T) {
+	client, server := tlsPair(t)
+	assert.Equal(t, testenv.Provider(), infoOf(t, client).Provider)
+	assert.Equal(t, testenv.Provider(), infoOf(t, tls.Client(server, nil)).Provider)
+	if testenv.OnVerbs() {
+		assert.NotEmpty(t, infoOf(t, client).Device)
+	}
+
+	other, _ := net.Pipe()
+	for _, c := range []net.Conn{nil, other, tls.Client(other, nil)} {
+		_, ok := fabricnet.InfoOf(c)
+		assert.False(t, ok, "%T", c)
+	}
+}
+
+// Database drivers would read the descriptor behind the connection's back.
+func TestConnHasNoDescriptor(t *testing.T) {
+	assert.NotImplements(t, (*syscall.Conn)(nil), new(fabricnet.Conn))
+}
