@@ -1,0 +1,60 @@
+package bench
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestQuantilesAreCloseAtEveryScale(t *testing.T) {
+	for step := time.Nanosecond; step < 50*time.Millisecond; step *= 7 {
+		var part, all histogram
+		for i := range 1000 {
+			part.add(time.Duration(i+1) * step)
+		}
+		all.take(&part)
+		assert.Zero(t, part.count)
+		assert.InEpsilon(t, float64(500*step), float64(all.quantile(0.5)), 0.005)
+		assert.InEpsilon(t, float64(990*step), float64(all.quantile(0.99)), 0.005)
+	}
+}
+
+func TestHistogramClampsWhatIsOutOfRange(t *testing.T) {
+	var h histogram
+	h.add(-time.Second)
+	h.add(time.Hour)
+	assert.Zero(t, h.quantile(0.5))
+	assert.Greater(t, h.quantile(1), time.Minute)
+}
+
+func TestARatioAboveOneFavoursFabricnet(t *testing.T) {
+	fast := sample{ops: 2000, elapsed: time.Second, p50: 10, usage: usage{CPU: 1e8, Messages: 4000}}
+	slow := sample{ops: 1000, elapsed: time.Second, p50: 20, usage: usage{CPU: 2e8}}
+	outlier := sample{ops: 1, elapsed: time.Second, p50: time.Second, usage: usage{CPU: 1e9}}
+	for _, u := range []unit{latency, bandwidth, rate, coreShare} {
+		r := summarize(workload{spec: spec{Size: 64}, unit: u}, map[transport][]sample{
+			viaFabric: {outlier, fast, fast},
+			viaTCP:    {slow, slow, outlier},
+		})
+		assert.InDelta(t, 2, r.Ratio, 1e-9, u)
+		assert.InDelta(t, 2, r.Fabricnet.Counts.Messages, 1e-9, u)
+		assert.Nil(t, r.Unix)
+	}
+}
+
+func TestFiguresKeepThreeDigits(t *testing.T) {
+	assert.Equal(t, "1.00 µs", latency.format(999.7))
+	assert.Equal(t, "26.4 µs", latency.format(26_440))
+	assert.Equal(t, "165 MB/s", bandwidth.format(165e6))
+	assert.Equal(t, "1.25% core", coreShare.format(0.0125))
+}
+
+func TestFloorIsTwoTransfers(t *testing.T) {
+	ns, err := parsePingPong("bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n64 1k =1k 125k 0.02s 7.76 8.25 0.12\n")
+	require.NoError(t, err)
+	assert.InDelta(t, 16500, ns, 1e-6)
+	_, err = parsePingPong("")
+	assert.Error(t, err)
+}
