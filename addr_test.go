@@ -180,13 +180,17 @@ func TestLinkLocalAddressKeepsItsZone(t *testing.T) {
 
 func TestDialerBindsLocalAddr(t *testing.T) {
 	ln := testenv.Listen(t)
+	from := secondHost()
+	if testenv.OnVerbs() { // The guest's second device cannot dial its first.
+		from = testenv.Host()
+	}
 	// A listener finds a port that is free in the provider's own port space.
-	spare, err := listen(t, testenv.Config(), "tcp", net.JoinHostPort(secondHost(), "0"))
+	spare, err := listen(t, testenv.Config(), "tcp", net.JoinHostPort(from, "0"))
 	require.NoError(t, err)
 	require.NoError(t, spare.Close())
 
 	for _, port := range []int{spare.Addr().(*net.TCPAddr).Port, 0} {
-		local := &net.TCPAddr{IP: net.ParseIP(secondHost()), Port: port}
+		local := &net.TCPAddr{IP: net.ParseIP(from), Port: port}
 		client, err := (&fabricnet.Dialer{Config: testenv.Config(), LocalAddr: local}).Dial("tcp", ln.Addr().String())
 		require.NoError(t, err)
 		defer client.Close()
@@ -195,7 +199,7 @@ func TestDialerBindsLocalAddr(t *testing.T) {
 
 		got := server.RemoteAddr().(*net.TCPAddr)
 		assert.Equal(t, client.LocalAddr().String(), got.String())
-		assert.Equal(t, secondHost(), got.IP.String())
+		assert.Equal(t, from, got.IP.String())
 		if port != 0 {
 			assert.Equal(t, port, got.Port)
 		}

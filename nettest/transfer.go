@@ -198,8 +198,12 @@ func expectAll(r io.Reader, want []byte) error {
 	if err := expect(r, want); err != nil {
 		return err
 	}
-	if n, err := r.Read(make([]byte, 1)); n != 0 || err != io.EOF { //nolint:errorlint // It must be bare.
-		return fmt.Errorf("after all %d bytes Read returned %d, %v, want 0, EOF", len(want), n, err)
+	n, err := r.Read(make([]byte, 1))
+	if n != 0 || err == nil {
+		return fmt.Errorf("the stream goes on after all %d bytes", len(want))
+	}
+	if err != io.EOF { //nolint:errorlint // It must be bare.
+		return fmt.Errorf("after all %d bytes, want a bare EOF: %w", len(want), err)
 	}
 	return nil
 }
