@@ -37,6 +37,9 @@ type channel struct {
 	links map[uint32]*Link
 	// shared is set on RDM, where the channel outlives any one link.
 	shared bool
+	// A shared channel ends once it has had no link for idleLimit.
+	idleLimit time.Duration
+	idleAt    Time
 
 	dialing bool
 	// opened reports the handshake's outcome once, with the lock held.
@@ -67,7 +70,7 @@ type slot struct {
 // newChannel takes a seat and the channel's own buffers, before there is an
 // endpoint, so that a listener can still refuse with a reason.
 func (s *shard) newChannel() (*channel, error) {
-	c := &channel{shard: s, links: make(map[uint32]*Link, 1), due: never, openBy: never}
+	c := &channel{shard: s, links: make(map[uint32]*Link, 1), due: never, openBy: never, idleAt: never}
 	c.sizer = sizer{size: ring.MinBuf, depth: ownReceives, reviewAt: never}
 	for i := range ownReceives + ownSends {
 		buf, err := s.pool.Reserve()
@@ -90,7 +93,7 @@ func (s *shard) newChannel() (*channel, error) {
 func (c *channel) bind(ep ofi.Endpoint) error {
 	c.ep = ep
 	c.shard.byEndpoint[ep.ID()] = c
-	if err := ep.Enable(); err != nil {
+	if err := ep.Enable(); err != nil || c.shared { // RDM has to know its peer first.
 		return err
 	}
 	c.replenish()
@@ -121,13 +124,14 @@ func (c *channel) greeted(g greeting) {
 
 // establish ends the handshake.
 func (c *channel) establish() {
-	c.state, c.heard, c.openBy = open, c.shard.clock(), never
+	c.state, c.heard = open, c.shard.clock()
 	c.report(nil)
 	c.deliver() // Messages can complete before the event is read.
 	c.touch()
 }
 
 func (c *channel) report(err error) {
+	c.openBy = never
 	if c.dialing {
 		c.dialing = false
 		c.shard.dialing--
@@ -163,7 +167,7 @@ func (c *channel) onEvent(e ofi.Event) {
 }
 
 func dialFailure(e ofi.Event) error {
-	if _, ok := parseGreeting(e.Data); ok {
+	if _, ok := parseGreeting(e.Data); ok { // An echo of ours is foreign too.
 		if _, err := judgeAnswer(e.Data); err != nil {
 			return err
 		}
@@ -204,6 +208,11 @@ func (c *channel) tick(now Time) {
 	if now >= c.openBy {
 		c.end(errNoAnswer())
 	}
+	if now >= c.idleAt {
+		if c.idleAt = never; len(c.links) == 0 {
+			c.end(errHungUp)
+		}
+	}
 	if now >= c.reviewAt {
 		c.review()
 	}
@@ -216,7 +225,7 @@ func (c *channel) tick(now Time) {
 			c.schedule(l.due)
 		}
 	}
-	c.schedule(min(c.openBy, c.reviewAt))
+	c.schedule(min(c.openBy, c.reviewAt, c.idleAt))
 }
 
 // probe asks the peer's process for an answer and, if the last probe got none,
@@ -247,6 +256,13 @@ func (c *channel) hangUp(id uint32) {
 	}
 	c.hangUps.Push(id)
 	c.touch()
+}
+
+func (c *channel) watchIdle() {
+	if c.shared && len(c.links) == 0 {
+		c.idleAt = after(c.shard.clock(), c.idleLimit)
+		c.schedule(c.idleAt)
+	}
 }
 
 var errHungUp = errors.New("closed by this end")

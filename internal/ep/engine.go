@@ -69,7 +69,7 @@ func (s *shard) step() bool {
 	if !s.armed {
 		next = min(next, max(s.spunAt, s.clock())+lease)
 	}
-	if len(s.refused) == 0 {
+	if !s.mustRetry() {
 		s.retry = 0
 	} else {
 		s.retry = min(max(2*s.retry, firstRetry), lastRetry)
@@ -89,8 +89,10 @@ func (s *shard) work() bool {
 		}
 	}
 	if s.spinning || !s.armed && now < s.spunAt+lease && !s.depended() {
-		s.eventsDue = true // For whoever polls next.
-		return false
+		s.readEvents()
+		s.flushTouched()
+		s.reap()
+		return !s.spinning && s.depended()
 	}
 	if s.progress() || s.unsettled {
 		return true
@@ -104,6 +106,10 @@ func (s *shard) work() bool {
 }
 
 func (s *shard) depended() bool { return s.parked > 0 || s.needy > 0 }
+
+func (s *shard) mustRetry() bool {
+	return len(s.refused) > 0 || s.expecting != nil && s.expecting()
+}
 
 func (s *shard) arm() bool {
 	s.counters.Calls++
@@ -152,7 +158,7 @@ func (s *shard) handOver() {
 	case !s.arm():
 		wake = 0
 	}
-	if len(s.refused) > 0 && s.retry == 0 && !s.spinning {
+	if s.mustRetry() && s.retry == 0 && !s.spinning {
 		wake = 0
 	}
 	if wake < s.alarm {

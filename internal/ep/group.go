@@ -59,7 +59,7 @@ func (p *Provider) reserve(path ofi.Path) (*shard, error) {
 	return best, nil
 }
 
-// start adds s to the group, whose lock is held, and runs it.
+// start adds s to the group, which is new or locked, and runs it.
 func (g *group) start(s *shard) {
 	s.group, g.shards = g, append(g.shards, s)
 	census.Lock()

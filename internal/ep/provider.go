@@ -3,6 +3,7 @@ package ep
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -26,6 +27,11 @@ type Provider struct {
 	// rdmaCM is set if connections go through the RDMA connection manager,
 	// which has no loopback, and on iWARP needs the dialer to send first.
 	rdmaCM bool
+	// byAddress is set if an RDM endpoint has an IP address, which is then that
+	// of its side connection.
+	byAddress bool
+	// local is set if it reaches this host only, through shared memory.
+	local bool
 	// hint says what the provider needs, if it is absent.
 	hint string
 
@@ -52,10 +58,34 @@ var providers = []*Provider{
 	},
 	{
 		Name: "sockets", TCPPort: true, seats: 256, maxMessage: 128 << 10,
-		spec: ofi.Spec{Provider: "sockets", Depth: 16},
+		spec: ofi.Spec{Provider: "sockets", Depth: 16, NoShutdown: true},
 		hint: "it needs a network interface that is up, and a libfabric built with it",
 	},
+	{
+		// Larger messages need the right to ptrace the peer, and outlive it badly.
+		Name: "shm", maxMessage: 4 << 10, local: true,
+		spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, NoWait: true},
+		hint: "it needs 16 MiB free in /dev/shm for each CPU, and a libfabric built with it",
+	},
+	remoteRDM("tcp;ofi_rxm", quirks{byAddress: true}, "a network interface that is up"),
+	remoteRDM("verbs;ofi_rxm", quirks{byAddress: true, rdmaCM: true}, "what the provider verbs needs"),
+	remoteRDM("efa", quirks{}, "an Elastic Fabric Adapter and its driver"),
+	// Its man page admits to a race in which a wake-up is lost.
+	remoteRDM("cxi", quirks{noWait: true}, "a Slingshot adapter and its driver"),
+	remoteRDM("psm3", quirks{}, "an adapter that Intel's PSM3 supports"),
 }
+
+// remoteRDM describes an RDM provider whose side connection takes the TCP port.
+func remoteRDM(name string, q quirks, needs string) *Provider {
+	return &Provider{
+		// ofi_rxm moves larger messages by giving the peer a key to our memory.
+		Name: name, TCPPort: true, maxMessage: 64 << 10, byAddress: q.byAddress, rdmaCM: q.rdmaCM,
+		spec: ofi.Spec{Provider: name, RDM: true, Depth: 32, Directed: true, NoWait: q.noWait},
+		hint: "it needs " + needs + ", and a libfabric built with it",
+	}
+}
+
+type quirks struct{ byAddress, rdmaCM, noWait bool }
 
 // seatsPerShard allows for libfabric 1.17, whose tcp provider visits every
 // endpoint of a queue on each poll.
@@ -158,10 +188,41 @@ func (p *Provider) Devices() []Device {
 	return p.lib().Devices(p.spec)
 }
 
+// checkHost rules out the addresses that the provider can never serve.
+func (p *Provider) checkHost(ip netip.Addr) error {
+	switch {
+	case p.rdmaCM && ip.IsLoopback():
+		// A verbs listener would take the device's address instead, and so
+		// expose a service that was meant to be local.
+		return unavailablef("RDMA does not carry loopback addresses: use the address of an RDMA device")
+	case p.local && !isLocal(ip):
+		return unavailablef("%v is not an address of this host, and shared memory reaches no other", ip)
+	}
+	return nil
+}
+
+func isLocal(ip netip.Addr) bool {
+	return ip.IsLoopback() || ip.IsUnspecified() || slices.Contains(hostAddrs(), ip.WithZone(""))
+}
+
+func hostAddrs() []netip.Addr {
+	var ips []netip.Addr
+	addrs, _ := net.InterfaceAddrs() // Then only loopback is known to be local.
+	for _, a := range addrs {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			ips = append(ips, prefix.Addr())
+		}
+	}
+	return ips
+}
+
 // Reach reports the device that a dial to remote would take, without connecting.
 func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device string, err error) {
 	if err := p.Check(ctx); err != nil {
 		return "", err
+	}
+	if p.spec.RDM && !p.byAddress {
+		return "", p.checkHost(remote.Addr())
 	}
 	return blocking(ctx, p, remote.Addr(), func() (string, error) {
 		path, err := p.resolve(netip.AddrPort{}, remote)

@@ -114,6 +114,9 @@ func (c *channel) parse(s slot) (kept bool, err error) {
 	c.heard = c.shard.polledAt
 	c.ackDue = c.ackDue || h.flags&flagAck != 0
 	c.noteDemand(h)
+	if c.opened != nil { // On RDM, the first message ends the handshake.
+		c.report(nil)
+	}
 
 	for body := message[headerLen:]; len(body) > 0; {
 		id, frame, rest, err := nextFrame(body)
@@ -142,8 +145,7 @@ func (c *channel) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bo
 	default:
 		l.received++
 		if kept, err = l.Stream.Deliver(frame, loan); err != nil && c.shared {
-			l.end(err) // The channel's other links are sound.
-			c.hangUp(id)
+			l.reset(err) // The channel's other links are sound.
 			return false, nil
 		}
 	}

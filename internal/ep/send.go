@@ -88,7 +88,7 @@ func (c *channel) flush() {
 	if c.readProbeDue && !c.readProbeOut && c.state == open {
 		c.postReadProbe()
 	}
-	c.setNeedy(c.ready.Len() > 0 || c.hangUps.Len() > 0 || c.askers.Len() > 0 || c.signalled > 0 || c.refused)
+	c.setNeedy(c.ready.Len() > 0 || c.hangUps.Len() > 0 || c.askers.Len() > 0 || c.signalled > 0 || c.refused || c.opened != nil)
 }
 
 // backlog returns about how many bytes of frames are pending, up to limit.
@@ -237,7 +237,7 @@ func (c *channel) post() bool {
 	c.unsent, c.sentAt = slot{}, s.polledAt
 	s.counters.MessagesSent++
 	// libfabric 1.17 asks for room in a full socket only when it is polled.
-	s.unsettled = s.unsettled || s.provider.spec.KernelSockets
+	s.unsettled = s.unsettled || s.provider.spec.KernelSockets || s.provider.byAddress
 	return true
 }
 

@@ -17,7 +17,9 @@ type shard struct {
 	depth    int // of every queue: a power of two
 	clock    func() Time
 	group    *group
-	reserved int // seats taken or promised; group.mu guards it
+	// expecting, if set, reports whether a completion is due that no wake-up will announce.
+	expecting func() bool
+	reserved  int // seats taken or promised; group.mu guards it
 
 	mu         sync.Mutex
 	pool       *ring.Pool
@@ -93,7 +95,7 @@ func (s *shard) poll() bool {
 		return false
 	}
 	s.counters.Completions += int64(n)
-	s.polledAt = s.clock()
+	s.polledAt, s.retry = s.clock(), 0
 	for _, e := range s.completions[:n] {
 		if seat := int(e.Op) / (2 * s.depth); e.Op >= 0 && seat < len(s.seats) && s.seats[seat] != nil {
 			s.seats[seat].onCompletion(int(e.Op)&(2*s.depth-1), e)

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"iter"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -87,17 +88,17 @@ func tableSize() int {
 func keepFromChildren(open func() error) error {
 	beginOpening()
 	defer endOpening()
-	before := make(map[int]bool)
+	before := slices.Collect(allInheritable())
+	defer markAllBut(before)
+	return open()
+}
+
+func markAllBut(sorted []int) {
 	for fd := range allInheritable() {
-		before[fd] = true
-	}
-	err := open()
-	for fd := range allInheritable() {
-		if !before[fd] {
+		if _, found := slices.BinarySearch(sorted, fd); !found {
 			unix.CloseOnExec(fd)
 		}
 	}
-	return err
 }
 
 // captureSocket marks and returns the one TCP socket that open creates, or -1.

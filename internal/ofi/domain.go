@@ -15,6 +15,7 @@ import "C"
 
 import (
 	"bytes"
+	"slices"
 	"syscall"
 	"unsafe"
 )
@@ -39,6 +40,9 @@ type domain struct {
 	contexts unsafe.Pointer
 	ops      int
 	lastKey  C.uint64_t
+
+	inherited []int // on RDM, the descriptors that Seal leaves alone
+	spent     bool  // its RDM endpoint has closed
 }
 
 func (p *path) OpenDomain(ops int) (Domain, error) {
@@ -68,6 +72,9 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	}
 	if d.sleeper, err = newSleeper(); err != nil {
 		return err
+	}
+	if d.spec.RDM {
+		d.inherited = slices.Collect(allInheritable())
 	}
 	// C writes through these locals: d holds Go pointers, so it may not be passed.
 	var (
@@ -147,6 +154,9 @@ func (s *sleeper) add(queue *C.struct_fid, events bool) (int, error) {
 func (d *domain) Traits() Traits { return d.traits }
 
 func (d *domain) Poll(out []Completion) int {
+	if d.spent {
+		return 0
+	}
 	return int(C.fn_poll(d.cq, C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
 		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
 }
@@ -171,12 +181,25 @@ func dataOf(e *C.struct_fn_event) []byte {
 }
 
 func (d *domain) Arm() bool {
-	idle := !d.traits.Sleeps || C.fn_trywait(d.fabric, d.cq, d.eq) != -C.FI_EAGAIN
+	idle := !d.traits.Sleeps || d.spent || C.fn_trywait(d.fabric, d.cq, d.eq) != -C.FI_EAGAIN
 	d.setArmed(true)
 	return idle
 }
 
 func (d *domain) Disarm() { d.setArmed(false) }
+
+// spend stops all use of the queue, in which ofi_rxm leaves pointers to an
+// endpoint that has closed.
+func (d *domain) spend() {
+	d.spent = true
+	d.dropQueues()
+}
+
+func (d *domain) Seal() {
+	beginOpening()
+	defer endOpening()
+	markAllBut(d.inherited)
+}
 
 func (d *domain) Close() {
 	if d.sleeper != nil {

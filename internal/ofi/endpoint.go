@@ -36,7 +36,8 @@ func (d *domain) Open(from Path) (Endpoint, error) {
 	var ep *C.struct_fid_ep
 	open := func() error { return check("fi_endpoint", C.fn_endpoint(d.domain, p.info, &ep)) }
 
-	fd, err := p.fd, error(nil)
+	var err error
+	fd := p.fd
 	switch {
 	case d.spec.RDM:
 		rdmOpen.Lock()
@@ -105,7 +106,7 @@ func (e *endpoint) insert(name []byte) error {
 	if ret == 0 {
 		ret = -C.FI_EINVAL
 	}
-	e.peer = peer
+	e.peer, e.remote = peer, parseSockaddr(name)
 	return check("fi_av_insert", ret)
 }
 
@@ -123,7 +124,13 @@ func localName(fid *C.struct_fid) ([]byte, error) {
 
 func (e *endpoint) Addrs() (local, remote netip.AddrPort) {
 	name, _ := e.Name() // The caller makes do with the zero address.
-	return parseSockaddr(name), e.remote
+	local, remote = parseSockaddr(name), e.remote
+	if ip := local.Addr(); ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" { // verbs drops it.
+		zone := zoneOf(ip)
+		local = netip.AddrPortFrom(ip.WithZone(zone), local.Port())
+		remote = netip.AddrPortFrom(remote.Addr().WithZone(zone), remote.Port())
+	}
+	return local, remote
 }
 
 func (e *endpoint) post(p Post) C.struct_fn_post {
@@ -143,13 +150,17 @@ func posted(call string, ret C.int) error {
 }
 
 func (e *endpoint) Recv(posts []Post) (int, error) {
+	from := ^C.fi_addr_t(0) // FI_ADDR_UNSPEC
+	if e.d.spec.Directed {
+		from = e.peer
+	}
 	var batch [16]C.struct_fn_post
 	for done := 0; done < len(posts); {
 		n := min(len(batch), len(posts)-done)
 		for i := range n {
 			batch[i] = e.post(posts[done+i])
 		}
-		ret := C.fn_recv(e.ep, &batch[0], C.int(n))
+		ret := C.fn_recv(e.ep, from, &batch[0], C.int(n))
 		if ret < 0 {
 			return done, posted("fi_recv", ret)
 		}
@@ -164,7 +175,7 @@ func (e *endpoint) Send(p Post, signal bool) error {
 
 func (e *endpoint) Inject(b []byte) error {
 	p := e.post(Post{Buf: b})
-	return posted("fi_inject", C.fn_inject(e.ep, e.peer, p.buf, C.size_t(p.len)))
+	return posted("fi_inject", C.fn_inject(e.ep, e.peer, p.buf, p.len))
 }
 
 func (e *endpoint) Probe(p Post) error { return posted("fi_read", C.fn_probe(e.ep, e.post(p))) }
@@ -173,8 +184,11 @@ func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.silence() }
 
 func (e *endpoint) Close() {
 	// Shutting down reaches the peer even if a child holds the socket.
-	if e.linked {
+	if e.linked && !e.d.spec.NoShutdown {
 		C.fi_shutdown(e.ep, 0)
+	}
+	if e.d.spec.RDM {
+		e.d.spend()
 	}
 	e.sock.release()
 	C.fi_close(&e.ep.fid)

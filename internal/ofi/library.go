@@ -62,6 +62,9 @@ func (s Spec) hints() *C.struct_fi_info {
 	if s.ReadProbes {
 		h.caps |= C.FI_RMA
 	}
+	if s.Directed {
+		h.caps |= C.FI_DIRECTED_RECV
+	}
 	h.mode = C.FI_CONTEXT | C.FI_CONTEXT2
 	h.fabric_attr.prov_name = C.CString(s.Provider)
 	h.ep_attr._type = C.FI_EP_MSG
@@ -109,7 +112,8 @@ func (s Spec) first(list *C.struct_fi_info, err error) (*C.struct_fi_info, error
 	}
 	defer C.fn_freeinfo(list)
 	for info := list; info != nil; info = info.next {
-		if s.matches(info) && min(info.tx_attr.size, info.rx_attr.size) >= C.size_t(s.Depth) {
+		// A verbs listener on every device has no depth of its own.
+		if depth := min(info.tx_attr.size, info.rx_attr.size); s.matches(info) && (depth == 0 || depth >= C.size_t(s.Depth)) {
 			info = C.fn_dupinfo(info)
 			s.trim(info)
 			return info, nil
@@ -211,6 +215,11 @@ func (p *path) Device() string {
 
 func (p *path) Remote() netip.AddrPort {
 	return parseSockaddr(unsafe.Slice((*byte)(p.info.dest_addr), p.info.dest_addrlen))
+}
+
+func (p *path) SetName(name string) {
+	C.free(p.info.src_addr)
+	p.info.src_addr, p.info.src_addrlen = unsafe.Pointer(C.CString(name)), C.size_t(len(name)+1)
 }
 
 func (p *path) Free() { C.fn_freeinfo(p.info) }

@@ -76,6 +76,8 @@ const char *fn_load(uint32_t *version) {
 		{"HFI_NO_BACKTRACE", "1"},
 		// A registration cache patches libc, and keeps freed rings pinned.
 		{"FI_MR_CACHE_MONITOR", "disabled"},
+		// ofi_rxm sizes its queues for this many peers, and ours have one.
+		{"FI_UNIVERSE_SIZE", "16"},
 	};
 	enum { N = sizeof env / sizeof *env };
 	bool ours[N];

@@ -55,8 +55,14 @@ type Spec struct {
 	Selective bool
 	// ReadProbes is set if an empty RDMA read tells that the peer's adapter is there.
 	ReadProbes bool
+	// NoShutdown is set if fi_shutdown closes a descriptor that fi_close
+	// closes again, by when it may be someone else's.
+	NoShutdown bool
 	// NoWait is set if the provider's wait descriptor is missing or unsound.
 	NoWait bool
+	// Directed is set if others than the peer can reach an RDM endpoint, so
+	// that its receives have to name their sender.
+	Directed bool
 }
 
 // A Device is one of a provider's domains.
@@ -71,6 +77,8 @@ type Path interface {
 	Device() string
 	// Remote is the client's address, in a connection request.
 	Remote() netip.AddrPort
+	// SetName names the endpoint, on a provider whose addresses are strings.
+	SetName(string)
 	// OpenDomain opens a domain on the path's device, with queues that hold
 	// the completions of ops operations, numbered from 0.
 	OpenDomain(ops int) (Domain, error)
@@ -110,12 +118,16 @@ type Domain interface {
 	Ready() (work, events bool)
 	// Watch makes a descriptor count as a source of events.
 	Watch(fd int) error
+	Unwatch(fd int)
 	// Sleep calls step at once and at each wake-up, parked in Go's poller in
 	// between, until step reports true or the alarm is due. It needs no serializing.
 	Sleep(step func() bool)
 	// SetAlarm sets the time at which Sleep returns. The zero time means never.
 	SetAlarm(time.Time)
 
+	// Seal keeps from child processes the sockets that an RDM provider has
+	// opened by itself since the domain was opened.
+	Seal()
 	// Close needs every endpoint and region closed first.
 	Close()
 }
@@ -183,6 +195,7 @@ const (
 	Connected EventKind = iota + 1
 	Disconnected
 	Failed
+	Woken // by a descriptor given to Domain.Watch; it concerns no endpoint
 )
 
 // An Event is a change in one endpoint's connection.

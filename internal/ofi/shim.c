@@ -100,10 +100,10 @@ int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq) 
 }
 
 // fn_recv returns how many it posted, or the error if that is none.
-int fn_recv(struct fid_ep *ep, const struct fn_post *posts, int n) {
+int fn_recv(struct fid_ep *ep, fi_addr_t from, const struct fn_post *posts, int n) {
 	for (int i = 0; i < n; i++) {
 		const struct fn_post *p = &posts[i];
-		ssize_t ret = fi_recv(ep, (void *)p->buf, p->len, (void *)p->desc, FI_ADDR_UNSPEC, (void *)p->context);
+		ssize_t ret = fi_recv(ep, (void *)p->buf, p->len, (void *)p->desc, from, (void *)p->context);
 		if (ret)
 			return i ? i : ret;
 	}

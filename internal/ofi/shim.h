@@ -53,7 +53,7 @@ void *fn_map(size_t size);
 int fn_poll(struct fid_cq *cq, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max);
 int fn_event(struct fid_eq *eq, struct fn_event *out);
 int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq);
-int fn_recv(struct fid_ep *ep, const struct fn_post *posts, int n);
+int fn_recv(struct fid_ep *ep, fi_addr_t from, const struct fn_post *posts, int n);
 int fn_send(struct fid_ep *ep, fi_addr_t peer, struct fn_post post, bool signal);
 int fn_inject(struct fid_ep *ep, fi_addr_t peer, uintptr_t buf, size_t len);
 int fn_probe(struct fid_ep *ep, struct fn_post post);

@@ -48,6 +48,10 @@ func (s *sleeper) Watch(fd int) error {
 	return s.insert(unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd), Pad: 1})
 }
 
+func (s *sleeper) Unwatch(fd int) {
+	_ = unix.EpollCtl(s.fd, unix.EPOLL_CTL_DEL, fd, nil) // Removing a member cannot fail.
+}
+
 func (s *sleeper) insert(e unix.EpollEvent) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.fd, unix.EPOLL_CTL_ADD, int(e.Fd), &e))
 }
@@ -62,6 +66,13 @@ func (s *sleeper) addQueue(fd int, events bool) error {
 	}
 	s.queues = append(s.queues, e)
 	return nil
+}
+
+func (s *sleeper) dropQueues() {
+	for _, e := range s.queues {
+		s.Unwatch(int(e.Fd))
+	}
+	s.queues = nil
 }
 
 // setArmed turns the queues' wake-ups on or off. A descriptor that is readable

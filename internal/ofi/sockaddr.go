@@ -56,6 +56,20 @@ func zoneIndex(zone string) uint32 {
 	return uint32(index)
 }
 
+// zoneOf names the interface that has a link-local address.
+func zoneOf(ip netip.Addr) string {
+	interfaces, _ := net.Interfaces() // Then the zone stays unknown.
+	for _, ifi := range interfaces {
+		addrs, _ := ifi.Addrs()
+		for _, a := range addrs {
+			if n, ok := a.(*net.IPNet); ok && n.IP.Equal(ip.AsSlice()) {
+				return ifi.Name
+			}
+		}
+	}
+	return ""
+}
+
 func zoneName(index uint32) string {
 	if index == 0 {
 		return ""

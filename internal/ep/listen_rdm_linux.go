@@ -1,0 +1,195 @@
+package ep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// acceptedSessions holds the listening ends of sessions. They belong to the
+// process, and outlive the listener that opened them.
+var acceptedSessions sync.Map // token to *session
+
+// sideListener is a Listener for an RDM provider.
+type sideListener struct {
+	provider *Provider
+	ListenOptions
+	ln      net.Listener
+	cancel  context.CancelFunc
+	serving sync.WaitGroup
+}
+
+func (p *Provider) listenRDM(o ListenOptions) (Listener, error) {
+	l := &sideListener{provider: p, ListenOptions: o}
+	var err error
+	if p.local {
+		l.ln, l.ListenOptions.Addr, err = listenUnix(o.Network, o.Addr)
+	} else if l.ln, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), o.Network, o.Addr.String()); err == nil {
+		l.ListenOptions.Addr = addrPort(l.ln.Addr())
+	}
+	if err != nil {
+		return nil, withoutOp(err)
+	}
+	var ctx context.Context
+	ctx, l.cancel = context.WithCancel(context.Background())
+	l.serving.Go(func() { l.serve(ctx) })
+	return l, nil
+}
+
+func (l *sideListener) Addr() netip.AddrPort { return l.ListenOptions.Addr }
+
+func (l *sideListener) Close() error {
+	l.cancel()
+	err := l.ln.Close()
+	l.serving.Wait()
+	return withoutOp(err)
+}
+
+func (l *sideListener) serve(ctx context.Context) {
+	for ctx.Err() == nil {
+		c, err := l.ln.Accept()
+		if err == nil {
+			go l.answer(ctx, c) // Close ends it, but need not wait for that.
+			continue
+		}
+		// Out of descriptors: nothing says when one is free again.
+		select {
+		case <-ctx.Done():
+		case <-time.After(lastRetry):
+		}
+	}
+}
+
+// answer takes one side connection through its handshake.
+func (l *sideListener) answer(ctx context.Context, c net.Conn) {
+	sc := &side{Conn: c}
+	if !l.provider.local {
+		sc = tcpSide(c)
+	} else if !sameUser(c) {
+		_ = c.Close()
+		return
+	}
+	done := sc.limit(ctx)
+	link, err := l.negotiate(ctx, sc)
+	done()
+	if err != nil && sc.err == nil {
+		l.Acceptor.Refused(sc.remote, setupError("accept", err))
+	}
+	if link == nil {
+		_ = c.Close()
+		return
+	}
+
+	// The link is queued for Accept, and no longer the listener's to end. But
+	// a dialer that has given up may have said so before the link was known.
+	go func() {
+		_ = c.SetDeadline(time.Now().Add(HandshakeTimeout))
+		_, err := c.Read(make([]byte, 1))
+		link.Lock()
+		defer link.Unlock()
+		if link.keep(sc); err != nil && link.received == 0 && !errors.Is(err, os.ErrDeadlineExceeded) {
+			link.reset(syscall.ECONNRESET)
+		}
+	}()
+}
+
+func (l *sideListener) negotiate(ctx context.Context, sc *side) (*Link, error) {
+	reply := func(verdict uint8) error {
+		if sc.write(greet(verdict, 0).bytes()); verdict != welcome {
+			return errors.New(refusalText(verdict))
+		}
+		return nil
+	}
+	g, verdict := judgeHello(sc.read(greetingLen))
+	if err := reply(verdict); err != nil {
+		return nil, err
+	}
+	sc.process = g.process
+	req, ok := parseRequest(sc.record())
+	if sc.err != nil || !ok {
+		return nil, reply(refusedMalformed)
+	}
+	if l.provider.local {
+		sc.local, sc.remote = req.listener, req.dialer
+	}
+	if req.link == 0 {
+		return nil, l.grantSession(ctx, sc, req)
+	}
+
+	found, ok := acceptedSessions.Load(req.token)
+	if !ok {
+		_ = reply(refusedSession) // The dialer opens another.
+		return nil, nil
+	}
+	if verdict = l.admit(sc.remote, welcome); verdict != welcome {
+		return nil, reply(verdict)
+	}
+	link, verdict := l.join(found.(*session), req.link, sc)
+	_ = reply(verdict)
+	return link, nil
+}
+
+// join adds a link that has a place in the backlog, and queues it for Accept.
+func (l *sideListener) join(ss *session, id uint32, sc *side) (*Link, uint8) {
+	s := ss.channel.shard
+	s.mu.Lock()
+	defer s.unlock()
+	link, err := ss.addLink(id, sc, l.Acceptor.Attach)
+	if err != nil {
+		l.Acceptor.Release()
+		return nil, refusedSession
+	}
+	if link.established = true; !l.Acceptor.Deliver(link) {
+		link.Close()
+		return nil, refusedClosed
+	}
+	return link, welcome
+}
+
+func (l *sideListener) grantSession(ctx context.Context, sc *side, req request) (err error) {
+	p := l.provider
+	if _, taken := acceptedSessions.Load(req.token); taken {
+		return errors.New("the dialer asked for a session that exists")
+	}
+	var ss *session
+	if p.local {
+		defer unlinkShared(req.token)
+	}
+	if v := p.lib().Version(); p.local && req.library != v {
+		err = fmt.Errorf("it has libfabric %v and the dialer %v, and shared memory needs one release on both ends", v, req.library)
+	} else {
+		ss, err = p.openSession(ctx, sc, req.token, false)
+	}
+	if errors.Is(err, syscall.ENOMEM) {
+		sc.write(greet(refusedResources, 0).bytes())
+		return err
+	} else if err != nil {
+		sc.write(appendRecord(greet(refusedPath, 0).bytes(), []byte(err.Error())))
+		return err
+	}
+
+	sc.write(appendRecord(greet(welcome, 0).bytes(), ss.name))
+	g, _ := parseGreeting(sc.read(greetingLen))
+	name := sc.record()
+	if err = sc.err; err == nil {
+		err = ss.meet(sc, name, false)
+	}
+	if err == nil {
+		forget := func() { acceptedSessions.CompareAndDelete(req.token, ss) }
+		acceptedSessions.Store(req.token, ss)
+		// It is the dialer that ends an idle session, unless it is gone.
+		if err = ss.start(sc, g.credit, HandshakeTimeout, forget); err != nil {
+			forget()
+		}
+	}
+	if err != nil {
+		ss.close()
+	}
+	return err
+}

@@ -1,0 +1,216 @@
+package ep
+
+import (
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+const sharedPrefix = "/dev/shm/fabricnet-"
+
+// A session on shm has three files, named after its token: each end's region,
+// and the mailbox. Both ends unlink all of them when the handshake ends, so
+// either can be killed at any time.
+func sharedPath(t token, role string) string {
+	return sharedPrefix + hex.EncodeToString(t[:]) + "-" + role
+}
+
+func regionName(t token, dialer bool) string {
+	role := "listener"
+	if dialer {
+		role = "dialer"
+	}
+	return "fi_ns://" + filepath.Base(sharedPath(t, role))
+}
+
+func unlinkShared(t token) {
+	for _, role := range []string{"dialer", "listener", "mailbox"} {
+		_ = os.Remove(sharedPath(t, role))
+	}
+}
+
+// sweepShared removes what is left if both ends were killed in a handshake.
+var sweepShared = sync.OnceFunc(func() {
+	paths, _ := filepath.Glob(sharedPrefix + "*")
+	for _, path := range paths {
+		if info, err := os.Lstat(path); err == nil && time.Since(info.ModTime()) > time.Minute {
+			_ = os.Remove(path) // Another user's stays.
+		}
+	}
+})
+
+// A mailbox does for shm what the provider leaves out, through one word for
+// each end in a shared page.
+//
+// It says when there is something to poll for, so that waiting needs no call
+// into C, and when the peer sleeps and must be rung. And it is a lock round
+// each call that touches an end's region: the provider's own spinlock is then
+// never contended, so a peer that dies or stops while holding that leaves no
+// thread of ours spinning in C.
+type mailbox struct {
+	*bell
+	page         []byte
+	mine, theirs *atomic.Uint32
+	sameProcess  bool
+}
+
+// The bits of an end's word.
+const (
+	boxHeld   = 1 << iota // somebody is in the region
+	boxMail               // there may be something to poll for
+	boxAsleep             // its owner must be rung for mail
+	boxWanted             // the sender must be rung when the owner lets go
+	boxGone               // its owner has closed the region
+)
+
+// boxPatience is how long a sender waits for the owner to leave its region.
+const boxPatience = 30 * time.Microsecond
+
+// openMailbox has the listener create the page. A dialer that cannot find it
+// has another /dev/shm.
+func openMailbox(b *bell, t token, dialer, sameProcess bool) (*mailbox, error) {
+	flags := os.O_RDWR | syscall.O_NOFOLLOW
+	if !dialer {
+		sweepShared()
+		flags |= os.O_CREATE | os.O_EXCL
+	}
+	f, err := os.OpenFile(sharedPath(t, "mailbox"), flags, 0o600)
+	if dialer && errors.Is(err, fs.ErrNotExist) {
+		return nil, unavailablef("the listener has another /dev/shm: share it between the containers, or list a further provider")
+	}
+	if err != nil {
+		return nil, &UnavailableError{err}
+	}
+	defer f.Close()
+	// Allocated now, a full /dev/shm is an error and not a SIGBUS.
+	m := &mailbox{bell: b, sameProcess: sameProcess}
+	if err = unix.Fallocate(int(f.Fd()), 0, 0, int64(os.Getpagesize())); err == nil {
+		m.page, err = unix.Mmap(int(f.Fd()), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	}
+	if err != nil {
+		return nil, unavailablef("cannot use /dev/shm: %w", err)
+	}
+	const apart = 128 // so that the words share no cache line
+	m.mine, m.theirs = (*atomic.Uint32)(unsafe.Pointer(&m.page[0])), (*atomic.Uint32)(unsafe.Pointer(&m.page[apart]))
+	if dialer {
+		m.mine, m.theirs = m.theirs, m.mine
+	}
+	return m, nil
+}
+
+var ringByte = []byte{0}
+
+func (m *mailbox) Event() (ofi.Event, bool) { return m.listen(func([]byte) {}) }
+
+func (m *mailbox) expecting() bool { return false }
+
+func (m *mailbox) Poll(out []ofi.Completion) int {
+	// If the sender is in the region, it leaves mail when it goes.
+	for {
+		was := m.mine.Load()
+		if was&(boxMail|boxHeld) != boxMail {
+			return 0
+		}
+		if m.mine.CompareAndSwap(was, was&^boxMail|boxHeld) {
+			break
+		}
+	}
+	n := 0
+	if !m.sameProcess || m.theirs.Load()&boxGone == 0 {
+		n = m.Domain.Poll(out)
+	}
+	if n == len(out) {
+		m.mine.Or(boxMail)
+	}
+	if m.mine.And(^uint32(boxHeld|boxWanted))&boxWanted != 0 {
+		m.ring(ringByte)
+	}
+	return n
+}
+
+func (m *mailbox) Arm() bool { return m.mine.Or(boxAsleep)&(boxMail|boxHeld) != boxMail }
+
+func (m *mailbox) Disarm() { m.mine.And(^uint32(boxAsleep)) }
+
+// send runs post inside the peer's region.
+func (m *mailbox) send(post func() error) error {
+	for giveUp := Time(0); ; {
+		was := m.theirs.Load()
+		switch {
+		case was&boxGone != 0:
+			return &ofi.Error{Call: "fi_inject", Code: ofi.Code(syscall.ECONNRESET)}
+		case was&boxHeld == 0:
+			if m.theirs.CompareAndSwap(was, was|boxHeld) {
+				return m.leave(post())
+			}
+		case giveUp == 0:
+			giveUp = Now() + boxPatience
+		case was&boxWanted != 0 || Now() > giveUp && m.theirs.CompareAndSwap(was, was|boxWanted):
+			return ofi.ErrAgain
+		}
+	}
+}
+
+// leave lets go of the peer's region. A refused send may have left a request
+// for the peer to answer, so that is mail too.
+func (m *mailbox) leave(err error) error {
+	set := uint32(boxMail)
+	if err != nil {
+		set |= boxWanted
+	}
+	for {
+		was := m.theirs.Load()
+		if m.theirs.CompareAndSwap(was, was&^(boxHeld|boxAsleep)|set) {
+			if was&boxAsleep != 0 {
+				m.ring(ringByte)
+			}
+			return err
+		}
+	}
+}
+
+func (m *mailbox) Open(p ofi.Path) (ofi.Endpoint, error) {
+	ep, err := m.Domain.Open(p)
+	return mailEndpoint{ep, m}, err
+}
+
+func (m *mailbox) Close() {
+	m.Domain.Close()
+	_ = unix.Munmap(m.page)
+}
+
+// mailEndpoint needs no Send: every message on shm is small enough to inject.
+type mailEndpoint struct {
+	ofi.Endpoint
+	m *mailbox
+}
+
+func (e mailEndpoint) Inject(b []byte) error {
+	return e.m.send(func() error { return e.Endpoint.Inject(b) })
+}
+
+// Silence is none: the peer's death would have closed the side connection.
+func (mailEndpoint) Silence() (time.Duration, bool) { return 0, true }
+
+// Close has to wait for a peer in this process to leave, because the provider
+// gives that one our own mapping of the region.
+func (e mailEndpoint) Close() {
+	m := e.m
+	m.mine.Or(boxGone)
+	for m.sameProcess && (m.mine.Load()|m.theirs.Load())&boxHeld != 0 {
+		yieldThread()
+	}
+	e.Endpoint.Close()
+	m.mine = new(atomic.Uint32) // No more mail.
+}
