@@ -51,7 +51,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
 	asJSON := flags.Bool("json", false, "print JSON")
 	svg := flags.String("svg", "", "plot ratio against message size in this `file`; implies --sweep")
-	profile := flags.String("cpuprofile", "", "write `prefix`.client.pprof and PREFIX.server.pprof")
+	profile := flags.String("cpuprofile", "", "write `PREFIX`.client.pprof and PREFIX.server.pprof")
 	if err := p.parse(args, "cpuprofile"); err != nil {
 		return err
 	}

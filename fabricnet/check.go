@@ -50,6 +50,7 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 	fmt.Print(readSystem().text())
 	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective(), ","))
 	client := &check.Client{Config: p.providers.config(), Size: *size, Timeout: *timeout}
+	client.Config.Logger = nil // It would warn of the reset that a step asks for.
 	err := p.withServer(func(address string) error {
 		client.Address = address
 		return runSteps(ctx, client, p.address != "")

@@ -20,6 +20,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -44,6 +45,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	log.SetFlags(0)
 	log.SetPrefix("fabricnet: ")
+	slog.SetLogLoggerLevel(slog.LevelWarn) // Only the library knows why it refused a client or fell back.
 
 	err := run(ctx, os.Args[1:])
 	if err == nil || errors.Is(err, flag.ErrHelp) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -33,7 +34,9 @@ func (l *providerList) Set(value string) error {
 	return l.validate()
 }
 
-func (l *providerList) config() fabricnet.Config { return fabricnet.Config{Providers: *l} }
+func (l *providerList) config() fabricnet.Config {
+	return fabricnet.Config{Providers: *l, Logger: slog.Default()}
+}
 
 // validate has the library judge the list. A dial that is already cancelled
 // gets that far and no further.

@@ -41,7 +41,7 @@ func (cl *Client) Connect(ctx context.Context) (about string, err error) {
 		})
 	}})
 	if err != nil {
-		return "", fmt.Errorf("%w: is this version's 'fabricnet check --listen' there, with a provider in common?", err)
+		return "", fmt.Errorf("%w (the server must be this version's 'fabricnet check --listen', with a provider in common)", err)
 	}
 	cl.Config.Providers = []string{cl.info.Provider}
 	return about, nil
