@@ -143,7 +143,7 @@ func TestKernelProviderAcceptsPlainTCP(t *testing.T) {
 func besideKernel(t *testing.T) fabricnet.Config {
 	t.Helper()
 	if p, ok := ep.Lookup(testenv.Provider()); !ok || p.TCPPort {
-		t.Skipf("%s takes the TCP port; make test-rdma runs this", testenv.Provider())
+		t.Skipf("%s takes the TCP port; this runs on shm and on verbs", testenv.Provider())
 	}
 	needProvider(t)
 	return on(testenv.Provider(), "kernel")
