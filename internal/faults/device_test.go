@@ -1,0 +1,92 @@
+//go:build linux
+
+package faults
+
+import (
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+const spareHost = "203.0.113.1"
+
+// addDevice adds an RDMA device and its link, both with the given name, to the
+// guest. The kernel cannot finish removing a software device while a process
+// has it open, which libfabric does for good, so only children may see it.
+func addDevice(t *testing.T, name string) {
+	t.Helper()
+	run(t, "ip link add name %[1]s up type veth peer name %[1]s-peer", name)
+	t.Cleanup(func() { run(t, "ip link delete %s", name) })
+	run(t, "ip link set %s-peer up", name)
+	run(t, "rdma link add %[1]s type %[2]s netdev %[1]s", name, os.Getenv("RDMA_DRIVER"))
+}
+
+func requireServesAgain(t *testing.T, ln *fabricnet.Listener) {
+	t.Helper()
+	var client *fabricnet.Conn
+	eventually(t, stretch(3*time.Second), func() (err error) {
+		client, err = tryDial(testenv.Config(), portAt(spareHost, ln))
+		return err
+	})
+	go echo(accept(t, ln))
+	require.NoError(t, errors.Join(exchange(client, kib), client.Close()))
+	require.Equal(t, fabricnet.ListenerInfo{Providers: []string{"verbs"}}, ln.Info())
+}
+
+func requireOutage(t *testing.T, ln *fabricnet.Listener) {
+	t.Helper()
+	require.NoError(t, ln.SetDeadline(time.Now().Add(stretch(3*time.Second))))
+	_, err := ln.Accept()
+	var netErr net.Error
+	require.ErrorAs(t, err, &netErr)
+	require.False(t, netErr.Timeout(), "the listener reported nothing")
+	require.True(t, netErr.Temporary(), "http.Server would stop at: %v", err) //nolint:staticcheck // That is what it asks.
+	require.Empty(t, ln.Info().Providers)
+	require.Len(t, ln.Info().Skipped, 1)
+}
+
+func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
+	needVerbsBesideTCP(t)
+	if !isChild(t) {
+		addDevice(t, "spare")
+		run(t, "ip address add %s/32 dev spare", spareHost)
+	}
+	if !isolate(t) {
+		return
+	}
+	bound := listenAt(t, testenv.Config(), net.JoinHostPort(spareHost, "0"))
+	wildcard := listenAt(t, testenv.Config(), ":0")
+	requireServes(t, bound, "verbs", spareHost)
+
+	t.Log("the address goes and returns")
+	run(t, "ip address delete %s/32 dev spare", spareHost)
+	run(t, "ip address add %s/32 dev spare", spareHost)
+	requireServesAgain(t, bound)
+	requireServesAgain(t, wildcard)
+
+	t.Log("the device goes")
+	require.NoError(t, exec.Command("rdma", "link", "delete", "spare").Start()) // It ends after this process.
+	requireOutage(t, bound)
+	requireServes(t, wildcard, "verbs", testenv.Host())
+
+	t.Log("the address moves to a device that works")
+	run(t, "ip address delete %s/32 dev spare", spareHost)
+	run(t, "ip address add %s/32 dev veth0", spareHost)
+	defer run(t, "ip address delete %s/32 dev veth0", spareHost)
+	eventually(t, stretch(3*time.Second), func() error {
+		// libfabric may have listed the devices' addresses once and for all.
+		if len(bound.Info().Skipped) > 0 {
+			return nil
+		}
+		_, err := tryDial(testenv.Config(), bound.Addr().String())
+		return err
+	})
+}

@@ -1,0 +1,119 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+func plainListener(t testing.TB) net.Listener {
+	t.Helper()
+	ln, err := net.Listen("tcp", testenv.Addr())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = ln.Close() })
+	return ln
+}
+
+func TestRefusalsDoNotSpoilLaterDials(t *testing.T) {
+	// No other program can take the port of a private network meanwhile.
+	if !privateNetwork(t) {
+		return
+	}
+	checkLeaks(t)
+	// It lies below the ephemeral ports, so a dial cannot connect to itself.
+	addr := net.JoinHostPort(testenv.Host(), "7000")
+	for range count(100, 20) {
+		require.ErrorIs(t, visit(addr, 0), syscall.ECONNREFUSED)
+	}
+	serve(t, listenAt(t, testenv.Config(), addr), echo)
+	require.NoError(t, visit(addr, kib))
+}
+
+func TestDialCancelledAtAnyMomentWorksOrSaysSo(t *testing.T) {
+	checkLeaks(t)
+	addr := serve(t, testenv.Listen(t), echo)
+	dialer := &fabricnet.Dialer{Config: testenv.Config()}
+
+	// The moment hovers around a dial's length, whatever that is here.
+	span := time.Millisecond
+	var connected, cancelled int
+	for range count(5000, 100) {
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(rand.N(span), cancel)
+		c, err := dialer.DialContext(ctx, "tcp", addr)
+		cancel()
+		if err != nil {
+			require.ErrorIs(t, err, context.Canceled)
+			cancelled++
+			span += span / 4
+			continue
+		}
+		require.NoError(t, errors.Join(exchange(c, 16), c.Close()))
+		connected++
+		span = max(span-span/5, time.Microsecond)
+	}
+	assert.NotZero(t, connected)
+	assert.NotZero(t, cancelled)
+}
+
+func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
+	needTCPHandshake(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	ep.HandshakeTimeout = time.Second
+	checkLeaks(t)
+	saying := func(b []byte) func(net.Conn) {
+		return func(c net.Conn) {
+			defer c.Close()
+			_, _ = c.Write(b) // The dialer may hang up first.
+			discard(c)
+		}
+	}
+	for name, handle := range map[string]func(net.Conn){
+		"silent":    saying(nil),
+		"terse":     saying([]byte("220 ready\r\n")),
+		"talkative": saying(noise()[:64*kib]),
+		"echoing":   echo,
+		"closing":   func(c net.Conn) { _ = c.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			addr := serve(t, plainListener(t), handle)
+			dialed := background(func() error { return visit(addr, 1) })
+			assert.ErrorContains(t, await(t, dialed, ep.HandshakeTimeout+stretch(2*time.Second)), "fabricnet listener")
+		})
+	}
+}
+
+func TestAbsentProviderIsNeverReplaced(t *testing.T) {
+	needFabric(t)
+	t.Parallel()
+	if devices, _ := filepath.Glob("/sys/class/infiniband/*"); len(devices) > 0 {
+		t.Skip("verbs is present")
+	}
+	ln, absent := testenv.Listen(t), providers("verbs")
+
+	_, dialErr := tryDial(absent, ln.Addr().String())
+	_, listenErr := (&fabricnet.ListenConfig{Config: absent}).Listen(t.Context(), "tcp", testenv.Addr())
+	for _, err := range []error{dialErr, listenErr} {
+		require.ErrorContains(t, err, "no usable provider: verbs")
+		_, reason, _ := strings.Cut(err.Error(), "no usable provider")
+		assert.Contains(t, reason, "tcp", "it should list the providers that are present")
+	}
+}

@@ -1,0 +1,124 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These addresses exist only in the namespaces that the tests make.
+const (
+	nearHost = "192.0.2.1"
+	farHost  = "192.0.2.2"
+	farMAC   = "02:00:00:00:00:02"
+)
+
+// run runs a command whose arguments hold no spaces.
+func run(t testing.TB, format string, args ...any) string {
+	t.Helper()
+	words := strings.Fields(fmt.Sprintf(format, args...))
+	if _, err := exec.LookPath(words[0]); err != nil {
+		testenv.Missing(t, "%v", err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience()) // t.Context ends before cleanups.
+	defer cancel()
+	out, err := exec.CommandContext(ctx, words[0], words[1:]...).CombinedOutput()
+	require.NoError(t, err, "%s: %s", words, out)
+	return string(out)
+}
+
+// needGuest skips unless the test runs on verbs in the guest of
+// scripts/rdma-vm, whose network is the test's to break.
+func needGuest(t testing.TB) {
+	t.Helper()
+	if !testenv.OnVerbs() {
+		t.Skip("applies to verbs only")
+	}
+	if os.Getenv("RDMA_DRIVER") == "" || os.Getenv("RDMA_PEER_ADDR") == "" {
+		testenv.Missing(t, "needs the guest of scripts/rdma-vm")
+	}
+}
+
+// privateNetwork is like isolate, for a test that changes the network. The
+// guest has only one, so tests take turns there. Elsewhere each gets a
+// namespace, and they run in parallel.
+func privateNetwork(t *testing.T) bool {
+	t.Helper()
+	if testenv.OnVerbs() {
+		needGuest(t)
+		return true
+	}
+	t.Parallel()
+	if !isolate(t, ownNetwork) {
+		return false
+	}
+	run(t, "ip link set lo up")
+	return true
+}
+
+// A farPeer is a peer behind a link that can be cut. The near end sees silence
+// then, and no error.
+type farPeer struct {
+	*peer
+	cut, mend func()
+}
+
+// startFarPeer may follow privateNetwork only.
+func startFarPeer(t *testing.T, s script) farPeer {
+	t.Helper()
+	if onShm() {
+		t.Skip("shm crosses no link")
+	}
+	if testenv.OnVerbs() {
+		return startGuestPeer(t, s)
+	}
+	p := launchPeer(t, ownNetwork)
+	far := func(command string) { run(t, "nsenter --net --target %d ip %s", p.process, command) }
+	run(t, "ip link add name near up type veth peer name far address %s netns %d", farMAC, p.process)
+	run(t, "ip address add %s/24 dev near", nearHost)
+	far("address add " + farHost + "/24 dev far")
+	far("link set far up")
+	// Without this, failed ARP would report the cut.
+	run(t, "ip neighbour add %s lladdr %s dev near", farHost, farMAC)
+
+	s.Addr = net.JoinHostPort(farHost, "0")
+	p.perform(t, s)
+	return farPeer{p, func() { far("link set far down") }, func() { far("link set far up") }}
+}
+
+func startGuestPeer(t *testing.T, s script) farPeer {
+	t.Helper()
+	s.Addr = net.JoinHostPort(os.Getenv("RDMA_PEER_ADDR"), "0")
+	p := farPeer{
+		peer: startPeer(t, s),
+		cut:  func() { run(t, "ip link set veth1 down") },
+		mend: func() { mendGuest(t) },
+	}
+	t.Cleanup(p.mend)
+	return p
+}
+
+// mendGuest brings the far link up, with the static neighbour that it lost.
+func mendGuest(t testing.TB) {
+	t.Helper()
+	near, err := net.InterfaceByName("veth0")
+	require.NoError(t, err)
+	run(t, "ip link set veth1 up")
+	run(t, "ip neighbour replace %s lladdr %s dev veth1", os.Getenv("RDMA_ADDR"), near.HardwareAddr)
+}
+
+// portAt returns the address of ln's port on host.
+func portAt(host string, ln net.Listener) string {
+	return net.JoinHostPort(host, strconv.Itoa(ln.Addr().(*net.TCPAddr).Port))
+}

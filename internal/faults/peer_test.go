@@ -1,0 +1,118 @@
+//go:build linux
+
+package faults
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// A peer is the far end of a test's connections, in another process.
+type peer struct {
+	process
+	addr string // where it listens
+
+	cmd    *exec.Cmd
+	stdin  io.Writer
+	stdout io.Reader
+}
+
+// startPeer returns once the peer listens, or has made its connections.
+func startPeer(t testing.TB, s script, options ...childOption) *peer {
+	t.Helper()
+	p := launchPeer(t, options...)
+	p.perform(t, s)
+	return p
+}
+
+// launchPeer starts a process that waits for its script.
+func launchPeer(t testing.TB, options ...childOption) *peer {
+	t.Helper()
+	p := &peer{cmd: child(t, peerChild, options)}
+	p.cmd.Stderr = os.Stderr
+	var err error
+	p.stdin, err = p.cmd.StdinPipe()
+	require.NoError(t, err)
+	p.stdout, err = p.cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, p.cmd.Start())
+	p.process = process(p.cmd.Process.Pid)
+	t.Cleanup(func() {
+		if p.cmd.ProcessState == nil {
+			p.kill(t)
+		}
+	})
+	return p
+}
+
+func (p *peer) perform(t testing.TB, s script) {
+	t.Helper()
+	if s.Providers == nil {
+		s.Providers = testenv.Config().Providers
+	}
+	if s.Addr == "" {
+		s.Addr = testenv.Addr()
+	}
+	require.NoError(t, json.NewEncoder(p.stdin).Encode(s))
+
+	var line string
+	err := await(t, background(func() (err error) {
+		line, err = bufio.NewReader(p.stdout).ReadString('\n')
+		return err
+	}), patience())
+	require.NoError(t, err, "the peer did not start")
+	if strings.Contains(line, "no usable provider") {
+		testenv.Missing(t, "%s", line)
+	}
+	_, err = fmt.Sscanf(line, "ready %s", &p.addr)
+	require.NoError(t, err, "the peer says: %s", line)
+}
+
+// wait returns how the peer ended.
+func (p *peer) wait(t testing.TB) syscall.WaitStatus {
+	t.Helper()
+	_ = await(t, background(p.cmd.Wait), patience()) // The status says more.
+	return p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+}
+
+// kill ends the peer, and fails the test if it had died by itself.
+func (p *peer) kill(t testing.TB) {
+	t.Helper()
+	p.signal(t, syscall.SIGKILL)
+	if p.wait(t).Signal() != syscall.SIGKILL {
+		t.Errorf("the peer had already ended: %v", p.cmd.ProcessState)
+	}
+}
+
+// pause returns once all of the peer's threads have stopped.
+func (p *peer) pause(t testing.TB) {
+	t.Helper()
+	p.signal(t, syscall.SIGSTOP)
+	var err error = unix.EINTR
+	for err == unix.EINTR { //nolint:errorlint // A bare errno.
+		err = unix.Waitid(unix.P_PID, int(p.process), new(unix.Siginfo), unix.WSTOPPED, nil)
+	}
+	require.NoError(t, err)
+}
+
+func (p *peer) resume(t testing.TB) {
+	t.Helper()
+	p.signal(t, syscall.SIGCONT)
+}
+
+func (p *peer) signal(t testing.TB, sig syscall.Signal) {
+	t.Helper()
+	require.NoError(t, p.cmd.Process.Signal(sig))
+}

@@ -1,0 +1,148 @@
+//go:build linux
+
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+)
+
+// A script tells a peer what to do. The zero value is an echo server on the
+// provider under test.
+type script struct {
+	fabricnet.Config
+	Role  role
+	Size  int    // for the roles that have one
+	Addr  string // to listen on, or to dial
+	Dials int    // connections to make; with none, the peer listens
+	Plain bool   // listen with package net
+}
+
+// A role is what a peer does with each connection.
+type role int
+
+const (
+	echoing  role = iota
+	ignoring      // never reads, writes or closes
+	flooding      // writes without end, and discards what comes
+	sinking       // discards what comes, and closes at EOF
+	leaving       // writes Size bytes of the zero flow, closes and exits
+)
+
+// runPeer is a peer's main function. It lasts until its input closes.
+func runPeer() error {
+	var s script
+	if err := json.NewDecoder(os.Stdin).Decode(&s); err != nil {
+		return err
+	}
+	start := s.listen
+	if s.Dials > 0 {
+		start = s.dial
+	}
+	if err := start(); err != nil {
+		fmt.Println(err)
+	}
+	_, err := io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+func (s script) dial() error {
+	conns := make([]net.Conn, s.Dials)
+	for i := range conns {
+		var err error
+		if conns[i], err = (&fabricnet.Dialer{Config: s.Config}).Dial("tcp", s.Addr); err != nil {
+			return err
+		}
+	}
+	fmt.Println("ready", s.Addr)
+	for _, c := range conns {
+		go s.play(c)
+	}
+	return nil
+}
+
+func (s script) listen() error {
+	listen := (&fabricnet.ListenConfig{Config: s.Config}).Listen
+	if s.Plain {
+		listen = new(net.ListenConfig).Listen
+	}
+	ln, err := listen(context.Background(), "tcp", s.Addr)
+	if err != nil {
+		return err
+	}
+	fmt.Println("ready", ln.Addr())
+	go func() {
+		for {
+			if err := acceptLoop(ln, s.play); !errors.Is(err, syscall.EMFILE) {
+				log.Fatal("peer: ", err)
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+	}()
+	return nil
+}
+
+// play leaves it to the test, at the other end, to judge a broken connection.
+func (s script) play(c net.Conn) {
+	defer c.Close()
+	switch s.Role {
+	case echoing:
+		echo(c)
+	case ignoring:
+		select {}
+	case flooding:
+		go discard(c)
+		_ = new(flow).write(c, math.MaxInt)
+	case sinking:
+		discard(c)
+	case leaving:
+		if err := errors.Join(new(flow).write(c, s.Size), c.Close()); err != nil {
+			log.Fatal("peer: ", err)
+		}
+		os.Exit(0)
+	}
+}
+
+// echo sends back what c receives and closes it. An error becomes a reset, so
+// that EOF always means that everything came back.
+func echo(c net.Conn) {
+	defer c.Close()
+	buf := make([]byte, 256) // Small until the connection is busy, since thousands may idle.
+	for {
+		n, err := c.Read(buf)
+		if err == nil {
+			_, err = c.Write(buf[:n])
+		}
+		if err != nil {
+			if !errors.Is(err, io.EOF) {
+				_ = c.(interface{ SetLinger(int) error }).SetLinger(0)
+			}
+			return
+		}
+		if n == len(buf) && n < 256*kib {
+			buf = make([]byte, 4*n)
+		}
+	}
+}
+
+// discard reads with one buffer size on every kind of connection, which
+// io.Copy would not.
+func discard(c net.Conn) {
+	buf := make([]byte, 256*kib)
+	for {
+		if _, err := c.Read(buf); err != nil {
+			return
+		}
+	}
+}
