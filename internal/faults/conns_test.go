@@ -53,9 +53,12 @@ func dial(t testing.TB, addr string) *fabricnet.Conn {
 func dialMany(t testing.TB, addr string, n int) []*fabricnet.Conn {
 	t.Helper()
 	conns := make([]*fabricnet.Conn, n)
-	for i := range conns {
-		conns[i] = dial(t, addr)
-	}
+	require.NoError(t, repeat(n, 8, func(i int) (err error) {
+		if conns[i], err = tryDial(testenv.Config(), addr); err == nil {
+			t.Cleanup(func() { _ = conns[i].Close() })
+		}
+		return err
+	}))
 	return conns
 }
 

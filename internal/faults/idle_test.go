@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"errors"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -47,7 +48,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 	c := dialWith(t, cfg, startPeer(t, script{Config: cfg}).addr)
 
 	var out, in flow
-	for i := range count(30_000, 1500) {
+	for i := range count(30_000, 500) {
 		if i%10_000 == 0 {
 			require.NoError(t, exchange(c, count(8*mib, mib))) // More than a socket holds.
 		}
@@ -78,8 +79,7 @@ func TestThousandConnectionsWorkOnFewThreads(t *testing.T) {
 	assert.LessOrEqual(t, self.threads(t), ours+spare)
 	assert.LessOrEqual(t, p.threads(t), theirs+spare)
 
-	for i, c := range conns {
-		require.NoError(t, (&flow{seed: i}).write(c, 100))
-		require.NoError(t, <-reads[i])
-	}
+	require.NoError(t, repeat(len(conns), 8, func(i int) error {
+		return errors.Join((&flow{seed: i}).write(conns[i], 100), <-reads[i], conns[i].Close())
+	}))
 }

@@ -97,25 +97,18 @@ func startFarPeer(t *testing.T, s script) farPeer {
 	return farPeer{p, func() { far("link set far down") }, func() { far("link set far up") }}
 }
 
+// The guest's link is cut by dropping its packets. Taking it down would leave
+// Soft-RoCE without a route, which it does not survive.
 func startGuestPeer(t *testing.T, s script) farPeer {
 	t.Helper()
 	s.Addr = net.JoinHostPort(os.Getenv("RDMA_PEER_ADDR"), "0")
-	p := farPeer{
-		peer: startPeer(t, s),
-		cut:  func() { run(t, "ip link set veth1 down") },
-		mend: func() { mendGuest(t) },
+	lose := func(percent int) {
+		run(t, "tc qdisc replace dev veth0 root netem loss %d%%", percent)
+		run(t, "tc qdisc replace dev veth1 root netem loss %d%%", percent)
 	}
+	p := farPeer{startPeer(t, s), func() { lose(100) }, func() { lose(0) }}
 	t.Cleanup(p.mend)
 	return p
-}
-
-// mendGuest brings the far link up, with the static neighbour that it lost.
-func mendGuest(t testing.TB) {
-	t.Helper()
-	near, err := net.InterfaceByName("veth0")
-	require.NoError(t, err)
-	run(t, "ip link set veth1 up")
-	run(t, "ip neighbour replace %s lladdr %s dev veth1", os.Getenv("RDMA_ADDR"), near.HardwareAddr)
 }
 
 // portAt returns the address of ln's port on host.

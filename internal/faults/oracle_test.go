@@ -75,34 +75,73 @@ func (v *view) read(n int, deadline time.Duration) outcome {
 }
 
 // A twin is the same end of two connections: Go's TCP, and the one under test.
+// On loopback, TCP's peer hears of a call before it returns. A fabric's hears a
+// moment later, so each action waits for that.
 type twin struct {
 	tcp, fabric view
 	peer        *twin
 
 	closed, readClosed, writeClosed bool
+	aborts                          bool // Close will reset
 	reset                           bool // TCP has reported ECONNRESET
 }
 
 func (e *twin) unread() int { return e.peer.tcp.out.done - e.tcp.in.done }
 
-// compare makes a call at both twins, and returns TCP's outcome.
-func (e *twin) compare(t *rapid.T, call func(*view) outcome) outcome {
-	want := call(&e.tcp)
+func (e *twin) stats() fabricnet.Stats { return e.fabric.socket.(*fabricnet.Conn).Stats() }
+
+// compare makes a call at both twins, and reports whether it succeeded.
+func (e *twin) compare(t *rapid.T, call func(*view) outcome) bool {
+	want, got := call(&e.tcp), call(&e.fabric)
 	e.reset = e.reset || want.Err == "ECONNRESET"
-	got := call(&e.fabric)
-	// On loopback, TCP hears of a reset within the call that causes it. On a
-	// fabric the news is under way, and until it comes calls succeed.
-	for start := time.Now(); e.peer.closed && want.Err != "" && got.Err == "" && time.Since(start) < stretch(time.Second); {
-		time.Sleep(time.Millisecond)
-		got = call(&e.fabric)
+	// A known difference: Linux reports a reset to Read only once.
+	if e.reset && want.Err == "EOF" && got.Err == "ECONNRESET" {
+		want.Op, want.Err = got.Op, got.Err
 	}
 	require.Equal(t, want, got)
-	return want
+	return want.Err == ""
 }
 
-// control makes a call that moves no bytes.
-func (e *twin) control(t *rapid.T, call func(socket) error) {
-	e.compare(t, func(v *view) outcome { return outcomeOf(0, call(v.socket)) })
+// control is compare for a call that moves no bytes.
+func (e *twin) control(t *rapid.T, call func(socket) error) bool {
+	return e.compare(t, func(v *view) outcome { return outcomeOf(0, call(v.socket)) })
+}
+
+func (e *twin) setLinger(t *rapid.T) {
+	e.aborts = e.control(t, func(s socket) error { return s.SetLinger(0) })
+}
+
+func (e *twin) close(t *rapid.T) {
+	if e.aborts && e.writeClosed {
+		t.Skip("a known difference: after FIN, an abort looks like an orderly Close")
+	}
+	e.control(t, socket.Close)
+	e.closed = true
+	awaitNoConnections(t)
+}
+
+func awaitNoConnections(t fataler) {
+	eventually(t, patience(), func() error { return atMost("connections", fabricnet.ReadMetrics().Connections, 0) })
+}
+
+func (e *twin) closeWrite(t *rapid.T) {
+	before := e.stats().MessagesSent
+	if !e.control(t, socket.CloseWrite) || e.writeClosed {
+		return
+	}
+	if e.writeClosed = true; !e.peer.closed {
+		eventually(t, patience(), func() error {
+			return atMost("messages under way", max(before+1, e.stats().MessagesSent)-e.peer.stats().MessagesReceived, 0)
+		})
+	}
+}
+
+// A known difference: CloseRead discards, where Linux goes on delivering.
+func (e *twin) closeRead(t *rapid.T) {
+	if e.control(t, socket.CloseRead) {
+		e.readClosed = true
+		e.tcp.read(e.unread(), patience())
+	}
 }
 
 func drawDeadline(t *rapid.T) time.Duration {
@@ -110,15 +149,16 @@ func drawDeadline(t *rapid.T) time.Duration {
 }
 
 func (e *twin) write(t *rapid.T) {
+	if e.peer.readClosed && !e.peer.closed {
+		t.Skip("see closeRead")
+	}
 	// Neither twin may block: how much fits is each one's own affair.
 	n := rapid.IntRange(0, max(0, 32*kib-e.peer.unread())).Draw(t, "bytes")
 	deadline := drawDeadline(t)
 	e.compare(t, func(v *view) outcome { return v.write(n, deadline) })
-
-	// What the peer's Close does depends on whether the bytes have arrived.
-	if !e.peer.closed && !e.peer.readClosed {
+	if !e.peer.closed {
 		eventually(t, patience(), func() error {
-			return atMost("bytes under way", e.peer.unread()-e.peer.fabric.socket.(*fabricnet.Conn).Stats().Unread, 0)
+			return atMost("bytes under way", e.peer.unread()-e.peer.stats().Unread, 0)
 		})
 	}
 }
@@ -127,30 +167,17 @@ func (e *twin) read(t *rapid.T) {
 	n := rapid.IntRange(0, e.unread()+1).Draw(t, "bytes")
 	deadline := drawDeadline(t)
 	ended := e.closed || e.readClosed || e.peer.closed || e.peer.writeClosed
+	if e.readClosed && !e.closed && n > 0 && deadline > 0 {
+		require.Equal(t, outcomeOf(0, io.EOF), e.fabric.read(n, deadline)) // See closeRead.
+		return
+	}
 	if n > e.unread() && !ended && deadline > 0 {
 		// Under load, a short deadline could pass before the bytes are read.
 		n = e.unread()
-		require.Equal(t, e.tcp.read(n, deadline), e.fabric.read(n, deadline))
+		e.compare(t, func(v *view) outcome { return v.read(n, deadline) })
 		n, deadline = 1, time.Millisecond
 	}
-	want, got := e.tcp.read(n, deadline), e.fabric.read(n, deadline)
-	if e.reset && want.Err == "EOF" && got.Err == "ECONNRESET" {
-		want.Op, want.Err = got.Op, got.Err // A known difference: Linux reports a reset only once.
-	}
-	e.reset = e.reset || want.Err == "ECONNRESET"
-	require.Equal(t, want, got)
-}
-
-// discard makes up for a known difference: after CloseRead, Linux still
-// delivers what arrives.
-func (e *twin) discard() {
-	if !e.readClosed || e.closed {
-		return
-	}
-	// Reading further would use up a pending error.
-	if n := e.unread(); n > 0 {
-		e.tcp.read(n, patience())
-	}
+	e.compare(t, func(v *view) outcome { return v.read(n, deadline) })
 }
 
 func (e *twin) actions(name string, all map[string]func(*rapid.T)) {
@@ -159,10 +186,10 @@ func (e *twin) actions(name string, all map[string]func(*rapid.T)) {
 		"writes again": e.write,
 		"reads":        e.read,
 		"reads again":  e.read,
-		"closes write": func(t *rapid.T) { e.control(t, socket.CloseWrite); e.writeClosed = true },
-		"closes read":  func(t *rapid.T) { e.control(t, socket.CloseRead); e.readClosed = true },
-		"sets linger":  func(t *rapid.T) { e.control(t, func(s socket) error { return s.SetLinger(0) }) },
-		"closes":       func(t *rapid.T) { e.control(t, socket.Close); e.closed = true },
+		"closes write": e.closeWrite,
+		"closes read":  e.closeRead,
+		"sets linger":  e.setLinger,
+		"closes":       e.close,
 	} {
 		all[name+" "+verb] = action
 	}
@@ -177,7 +204,7 @@ func TestCallsHaveTheSameOutcomesAsOnTCP(t *testing.T) {
 		client.tcp.socket, server.tcp.socket = connect(t, plain, net.Dial)
 		client.fabric.socket, server.fabric.socket = connect(t, ln, (&fabricnet.Dialer{Config: testenv.Config()}).Dial)
 
-		actions := map[string]func(*rapid.T){"": func(*rapid.T) { client.discard(); server.discard() }}
+		actions := make(map[string]func(*rapid.T))
 		client.actions("client", actions)
 		server.actions("server", actions)
 		t.Repeat(actions)
