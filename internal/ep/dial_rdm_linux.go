@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/netip"
 	"sync"
+	"syscall"
 )
 
 // A sessionKey picks the session for a dial. A listener can claim to be any
@@ -33,7 +34,7 @@ var dialedSessions sync.Map // sessionKey to *dialed
 // dialRDM adds a link to the session with the listener's process. The first
 // dial's side connection goes to open that session, and the dial starts over.
 func (p *Provider) dialRDM(ctx context.Context, local, remote netip.AddrPort, attach Attach) (*Link, error) {
-	if err := p.checkHost(remote.Addr()); err != nil {
+	if err := p.checkHost(remote.Addr(), syscall.ENETUNREACH); err != nil {
 		return nil, err
 	}
 	// A session can reach its idle limit just as a dial arrives, but a new one

@@ -46,10 +46,10 @@ func (p *Provider) reserve(path ofi.Path) (*shard, error) {
 		}
 	}
 	if best == nil || best.reserved > 0 && len(g.shards) < spread() {
-		seats := p.seatsPerShard(p.lib().Version())
+		seats := p.seatsInShard(len(g.shards))
 		d, err := path.OpenDomain(seats * 2 * p.spec.Depth)
 		if err == nil {
-			best = newShard(p, path.Device(), d, seats)
+			best = newShard(p, p.deviceOf(path), d, seats)
 			g.start(best)
 		} else if best == nil {
 			return nil, err

@@ -31,7 +31,8 @@ func (p *Provider) listenRDM(o ListenOptions) (Listener, error) {
 	if p.local {
 		l.ln, l.ListenOptions.Addr, err = listenUnix(o.Network, o.Addr)
 	} else if l.ln, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), o.Network, o.Addr.String()); err == nil {
-		l.ListenOptions.Addr = addrPort(l.ln.Addr())
+		bound := addrPort(l.ln.Addr())
+		l.ListenOptions.Addr = netip.AddrPortFrom(bound.Addr().WithZone(o.Addr.Addr().Zone()), bound.Port())
 	}
 	if err != nil {
 		return nil, withoutOp(err)

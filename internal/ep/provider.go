@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
@@ -46,7 +47,7 @@ type Provider struct {
 // providers is the table of quirks. Nothing else tells providers apart by name.
 var providers = []*Provider{
 	{
-		Name: "verbs", seats: 256, maxMessage: 128 << 10, rdmaCM: true,
+		Name: "verbs", seats: 511, maxMessage: 128 << 10, rdmaCM: true,
 		spec: ofi.Spec{Provider: "verbs", Depth: 16, Resolves: true, ReadProbes: true},
 		hint: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
 			"access to /dev/infiniband, the package ibverbs-providers or libibverbs, and room under \"ulimit -l\"",
@@ -87,13 +88,25 @@ func remoteRDM(name string, q quirks, needs string) *Provider {
 
 type quirks struct{ byAddress, rdmaCM, noWait bool }
 
-// seatsPerShard allows for libfabric 1.17, whose tcp provider visits every
-// endpoint of a queue on each poll.
-func (p *Provider) seatsPerShard(v ofi.Version) int {
-	if p.spec.KernelSockets && v.Before(ofi.Version{Major: 1, Minor: 18}) {
-		return 48
+// seatsInShard returns the capacity of a device's n'th shard.
+func (p *Provider) seatsInShard(n int) int {
+	switch {
+	case p.spec.KernelSockets && p.lib().Version().Before(ofi.Version{Major: 1, Minor: 18}):
+		return 48 // There, each poll visits every endpoint of the queue.
+	case p.rdmaCM && n < spread():
+		// Hardware pins a completion queue, and rounds it up to the next
+		// power of two: a few connections must not pay for a large one.
+		return 63
 	}
 	return p.seats
+}
+
+// deviceOf names the RDMA device on a path, if the provider has such a thing.
+func (p *Provider) deviceOf(path ofi.Path) string {
+	if p.rdmaCM || p.spec.RDM && !p.byAddress && !p.local {
+		return path.Device()
+	}
+	return ""
 }
 
 // Names lists the providers that this package knows.
@@ -188,15 +201,16 @@ func (p *Provider) Devices() []Device {
 	return p.lib().Devices(p.spec)
 }
 
-// checkHost rules out the addresses that the provider can never serve.
-func (p *Provider) checkHost(ip netip.Addr) error {
+// checkHost rules out the addresses that the provider can never serve. The
+// errno is what TCP says of an address that is another host's.
+func (p *Provider) checkHost(ip netip.Addr, errno syscall.Errno) error {
 	switch {
 	case p.rdmaCM && ip.IsLoopback():
 		// A verbs listener would take the device's address instead, and so
 		// expose a service that was meant to be local.
 		return unavailablef("RDMA does not carry loopback addresses: use the address of an RDMA device")
 	case p.local && !isLocal(ip):
-		return unavailablef("%v is not an address of this host, and shared memory reaches no other", ip)
+		return unavailablef("%v is not an address of this host, and shared memory reaches no other: %w", ip, errno)
 	}
 	return nil
 }
@@ -221,15 +235,12 @@ func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device str
 	if err := p.Check(ctx); err != nil {
 		return "", err
 	}
-	if p.spec.RDM && !p.byAddress {
-		return "", p.checkHost(remote.Addr())
-	}
 	return blocking(ctx, p, remote.Addr(), func() (string, error) {
 		path, err := p.resolve(netip.AddrPort{}, remote)
 		if err != nil {
 			return "", err
 		}
 		defer path.Free()
-		return path.Device(), nil
+		return p.deviceOf(path), nil
 	}, func(string) {})
 }

@@ -62,7 +62,7 @@ func (p *Provider) newSession(sc *side, t token, dialer bool) (*session, error) 
 			return nil, err
 		}
 	}
-	s := newShard(p, path.Device(), domain, 1)
+	s := newShard(p, p.deviceOf(path), domain, 1)
 	s.expecting, s.reserved = domain.expecting, 1
 	new(group).start(s)
 

@@ -15,7 +15,9 @@ import "C"
 
 import (
 	"bytes"
+	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"unsafe"
 )
@@ -46,6 +48,29 @@ type domain struct {
 }
 
 func (p *path) OpenDomain(ops int) (Domain, error) {
+	if p.spec.Resolves {
+		p.guardSoftIWARP()
+	}
+	return p.openDomain(ops)
+}
+
+var guarded sync.Map // the names of devices that guardSoftIWARP has seen
+
+// guardSoftIWARP works round siw's library, which takes a queue mapped at page
+// 144 of its device for a failure. A first queue that covers that page, and
+// is never closed, keeps all others off it.
+func (p *path) guardSoftIWARP() {
+	if _, seen := guarded.LoadOrStore(p.Device(), true); seen {
+		return
+	}
+	if desc, _ := os.ReadFile("/sys/class/infiniband/" + p.Device() + "/node_desc"); bytes.HasPrefix(desc, []byte("Software iWARP")) {
+		if d, err := p.openDomain(1 << 15); err == nil {
+			guarded.Store(p.Device(), d)
+		}
+	}
+}
+
+func (p *path) openDomain(ops int) (Domain, error) {
 	d := &domain{
 		spec:     p.spec,
 		mrMode:   p.info.domain_attr.mr_mode,

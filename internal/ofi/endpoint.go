@@ -80,7 +80,7 @@ func (e *endpoint) Enable() error {
 	if err != nil {
 		return err
 	}
-	enable := func() error { return check("fi_enable", C.fi_enable(e.ep)) }
+	enable := func() error { return check("fi_enable", C.fn_enable(e.ep)) }
 	if e.d.spec.RDM {
 		return keepFromChildren(enable)
 	}

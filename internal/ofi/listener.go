@@ -173,6 +173,9 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 
 func (l *listener) request(info *C.struct_fi_info) *path {
 	l.spec.trim(info)
+	if attr := info.fabric_attr; attr.prov_name == nil { // sockets leaves out what fi_fabric needs.
+		attr.prov_name, attr.api_version = C.CString(l.spec.Provider), l.info.fabric_attr.api_version
+	}
 	p := &path{spec: l.spec, info: info, fd: -1}
 	if l.lobby != nil {
 		p.fd = l.lobby.find(l.addr.Port(), p.Remote())

@@ -10,6 +10,11 @@
 // IBV_WC_RETRY_EXC_ERR: the adapter gave up on an unreachable peer.
 enum { IBV_RETRIES_EXCEEDED = 12 };
 
+int fn_enable(struct fid_ep *ep) {
+	errno = EIO; // verbs returns -errno, which not every driver sets when it fails.
+	return fi_enable(ep);
+}
+
 // fn_map goes through libc, where a registration cache can see it.
 void *fn_map(size_t size) {
 	void *p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -44,7 +44,7 @@ func (s *Stream) shutdownError() error {
 	switch {
 	case s.closed.Load():
 		return net.ErrClosed
-	case s.err != nil && !s.peerGone(), s.bounced && s.peerGone():
+	case s.err != nil && !s.peerGone(), s.bounced && s.peerGone(), s.shutWrite && s.peerFinished:
 		return syscallError("shutdown", syscall.ENOTCONN)
 	}
 	return nil
