@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -43,12 +41,17 @@ func ownNetwork(cmd *exec.Cmd) {
 	}
 }
 
+// unprivileged subjects the child to the limits that root is exempt from.
+func unprivileged(cmd *exec.Cmd) {
+	const nobody = 65534
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
+	}
+}
+
 // child prepares to run the test binary again.
-func child(t testing.TB, kind string, options []childOption) *exec.Cmd {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.Command(self)
+func child(kind string, options []childOption) *exec.Cmd {
+	cmd := exec.Command("/proc/self/exe") // Its real directory may be closed to the child.
 	// The library must keep libfabric's signal handlers out with no help.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(s string) bool { return strings.Contains(s, "_NO_BACKTRACE=") })
 	// The race detector's pause at exit would give unfinished sends time to finish.
@@ -70,7 +73,7 @@ func isolate(t *testing.T, options ...childOption) bool {
 	if isChild(t) {
 		return true
 	}
-	cmd := child(t, t.Name(), options)
+	cmd := child(t.Name(), options)
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	cmd.Args = append(cmd.Args, "-test.v", "-test.run="+only, "-test.timeout="+(3*patience()).String())
 	for _, name := range []string{"test.short", "test.gocoverdir"} {

@@ -103,29 +103,17 @@ func TestWindowHoldsAtSmallestMemoryLimit(t *testing.T) {
 	}
 }
 
-// dropPrivileges subjects root to the locked-memory limit until the test ends.
-func dropPrivileges(t *testing.T) {
-	t.Helper()
-	if os.Geteuid() != 0 {
-		return
-	}
-	const nobody = 65534
-	require.NoError(t, syscall.Setresuid(nobody, nobody, 0))
-	t.Cleanup(func() { require.NoError(t, syscall.Setresuid(0, 0, 0)) })
-}
-
 func TestCommonLockedMemoryLimitHolds200Connections(t *testing.T) {
 	if testenv.Provider() != "verbs" {
 		t.Skip("only verbs pins memory for each connection")
 	}
 	t.Parallel()
-	if !isolate(t) {
+	if !isolate(t, unprivileged) {
 		return
 	}
 	const limit = 8 * mib
 	p := startPeer(t, script{})
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: limit}))
-	dropPrivileges(t)
 
 	conns, err := dialUntilError(t, p.addr, limit/os.Getpagesize())
 	require.ErrorContains(t, err, "ulimit -l")

@@ -40,7 +40,7 @@ func startPeer(t testing.TB, s script, options ...childOption) *peer {
 // launchPeer starts a process that waits for its script.
 func launchPeer(t testing.TB, options ...childOption) *peer {
 	t.Helper()
-	p := &peer{cmd: child(t, peerChild, options)}
+	p := &peer{cmd: child(peerChild, options)}
 	p.cmd.Stderr = os.Stderr
 	var err error
 	p.stdin, err = p.cmd.StdinPipe()
