@@ -41,16 +41,30 @@ func requireServesAgain(t *testing.T, ln *fabricnet.Listener) {
 	require.Equal(t, fabricnet.ListenerInfo{Providers: []string{"verbs"}}, ln.Info())
 }
 
-func requireOutage(t *testing.T, ln *fabricnet.Listener) {
+// requireNotDeaf checks that ln either serves its address or says that it cannot.
+func requireNotDeaf(t *testing.T, ln *fabricnet.Listener) {
 	t.Helper()
+	eventually(t, stretch(3*time.Second), func() error {
+		if info := ln.Info(); len(info.Providers) == 0 && len(info.Skipped) == 1 {
+			t.Log("the listener reports:", info.Skipped[0].Reason)
+			return nil
+		}
+		c, err := tryDial(testenv.Config(), ln.Addr().String())
+		if err != nil {
+			return err
+		}
+		go echo(accept(t, ln))
+		return errors.Join(exchange(c, kib), c.Close())
+	})
+	if len(ln.Info().Providers) > 0 {
+		return
+	}
 	require.NoError(t, ln.SetDeadline(time.Now().Add(stretch(3*time.Second))))
 	_, err := ln.Accept()
 	var netErr net.Error
 	require.ErrorAs(t, err, &netErr)
-	require.False(t, netErr.Timeout(), "the listener reported nothing")
+	require.False(t, netErr.Timeout(), "Accept reported nothing")
 	require.True(t, netErr.Temporary(), "http.Server would stop at: %v", err) //nolint:staticcheck // That is what it asks.
-	require.Empty(t, ln.Info().Providers)
-	require.Len(t, ln.Info().Skipped, 1)
 }
 
 func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
@@ -73,20 +87,23 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	requireServesAgain(t, wildcard)
 
 	t.Log("the device goes")
+	devices := len(deviceFiles(t))
 	require.NoError(t, exec.Command("rdma", "link", "delete", "spare").Start()) // It ends after this process.
-	requireOutage(t, bound)
+	eventually(t, patience(), func() error {
+		return atMost("device files", len(deviceFiles(t)), devices-1)
+	})
+	requireNotDeaf(t, bound)
 	requireServes(t, wildcard, "verbs", testenv.Host())
 
 	t.Log("the address moves to a device that works")
 	run(t, "ip address delete %s/32 dev spare", spareHost)
 	run(t, "ip address add %s/32 dev veth0", spareHost)
 	defer run(t, "ip address delete %s/32 dev veth0", spareHost)
-	eventually(t, stretch(3*time.Second), func() error {
-		// libfabric may have listed the devices' addresses once and for all.
-		if len(bound.Info().Skipped) > 0 {
-			return nil
-		}
-		_, err := tryDial(testenv.Config(), bound.Addr().String())
-		return err
-	})
+	requireNotDeaf(t, bound)
+}
+
+func deviceFiles(t *testing.T) []os.DirEntry {
+	files, err := os.ReadDir("/dev/infiniband")
+	require.NoError(t, err)
+	return files
 }

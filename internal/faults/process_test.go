@@ -24,7 +24,7 @@ import (
 )
 
 // A disposition is the start of the kernel's struct sigaction.
-type disposition struct{ handler, flags uintptr }
+type disposition struct{ Handler, Flags uintptr }
 
 func dispositions(t *testing.T) map[syscall.Signal]disposition {
 	t.Helper()
@@ -34,7 +34,7 @@ func dispositions(t *testing.T) map[syscall.Signal]disposition {
 		var action [4]disposition
 		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
 		require.Zero(t, errno)
-		action[0].flags &^= restorerFlag // The C library adds it to whatever it sets.
+		action[0].Flags &^= restorerFlag // The C library adds it to whatever it sets.
 		all[sig] = action[0]
 	}
 	return all
