@@ -90,7 +90,6 @@ func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
 		"silent":    saying(nil),
 		"terse":     saying([]byte("220 ready\r\n")),
 		"talkative": saying(noise()[:64*kib]),
-		"echoing":   echo,
 		"closing":   func(c net.Conn) { _ = c.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,6 +98,15 @@ func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
 			assert.ErrorContains(t, await(t, dialed, ep.HandshakeTimeout+stretch(2*time.Second)), "fabricnet listener")
 		})
 	}
+}
+
+// libfabric's tcp provider reports its own request, sent back, as a refusal.
+func TestDialToPlainEchoServerFails(t *testing.T) {
+	needTCPHandshake(t)
+	t.Parallel()
+	_, err := tryDial(testenv.Config(), serve(t, plainListener(t), echo))
+	require.Error(t, err)
+	assert.Regexp(t, "fabricnet listener|connection refused", err)
 }
 
 func TestAbsentProviderIsNeverReplaced(t *testing.T) {
