@@ -72,6 +72,7 @@ type notices struct {
 	inFlight       int
 	asleep         bool // this end has said so, and had no answer yet
 	peerAsleep     bool
+	met            bool // a message has arrived
 	partial        []byte
 	activeAt       Time
 }
@@ -123,7 +124,7 @@ func (n *notices) Poll(out []ofi.Completion) int {
 	count := n.Domain.Poll(out)
 	for _, e := range out[:count] {
 		if e.Recv {
-			n.received++
+			n.received, n.met = n.received+1, true
 		} else {
 			n.inFlight--
 		}
@@ -136,8 +137,9 @@ func (n *notices) Poll(out []ofi.Completion) int {
 
 func (n *notices) behind() bool { return int32(n.announced-n.received) > 0 }
 
+// expecting includes the first message, for which the provider has to connect.
 func (n *notices) expecting() bool {
-	return !n.Domain.Traits().Sleeps && n.fd >= 0 && (n.inFlight > 0 || n.behind())
+	return n.fd >= 0 && (!n.met || !n.Domain.Traits().Sleeps && (n.inFlight > 0 || n.behind()))
 }
 
 func (n *notices) Arm() bool {

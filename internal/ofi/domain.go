@@ -101,62 +101,56 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	if d.spec.RDM {
 		d.inherited = slices.Collect(allInheritable())
 	}
-	// C writes through these locals: d holds Go pointers, so it may not be passed.
-	var (
-		fabric *C.struct_fid_fabric
-		dom    *C.struct_fid_domain
-		av     *C.struct_fid_av
-	)
-	if err := check("fi_fabric", C.fn_fabric(info.fabric_attr, &fabric)); err != nil {
+	if d.fabric, err = openFabric(info); err != nil {
 		return err
 	}
-	d.fabric = fabric
-	if err := check("fi_domain", C.fi_domain(fabric, info, &dom, nil)); err != nil {
+	d.domain, err = create("fi_domain", func(out **C.struct_fid_domain) C.int { return C.fi_domain(d.fabric, info, out, nil) })
+	if err != nil {
 		return err
 	}
-	d.domain = dom
-	if err := d.openCQ(); err != nil {
-		return err
+	if !d.spec.NoWait {
+		err = d.openWaitingCQ()
 	}
-	if !d.spec.RDM {
-		d.eq, _, err = openEQ(fabric, d.sleeper)
-		return err
+	// Only RDM has a side connection to wake it instead.
+	if d.cq == nil && d.spec.RDM {
+		d.cq, err = d.openCQ(C.FI_WAIT_NONE)
 	}
-	if err := check("fi_av_open", C.fi_av_open(dom, &C.struct_fi_av_attr{count: 1}, &av, nil)); err != nil {
-		return err
+	switch {
+	case err != nil:
+	case d.spec.RDM:
+		d.av, err = create("fi_av_open", func(out **C.struct_fid_av) C.int {
+			return C.fi_av_open(d.domain, &C.struct_fi_av_attr{count: 1}, out, nil)
+		})
+	default:
+		d.eq, _, err = openEQ(d.fabric, d.sleeper)
 	}
-	d.av = av
-	return nil
+	return err
 }
 
-func (d *domain) openCQ() error {
-	var cq *C.struct_fid_cq
-	attr := C.struct_fi_cq_attr{size: C.size_t(d.ops), format: C.FI_CQ_FORMAT_MSG, wait_obj: C.FI_WAIT_FD}
-	if !d.spec.NoWait {
-		err := check("fi_cq_open", C.fi_cq_open(d.domain, &attr, &cq, nil))
-		if err == nil {
-			if _, err = d.add(&cq.fid, false); err == nil {
-				d.cq, d.traits.Sleeps = cq, true
-				return nil
-			}
-			C.fi_close(&cq.fid)
-		}
-		if !d.spec.RDM { // Only RDM has a side connection to wake it instead.
-			return err
-		}
-	}
-	attr.wait_obj = C.FI_WAIT_NONE
-	if err := check("fi_cq_open", C.fi_cq_open(d.domain, &attr, &cq, nil)); err != nil {
+func (d *domain) openCQ(wait uint32) (*C.struct_fid_cq, error) {
+	attr := C.struct_fi_cq_attr{size: C.size_t(d.ops), format: C.FI_CQ_FORMAT_MSG, wait_obj: wait}
+	return create("fi_cq_open", func(out **C.struct_fid_cq) C.int { return C.fi_cq_open(d.domain, &attr, out, nil) })
+}
+
+func (d *domain) openWaitingCQ() error {
+	cq, err := d.openCQ(C.FI_WAIT_FD)
+	if err != nil {
 		return err
 	}
-	d.cq = cq
+	if _, err = d.add(&cq.fid, false); err != nil {
+		C.fi_close(&cq.fid)
+		return err
+	}
+	d.cq, d.traits.Sleeps = cq, true
 	return nil
 }
 
 // openEQ opens an event queue that wakes s, and returns its wait descriptor.
 func openEQ(fabric *C.struct_fid_fabric, s *sleeper) (*C.struct_fid_eq, int, error) {
-	var eq *C.struct_fid_eq
-	if err := check("fi_eq_open", C.fi_eq_open(fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_FD}, &eq, nil)); err != nil {
+	eq, err := create("fi_eq_open", func(out **C.struct_fid_eq) C.int {
+		return C.fi_eq_open(fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_FD}, out, nil)
+	})
+	if err != nil {
 		return nil, 0, err
 	}
 	fd, err := s.add(&eq.fid, true)
@@ -266,9 +260,11 @@ func (d *domain) Register(size int) (Region, error) {
 		return r, nil
 	}
 	// No remote access is granted: no key can reach this memory.
-	var mr *C.struct_fid_mr
 	d.lastKey++
-	if err := check("fi_mr_reg", C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, d.lastKey, 0, &mr, nil)); err != nil {
+	mr, err := create("fi_mr_reg", func(out **C.struct_fid_mr) C.int {
+		return C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, d.lastKey, 0, out, nil)
+	})
+	if err != nil {
 		r.Close()
 		return nil, err
 	}

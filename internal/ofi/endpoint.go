@@ -34,7 +34,10 @@ var rdmOpen sync.Mutex
 func (d *domain) Open(from Path) (Endpoint, error) {
 	p := from.(*path)
 	var ep *C.struct_fid_ep
-	open := func() error { return check("fi_endpoint", C.fn_endpoint(d.domain, p.info, &ep)) }
+	open := func() (err error) {
+		ep, err = create("fi_endpoint", func(out **C.struct_fid_ep) C.int { return C.fn_endpoint(d.domain, p.info, out) })
+		return err
+	}
 
 	var err error
 	fd := p.fd

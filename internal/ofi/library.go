@@ -48,6 +48,23 @@ func check[T C.int | C.ssize_t](call string, ret T) error {
 	return &Error{call, Code(-ret)}
 }
 
+// create runs a call that makes an object. verbs returns -errno, which not
+// every driver sets when it fails, so success without an object is a failure.
+func create[T any](call string, open func(**T) C.int) (*T, error) {
+	var object *T
+	if err := check(call, open(&object)); err != nil {
+		return nil, err
+	}
+	if object == nil {
+		return nil, &Error{call, Code(syscall.ENODEV)}
+	}
+	return object, nil
+}
+
+func openFabric(info *C.struct_fi_info) (*C.struct_fid_fabric, error) {
+	return create("fi_fabric", func(out **C.struct_fid_fabric) C.int { return C.fn_fabric(info.fabric_attr, out) })
+}
+
 type library struct {
 	version   Version
 	templates sync.Map // Spec to *C.struct_fi_info, never freed

@@ -57,12 +57,10 @@ func (l *listener) open(backlog int) error {
 		if l.sleeper, err = newSleeper(); err != nil {
 			return err
 		}
-		var fabric *C.struct_fid_fabric
-		if err := check("fi_fabric", C.fn_fabric(l.info.fabric_attr, &fabric)); err != nil {
+		if l.fabric, err = openFabric(l.info); err != nil {
 			return err
 		}
-		l.fabric = fabric
-		if l.eq, waitFD, err = openEQ(fabric, l.sleeper); err != nil || l.spec.KernelSockets {
+		if l.eq, waitFD, err = openEQ(l.fabric, l.sleeper); err != nil || l.spec.KernelSockets {
 			return err
 		}
 		return l.bind(backlog)
@@ -92,13 +90,9 @@ func (l *listener) bind(backlog int) error {
 	return l.listen(backlog)
 }
 
-func (l *listener) create() error {
-	var pep *C.struct_fid_pep
-	if err := check("fi_passive_ep", C.fi_passive_ep(l.fabric, l.info, &pep, nil)); err != nil {
-		return err
-	}
-	l.pep = pep
-	return nil
+func (l *listener) create() (err error) {
+	l.pep, err = create("fi_passive_ep", func(out **C.struct_fid_pep) C.int { return C.fi_passive_ep(l.fabric, l.info, out, nil) })
+	return err
 }
 
 func (l *listener) listen(backlog int) error {

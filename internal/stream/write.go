@@ -144,7 +144,7 @@ func (s *Stream) accept(n int) {
 // peerGone reports whether the peer has closed in good order. Disconnecting
 // after FIN counts, as a process's exit does on TCP.
 func (s *Stream) peerGone() bool {
-	return s.peerClosed || s.peerFinished && s.err == syscall.ECONNRESET //nolint:errorlint // Wrapped, it is a fault.
+	return s.peerClosed && s.err == nil || s.peerFinished && s.err == syscall.ECONNRESET //nolint:errorlint // Wrapped, it is a fault.
 }
 
 // writable returns the error for a write at this point, as Linux would.
