@@ -53,7 +53,7 @@ func (b *bell) listen(hear func([]byte)) (ofi.Event, bool) {
 	switch {
 	case n > 0:
 		hear(b.buf[:n])
-		return ofi.Event{Kind: ofi.Woken}, true
+		return ofi.Event{Kind: ofi.Woken}, n == len(b.buf) // Or there is no more.
 	case err == unix.EAGAIN || err == unix.EINTR: //nolint:errorlint // They are bare.
 		return ofi.Event{}, false
 	}

@@ -6,22 +6,26 @@ import (
 	"sync"
 )
 
-// Address resolution blocks a thread for up to two seconds when a host is
-// dead. One host may take only a few of the workers, so it delays no other.
-const (
-	maxWorkers     = 16
-	workersPerHost = 2
-)
+// workers run the calls that block. Address resolution takes a thread for up to
+// two seconds when a host is dead.
+var workers = newLimiter(16, 2)
 
-var workers = struct {
-	slots chan struct{}
-	mu    sync.Mutex
-	hosts map[netip.Addr]*hostWorkers
-}{slots: make(chan struct{}, maxWorkers), hosts: map[netip.Addr]*hostWorkers{}}
+// A limiter bounds the calls that run at once. One host may take only a few of
+// its slots, so that it delays no other.
+type limiter struct {
+	slots   chan struct{}
+	perHost int
+	mu      sync.Mutex
+	hosts   map[netip.Addr]*hostSlots
+}
 
-type hostWorkers struct {
+type hostSlots struct {
 	slots chan struct{}
-	users int // workers.mu guards it
+	users int // limiter.mu guards it
+}
+
+func newLimiter(total, perHost int) *limiter {
+	return &limiter{slots: make(chan struct{}, total), perHost: perHost, hosts: map[netip.Addr]*hostSlots{}}
 }
 
 // blocking runs call, on a worker if p's calls can block. If ctx ends first,
@@ -37,7 +41,7 @@ func blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call fun
 	results := make(chan result)
 	go func() {
 		var r result
-		if !onWorker(ctx, host, func() { r.value, r.err = call() }) {
+		if !workers.run(ctx, host, func() { r.value, r.err = call() }) {
 			return
 		}
 		select {
@@ -57,25 +61,25 @@ func blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call fun
 	}
 }
 
-// onWorker runs call when a worker is free, unless ctx ends first.
-func onWorker(ctx context.Context, host netip.Addr, call func()) bool {
-	workers.mu.Lock()
-	h := workers.hosts[host]
+// run runs call when a slot is free, unless ctx ends first.
+func (l *limiter) run(ctx context.Context, host netip.Addr, call func()) bool {
+	l.mu.Lock()
+	h := l.hosts[host]
 	if h == nil {
-		h = &hostWorkers{slots: make(chan struct{}, workersPerHost)}
-		workers.hosts[host] = h
+		h = &hostSlots{slots: make(chan struct{}, l.perHost)}
+		l.hosts[host] = h
 	}
 	h.users++
-	workers.mu.Unlock()
+	l.mu.Unlock()
 	defer func() {
-		workers.mu.Lock()
-		defer workers.mu.Unlock()
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		if h.users--; h.users == 0 {
-			delete(workers.hosts, host)
+			delete(l.hosts, host)
 		}
 	}()
 
-	for _, slots := range []chan struct{}{h.slots, workers.slots} {
+	for _, slots := range []chan struct{}{h.slots, l.slots} {
 		select {
 		case slots <- struct{}{}:
 			defer func() { <-slots }()

@@ -126,6 +126,9 @@ func (c *channel) greeted(g greeting) {
 func (c *channel) establish() {
 	c.state, c.heard = open, c.shard.clock()
 	c.report(nil)
+	for _, l := range c.links {
+		c.schedule(l.due) // It may have come during the handshake.
+	}
 	c.deliver() // Messages can complete before the event is read.
 	c.touch()
 }
@@ -234,8 +237,8 @@ func (c *channel) tick(now Time) {
 func (c *channel) probe() {
 	now := c.shard.clock()
 	if c.ackAsked > c.acked || c.askAck {
-		if c.shard.provider.spec.ReadProbes {
-			c.readProbeDue = true
+		if c.shard.provider.spec.RDMAProbes {
+			c.rdmaProbeDue = true
 		}
 		// The kernel counts in ticks: the same answer must not look ever newer.
 		const tick = 20 * time.Millisecond

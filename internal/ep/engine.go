@@ -101,7 +101,7 @@ func (s *shard) work() bool {
 	// descriptor readable with no new edge to come: so ask that too.
 	idle := s.arm()
 	work, events := s.domain.Ready()
-	s.eventsDue = events || !idle
+	s.eventsDue = s.eventsDue || events || !idle
 	return work || !idle
 }
 

@@ -20,9 +20,8 @@ var acceptedSessions sync.Map // token to *session
 type sideListener struct {
 	provider *Provider
 	ListenOptions
-	ln      net.Listener
-	cancel  context.CancelFunc
-	serving sync.WaitGroup
+	ln     net.Listener
+	cancel context.CancelFunc // ends the handshakes
 }
 
 func (p *Provider) listenRDM(o ListenOptions) (Listener, error) {
@@ -39,7 +38,7 @@ func (p *Provider) listenRDM(o ListenOptions) (Listener, error) {
 	}
 	var ctx context.Context
 	ctx, l.cancel = context.WithCancel(context.Background())
-	l.serving.Go(func() { l.serve(ctx) })
+	go l.serve(ctx)
 	return l, nil
 }
 
@@ -47,16 +46,14 @@ func (l *sideListener) Addr() netip.AddrPort { return l.ListenOptions.Addr }
 
 func (l *sideListener) Close() error {
 	l.cancel()
-	err := l.ln.Close()
-	l.serving.Wait()
-	return withoutOp(err)
+	return withoutOp(l.ln.Close())
 }
 
 func (l *sideListener) serve(ctx context.Context) {
 	for ctx.Err() == nil {
 		c, err := l.ln.Accept()
 		if err == nil {
-			go l.answer(ctx, c) // Close ends it, but need not wait for that.
+			go l.answer(ctx, c)
 			continue
 		}
 		// Out of descriptors: nothing says when one is free again.
@@ -76,9 +73,7 @@ func (l *sideListener) answer(ctx context.Context, c net.Conn) {
 		_ = c.Close()
 		return
 	}
-	done := sc.limit(ctx)
 	link, err := l.negotiate(ctx, sc)
-	done()
 	if err != nil && sc.err == nil {
 		l.Acceptor.Refused(sc.remote, setupError("accept", err))
 	}
@@ -87,20 +82,18 @@ func (l *sideListener) answer(ctx context.Context, c net.Conn) {
 		return
 	}
 
-	// The link is queued for Accept, and no longer the listener's to end. But
-	// a dialer that has given up may have said so before the link was known.
-	go func() {
-		_ = c.SetDeadline(time.Now().Add(HandshakeTimeout))
-		_, err := c.Read(make([]byte, 1))
-		link.Lock()
-		defer link.Unlock()
-		if link.keep(sc); err != nil && link.received == 0 && !errors.Is(err, os.ErrDeadlineExceeded) {
-			link.reset(syscall.ECONNRESET)
-		}
-	}()
+	// A dialer that has given up may have said so before the link was known.
+	_, err = c.Read(make([]byte, 1))
+	link.Lock()
+	defer link.Unlock()
+	if link.keep(sc); err != nil && link.received == 0 && !errors.Is(err, os.ErrDeadlineExceeded) {
+		link.reset(syscall.ECONNRESET)
+	}
 }
 
 func (l *sideListener) negotiate(ctx context.Context, sc *side) (*Link, error) {
+	detach := sync.OnceFunc(sc.limit(ctx))
+	defer detach()
 	reply := func(verdict uint8) error {
 		if sc.write(greet(verdict, 0).bytes()); verdict != welcome {
 			return errors.New(refusalText(verdict))
@@ -120,9 +113,13 @@ func (l *sideListener) negotiate(ctx context.Context, sc *side) (*Link, error) {
 		sc.local, sc.remote = req.listener, req.dialer
 	}
 	if req.link == 0 {
-		return nil, l.grantSession(ctx, sc, req)
+		return nil, l.admitSession(ctx, sc, req)
 	}
 
+	// Once Accept has the link, closing the listener must not stop the welcome.
+	if detach(); sc.err != nil {
+		return nil, nil
+	}
 	found, ok := acceptedSessions.Load(req.token)
 	if !ok {
 		_ = reply(refusedSession) // The dialer opens another.
@@ -151,6 +148,20 @@ func (l *sideListener) join(ss *session, id uint32, sc *side) (*Link, uint8) {
 		return nil, refusedClosed
 	}
 	return link, welcome
+}
+
+// openings bounds the sessions in handshake with other hosts: an endpoint can
+// take tens of megabytes, and a client need only ask for one.
+var openings = newLimiter(16, 4)
+
+func (l *sideListener) admitSession(ctx context.Context, sc *side, req request) (err error) {
+	if l.provider.local {
+		return l.grantSession(ctx, sc, req)
+	}
+	ctx, cancel := context.WithTimeout(ctx, HandshakeTimeout)
+	defer cancel()
+	openings.run(ctx, sc.remote.Addr(), func() { err = l.grantSession(ctx, sc, req) })
+	return err
 }
 
 func (l *sideListener) grantSession(ctx context.Context, sc *side, req request) (err error) {

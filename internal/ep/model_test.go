@@ -41,7 +41,10 @@ func connect(f *ep.Fake, cfg stream.Config) (a, b party) {
 
 // pump moves everything until nothing is left to move, and no time passes.
 func pump(parties ...party) {
-	for moved := 1; moved > 0; {
+	for moved, rounds := 1, 0; moved > 0; rounds++ {
+		if rounds > 100_000 {
+			panic("the ends never fall silent")
+		}
 		synctest.Wait()
 		moved = 0
 		for _, p := range parties {
@@ -188,6 +191,7 @@ func runModel(t *rapid.T) {
 		"deliver":  func(t *rapid.T) { pick(t).Deliver(few(t), rapid.Bool().Draw(t, "reversed")) },
 		"complete": func(t *rapid.T) { pick(t).Complete(few(t)) },
 		"refuse":   func(t *rapid.T) { pick(t).Refuse(few(t)) },
+		"starve":   func(t *rapid.T) { ring.SetLimit(rapid.SampledFrom([]int64{0, limit}).Draw(t, "limit")) },
 		"pump":     func(*rapid.T) { pump(x, y) },
 		"pause":    func(t *rapid.T) { time.Sleep(rapid.SampledFrom([]time.Duration{1e5, 5e6, 6e8}).Draw(t, "for")) },
 		"timeout": func(t *rapid.T) {

@@ -3,9 +3,11 @@
 package ep_test
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -135,4 +137,68 @@ func TestRDMWithoutAWaitDescriptorLosesNoWakeUpAndIdles(t *testing.T) {
 		time.Sleep(300 * time.Millisecond)
 		return fabricnet.ReadMetrics().Wakeups == before
 	}, 20*time.Second, time.Millisecond, "it never stopped polling")
+}
+
+func TestDialSucceedsIfItsConnectionWasAccepted(t *testing.T) {
+	keep, _ := testenv.Pair(t) // Spares each round the opening of a shard or a session.
+	defer keep.Close()
+	for range 200 {
+		ln := testenv.Listen(t)
+		accepted := make(chan net.Conn, 1)
+		go func() {
+			c, _ := ln.Accept()
+			_ = ln.Close()
+			accepted <- c
+		}()
+		client := testenv.Dial(t, ln.Addr().String())
+		server := <-accepted
+		requireEcho(t, client, server)
+		require.NoError(t, errors.Join(client.Close(), server.Close()))
+	}
+}
+
+// One message takes this path longer than Close waits without progress.
+func TestCloseWaitsWhileASlowPathDelivers(t *testing.T) {
+	if testenv.Provider() != "tcp" {
+		t.Skip("applies to tcp only, which a TCP proxy can slow down")
+	}
+	ln := testenv.Listen(t)
+	proxy, err := (&net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 16<<10) })
+	}}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer proxy.Close()
+	var slow atomic.Bool
+	go func() {
+		near, err := proxy.Accept()
+		if err != nil {
+			return
+		}
+		defer near.Close()
+		far, err := net.Dial("tcp", ln.Addr().String())
+		if err != nil {
+			return
+		}
+		defer far.Close()
+		go io.Copy(near, far) //nolint:errcheck // It ends with the connections.
+		for buf := make([]byte, 8<<10); err == nil; {
+			var n int
+			if n, err = near.Read(buf); err == nil {
+				_, err = far.Write(buf[:n])
+			}
+			if slow.Load() {
+				time.Sleep(50 * time.Millisecond)
+			}
+		}
+	}()
+
+	const size = 300 << 10
+	client, server := testenv.Dial(t, proxy.Addr().String()), testenv.Accept(t, ln)
+	wrote := start(func() error { _, err := client.Write(text); return err }) // It grows the rings.
+	_, err = io.ReadFull(server, make([]byte, len(text)))
+	require.NoError(t, errors.Join(err, <-wrote))
+	slow.Store(true)
+	_, err = client.Write(text[:size])
+	require.NoError(t, errors.Join(err, client.Close()))
+	require.Equal(t, size, server.Stats().Unread, "Close returned before the peer had everything")
 }

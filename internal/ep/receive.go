@@ -26,7 +26,7 @@ func (c *channel) posted() uint64 { return c.received + uint64(c.receives.Len())
 // it knows of. A message that only returns credit takes several to provoke
 // the next, so two idle ends fall silent.
 func (c *channel) peerLow() bool {
-	return c.posted() > c.advertised && c.advertised-c.received <= uint64(c.depth/3)
+	return c.posted() > c.advertised && c.advertised-c.received <= uint64(min(c.depth, c.receives.Len())/3)
 }
 
 // replenish posts receives up to the ring's depth, in one call.

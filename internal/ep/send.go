@@ -17,6 +17,10 @@ const (
 	quietSize = 16 << 10
 	quietGap  = time.Millisecond
 	quietRun  = 8
+
+	// Providers on sockets queue injected messages without limit. One send that
+	// must complete after each injectRun lets the ring push back on those too.
+	injectRun = 256
 )
 
 // sender is a channel's send ring and its credit. Counts are from the start.
@@ -32,14 +36,19 @@ type sender struct {
 	askers      ring.Ring[asker]
 
 	unsent     slot            // composed, and refused by the provider so far
-	sends      ring.Ring[slot] // posted, oldest first; one without a buffer is a read probe
+	sends      ring.Ring[slot] // posted, oldest first; one without a buffer is an RDMA probe
 	spareSends []*ring.Buf
 	retired    uint64 // sends that have left the ring
 	inFlight   int    // bytes of buffer in sends
 	signalled  int    // sends up to the last that will complete
+	injected   int    // messages since the last of those
 	sentAt     Time
 
-	readProbeDue, readProbeOut bool
+	// lastFramed is what sent was after the last message with frames. framedBytes
+	// bounds what a socket had been given by then, and wireBytes by now.
+	lastFramed, framedBytes, wireBytes uint64
+
+	rdmaProbeDue, rdmaProbeOut bool
 	refused                    bool // it is in shard.refused
 }
 
@@ -85,8 +94,8 @@ func (c *channel) flush() {
 	c.replenish()
 	for c.state == open && (c.unsent.buf != nil || c.compose()) && c.post() {
 	}
-	if c.readProbeDue && !c.readProbeOut && c.state == open {
-		c.postReadProbe()
+	if c.rdmaProbeDue && !c.rdmaProbeOut && c.state == open {
+		c.postRDMAProbe()
 	}
 	c.setNeedy(c.ready.Len() > 0 || c.hangUps.Len() > 0 || c.askers.Len() > 0 || c.signalled > 0 || c.refused || c.opened != nil)
 }
@@ -133,8 +142,11 @@ func (c *channel) compose() bool {
 	room := m.buf.Bytes[:min(c.credit.Pop(), len(m.buf.Bytes))]
 	c.sent++
 	m.len = headerLen
-	if frames {
+	const providerHeader = 32 // at most
+	if c.wireBytes += headerLen + providerHeader; frames {
 		m.len += c.pack(room[headerLen:])
+		c.wireBytes += uint64(m.len)
+		c.lastFramed, c.framedBytes = c.sent, c.wireBytes
 	}
 
 	h := header{want: ring.Fit(headerLen + backlog), seq: uint16(c.sent - 1), received: uint16(c.received), limit: uint16(c.posted())}
@@ -216,14 +228,15 @@ func (c *channel) post() bool {
 	s, m := c.shard, c.unsent
 	message := m.buf.Bytes[:m.len]
 	s.counters.Calls++
-	if m.len <= s.traits.Inject && !c.settleSends {
+	if m.len <= s.traits.Inject && !c.settleSends && (c.injected < injectRun || s.provider.local) {
 		if c.postFailed(c.ep.Inject(message)) {
 			return false
 		}
+		c.injected++
 		c.putBack(m, &c.spareSends)
 	} else {
 		// The send that fills the ring must complete, or nothing would empty it.
-		quiet := !m.own && len(m.buf.Bytes) <= quietSize && c.mayGoQuietly() &&
+		quiet := !m.own && c.injected < injectRun && len(m.buf.Bytes) <= quietSize && c.mayGoQuietly() &&
 			c.sends.Len()-c.signalled < quietRun-1 && c.sends.Len() < s.depth-1 && c.inFlight+len(m.buf.Bytes) < maxInFlight
 		if c.postFailed(c.ep.Send(ofi.Post{Op: c.nextSendOp(), Buf: message, Desc: m.buf.Desc}, !quiet)) {
 			return false
@@ -231,7 +244,7 @@ func (c *channel) post() bool {
 		c.sends.Push(m)
 		c.inFlight += len(m.buf.Bytes)
 		if !quiet {
-			c.signalled, c.settleSends = c.sends.Len(), false
+			c.signalled, c.settleSends, c.injected = c.sends.Len(), false, 0
 		}
 	}
 	c.unsent, c.sentAt = slot{}, s.polledAt
@@ -243,8 +256,8 @@ func (c *channel) post() bool {
 
 func (c *channel) nextSendOp() int { return c.sendOp(c.retired + uint64(c.sends.Len())) }
 
-// postReadProbe needs no credit, since a read uses none of the peer's receives.
-func (c *channel) postReadProbe() {
+// postRDMAProbe needs no credit, since it uses none of the peer's receives.
+func (c *channel) postRDMAProbe() {
 	if c.sends.Len() == c.shard.depth || c.unsent.buf != nil || c.receives.Len() == 0 {
 		return
 	}
@@ -254,7 +267,7 @@ func (c *channel) postReadProbe() {
 		return
 	}
 	c.sends.Push(slot{})
-	c.signalled, c.readProbeDue, c.readProbeOut = c.sends.Len(), false, true
+	c.signalled, c.rdmaProbeDue, c.rdmaProbeOut = c.sends.Len(), false, true
 }
 
 // postFailed deals with a posting call's error, and reports whether there was one.
@@ -288,7 +301,7 @@ func (c *channel) onSend(i int, e ofi.Completion) {
 		c.retired++
 		c.signalled = max(0, c.signalled-1)
 		if m.buf == nil {
-			c.heard, c.readProbeOut = c.shard.polledAt, false
+			c.heard, c.rdmaProbeOut = c.shard.polledAt, false
 			continue
 		}
 		c.inFlight -= len(m.buf.Bytes)

@@ -30,7 +30,7 @@ const firstJoin = time.Second
 
 // openSession opens this end's endpoint. The caller must start it or close it.
 func (p *Provider) openSession(ctx context.Context, sc *side, t token, dialer bool) (ss *session, err error) {
-	if !onWorker(ctx, sc.remote.Addr(), func() { ss, err = p.newSession(sc, t, dialer) }) {
+	if !workers.run(ctx, sc.remote.Addr(), func() { ss, err = p.newSession(sc, t, dialer) }) {
 		return nil, ctx.Err()
 	}
 	return ss, err
@@ -57,7 +57,7 @@ func (p *Provider) newSession(sc *side, t token, dialer bool) (*session, error) 
 	b := &bell{Domain: d, fd: -1}
 	var domain wakingDomain = &notices{bell: b}
 	if p.local {
-		if domain, err = openMailbox(b, t, dialer, sc.process == processID()); err != nil {
+		if domain, err = openMailbox(b, t, dialer, sc.sameProcess()); err != nil {
 			d.Close()
 			return nil, err
 		}

@@ -113,6 +113,10 @@ func (s *shard) readEvents() (found bool) {
 		}
 		found = true
 		s.polledAt = s.clock()
+		if e.Kind == ofi.Woken { // A peer can keep these coming, and the lock must not wait.
+			s.eventsDue = true
+			break
+		}
 		if c := s.byEndpoint[e.Endpoint]; c != nil {
 			c.onEvent(e)
 		} else if e.Endpoint == 0 && e.Kind == ofi.Failed {
@@ -204,6 +208,7 @@ func (s *shard) tick(now Time) {
 }
 
 // retireDelay keeps an empty shard for the next of a run of short connections.
+// An RDM session's shard cannot be used again.
 const retireDelay = 100 * time.Millisecond
 
 // unreserve gives up a seat.
@@ -214,14 +219,21 @@ func (s *shard) unreserve() {
 }
 
 func (s *shard) scheduleRetire() {
-	s.retireAt = after(s.clock(), retireDelay)
+	if s.retireAt = s.clock(); !s.provider.spec.RDM || s.busy() {
+		s.retireAt += retireDelay
+	}
 	s.schedule(s.retireAt)
+}
+
+func (s *shard) busy() bool {
+	inUse, _ := s.pool.Count()
+	return inUse > 0 || s.spinning
 }
 
 // retire marks the shard for closing, if it is still empty.
 func (s *shard) retire() {
 	s.retireAt = never
-	if inUse, _ := s.pool.Count(); inUse > 0 || s.spinning {
+	if s.busy() {
 		if len(s.byEndpoint) == 0 {
 			s.scheduleRetire() // A reader is still copying from a loan.
 		}

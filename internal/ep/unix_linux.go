@@ -66,14 +66,22 @@ func eachPort(port uint16, try func(uint16) error) (err error) {
 	return err
 }
 
-func sameUser(c net.Conn) bool {
-	raw, err := c.(*net.UnixConn).SyscallConn()
-	if err != nil {
-		return false
+// peerOf returns nil if the kernel does not say.
+func peerOf(c net.Conn) (cred *unix.Ucred) {
+	if raw, err := c.(*net.UnixConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	}
-	var cred *unix.Ucred
-	_ = raw.Control(func(fd uintptr) { cred, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return cred
+}
+
+func sameUser(c net.Conn) bool {
+	cred := peerOf(c)
 	return cred != nil && int(cred.Uid) == os.Geteuid()
+}
+
+func (sc *side) sameProcess() bool {
+	cred := peerOf(sc.Conn)
+	return cred != nil && int(cred.Pid) == os.Getpid()
 }
 
 func errSquatter(name string) error {
@@ -103,7 +111,7 @@ func dialUnix(_ context.Context, local, remote netip.AddrPort) (*side, error) {
 	} else if !isLocal(ip) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRNOTAVAIL)
 	}
-	var why error = fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
+	why := fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
 	for _, server := range servers(remote.Addr()) {
 		err := eachPort(local.Port(), func(port uint16) (err error) {
 			sc.local = netip.AddrPortFrom(ip, port)

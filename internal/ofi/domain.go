@@ -30,6 +30,7 @@ type domain struct {
 	spec   Spec
 	traits Traits
 	mrMode C.int
+	iwarp  bool
 
 	fabric *C.struct_fid_fabric
 	domain *C.struct_fid_domain
@@ -74,6 +75,7 @@ func (p *path) openDomain(ops int) (Domain, error) {
 	d := &domain{
 		spec:     p.spec,
 		mrMode:   p.info.domain_attr.mr_mode,
+		iwarp:    p.info.ep_attr.protocol == C.FI_PROTO_IWARP,
 		traits:   Traits{Inject: int(p.info.tx_attr.inject_size)},
 		contexts: C.calloc(C.size_t(ops), C.sizeof_struct_fi_context2),
 		ops:      ops,

@@ -129,7 +129,7 @@ func (e *endpoint) Addrs() (local, remote netip.AddrPort) {
 	name, _ := e.Name() // The caller makes do with the zero address.
 	local, remote = parseSockaddr(name), e.remote
 	if ip := local.Addr(); ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" { // verbs drops it.
-		zone := zoneOf(ip)
+		zone := interfaceOf(ip)
 		local = netip.AddrPortFrom(ip.WithZone(zone), local.Port())
 		remote = netip.AddrPortFrom(remote.Addr().WithZone(zone), remote.Port())
 	}
@@ -181,9 +181,13 @@ func (e *endpoint) Inject(b []byte) error {
 	return posted("fi_inject", C.fn_inject(e.ep, e.peer, p.buf, p.len))
 }
 
-func (e *endpoint) Probe(p Post) error { return posted("fi_read", C.fn_probe(e.ep, e.post(p))) }
+func (e *endpoint) Probe(p Post) error {
+	return posted("fi_write", C.fn_probe(e.ep, e.post(p), C.bool(e.d.iwarp)))
+}
 
 func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.silence() }
+
+func (e *endpoint) Acknowledged() uint64 { return e.sock.acknowledged() }
 
 func (e *endpoint) Close() {
 	// Shutting down reaches the peer even if a child holds the socket.

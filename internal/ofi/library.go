@@ -76,7 +76,7 @@ func (l *library) Version() Version { return l.version }
 func (s Spec) hints() *C.struct_fi_info {
 	h := C.fn_dupinfo(nil)
 	h.caps = C.FI_MSG
-	if s.ReadProbes {
+	if s.RDMAProbes {
 		h.caps |= C.FI_RMA
 	}
 	if s.Directed {

@@ -27,8 +27,9 @@ type listener struct {
 	fabric *C.struct_fid_fabric
 	eq     *C.struct_fid_eq
 	pep    *C.struct_fid_pep
-	fd     int    // the listening socket, or -1
-	lobby  *lobby // nil unless Spec.KernelSockets is set
+	fd     int     // the listening socket, or -1
+	lobby  *lobby  // nil unless Spec.KernelSockets is set
+	tether *tether // nil unless it is bound to one RDMA device
 
 	interrupted atomic.Bool
 }
@@ -80,6 +81,9 @@ func (l *listener) open(backlog int) error {
 	}
 	name, err := localName(&l.pep.fid)
 	l.addr = parseSockaddr(name)
+	if ip := l.addr.Addr(); err == nil && l.spec.Resolves && !ip.IsUnspecified() {
+		l.tether, err = newTether(ip, l.sleeper)
+	}
 	return err
 }
 
@@ -138,6 +142,11 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 				continue
 			}
 
+			if l.tether != nil {
+				if err = l.tether.check(); err != nil {
+					return true
+				}
+			}
 			var alarm time.Time
 			if l.lobby != nil {
 				l.lobby.settle()
@@ -192,6 +201,9 @@ func (l *listener) Close() {
 	}
 	if l.lobby != nil {
 		l.lobby.close()
+	}
+	if l.tether != nil {
+		l.tether.close()
 	}
 	if l.sleeper != nil {
 		l.close()

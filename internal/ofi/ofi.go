@@ -53,8 +53,8 @@ type Spec struct {
 	// Selective is set if sends complete in order and a completion costs a
 	// system call, so that most sends are better off without one.
 	Selective bool
-	// ReadProbes is set if an empty RDMA read tells that the peer's adapter is there.
-	ReadProbes bool
+	// RDMAProbes is set if an empty RDMA operation tells that the peer's adapter is there.
+	RDMAProbes bool
 	// NoShutdown is set if fi_shutdown closes a descriptor that fi_close
 	// closes again, by when it may be someone else's.
 	NoShutdown bool
@@ -177,11 +177,14 @@ type Endpoint interface {
 	// Inject sends a copy of b, with no completion.
 	Inject(b []byte) error
 
-	// Probe posts an empty RDMA read. It needs Spec.ReadProbes.
+	// Probe posts an empty RDMA operation, which completes when the peer's
+	// adapter has answered. It needs Spec.RDMAProbes.
 	Probe(Post) error
 	// Silence has the kernel probe the peer, and returns how long ago it last
 	// got an answer. It reports false where there is no socket to ask.
 	Silence() (time.Duration, bool)
+	// Acknowledged returns the bytes that the peer's kernel has, or else 0.
+	Acknowledged() uint64
 
 	// Close disconnects. Completions and events may still be queued after it.
 	Close()
@@ -195,7 +198,7 @@ const (
 	Connected EventKind = iota + 1
 	Disconnected
 	Failed
-	Woken // by a descriptor given to Domain.Watch; it concerns no endpoint
+	Woken // by a watched descriptor that has more to read; it concerns no endpoint
 )
 
 // An Event is a change in one endpoint's connection.

@@ -57,4 +57,4 @@ int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq);
 int fn_recv(struct fid_ep *ep, fi_addr_t from, const struct fn_post *posts, int n);
 int fn_send(struct fid_ep *ep, fi_addr_t peer, struct fn_post post, bool signal);
 int fn_inject(struct fid_ep *ep, fi_addr_t peer, uintptr_t buf, size_t len);
-int fn_probe(struct fid_ep *ep, struct fn_post post);
+int fn_probe(struct fid_ep *ep, struct fn_post post, bool iwarp);

@@ -56,9 +56,9 @@ func zoneIndex(zone string) uint32 {
 	return uint32(index)
 }
 
-// zoneOf names the interface that has a link-local address.
-func zoneOf(ip netip.Addr) string {
-	interfaces, _ := net.Interfaces() // Then the zone stays unknown.
+// interfaceOf names the interface that has an address, if any does.
+func interfaceOf(ip netip.Addr) string {
+	interfaces, _ := net.Interfaces() // Then none is known to.
 	for _, ifi := range interfaces {
 		addrs, _ := ifi.Addrs()
 		for _, a := range addrs {

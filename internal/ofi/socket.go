@@ -2,7 +2,11 @@
 
 package ofi
 
-import "time"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // A socket is the descriptor under a tcp endpoint, or -1. The provider owns it.
 type socket int
@@ -19,6 +23,15 @@ func (s socket) release() {
 	if s >= 0 {
 		setClaimed(int(s), false)
 	}
+}
+
+func (s socket) acknowledged() uint64 {
+	if s >= 0 {
+		if info, err := unix.GetsockoptTCPInfo(int(s), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			return info.Bytes_acked
+		}
+	}
+	return 0
 }
 
 func (s socket) silence() (time.Duration, bool) {

@@ -23,7 +23,7 @@ type closer struct {
 	closeWaiter ep.Waiter
 
 	giveUpAt ep.Time
-	progress uint64 // the link's, when giveUpAt was set
+	progress uint64 // the link's, when last looked at
 }
 
 // closingFlags returns the flags that belong on the frame with the last byte.
@@ -128,6 +128,7 @@ func (s *Stream) beginClose() bool {
 		return true
 	}
 	s.finishWriting()
+	s.progressed()
 	s.extendClose(s.link.Now())
 	return true
 }
@@ -150,7 +151,7 @@ func (s *Stream) awaitDelivery() {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), "fabricnet.close").End()
 	}
-	start, progress := s.link.Now(), s.link.Progress()
+	start := s.link.Now()
 	patience := time.Duration(s.linger) * time.Second
 	if s.linger < 0 {
 		patience = stalls.patience(start, s.link.Peer(), s.link.Heard())
@@ -158,8 +159,8 @@ func (s *Stream) awaitDelivery() {
 	spin := ep.Spin{Limit: s.spin.Limit}
 	for since := start; s.err == nil; {
 		now := s.link.Now()
-		if p := s.link.Progress(); p != progress {
-			progress, since, patience = p, now, max(patience, closePatience)
+		if s.progressed() {
+			since, patience = now, max(patience, closePatience)
 		}
 		if now >= since+patience {
 			stalls.record(start, now, s.link.Peer())
@@ -170,8 +171,15 @@ func (s *Stream) awaitDelivery() {
 	}
 }
 
+// progressed reports whether delivery has got further since the last call.
+func (s *Stream) progressed() bool {
+	was := s.progress
+	s.progress = max(was, s.link.Progress())
+	return s.progress > was
+}
+
 func (s *Stream) extendClose(now ep.Time) {
-	s.giveUpAt, s.progress = now+max(CloseTimeout, time.Duration(s.linger)*time.Second), s.link.Progress()
+	s.giveUpAt = now + max(CloseTimeout, time.Duration(s.linger)*time.Second)
 	s.link.Schedule(s.giveUpAt - now)
 }
 
@@ -181,7 +189,7 @@ func (s *Stream) tickClose(now ep.Time) {
 	case !s.closed.Load() || s.err != nil:
 	case now < s.giveUpAt:
 		s.link.Schedule(s.giveUpAt - now)
-	case s.link.Progress() != s.progress:
+	case s.progressed():
 		s.extendClose(now)
 	default:
 		s.broke(syscall.ETIMEDOUT)
