@@ -21,7 +21,8 @@ type Config struct {
 
 	// Spin is the longest that a blocked call polls the fabric before it
 	// sleeps. Polling stops early when other goroutines have work, and is
-	// skipped while it does not pay. The default is 50 microseconds.
+	// skipped while it does not pay. Most spins get a quarter of this time.
+	// The default is 200 microseconds.
 	Spin time.Duration
 
 	// ReadBuffer is the most unread bytes that a connection holds. The

@@ -160,8 +160,8 @@ type noticeEndpoint struct {
 	n *notices
 }
 
-func (e noticeEndpoint) Send(p ofi.Post, signal bool) error {
-	err := e.Endpoint.Send(p, signal)
+func (e noticeEndpoint) Send(p ofi.Post) error {
+	err := e.Endpoint.Send(p)
 	if err == nil {
 		e.n.inFlight++
 		e.n.activeAt = Now()

@@ -6,9 +6,10 @@ import (
 )
 
 const (
-	// lease is how long the progress goroutine stays out of the way after a
-	// caller has polled for itself, if nobody depends on it meanwhile.
-	lease = 4 * time.Millisecond
+	// After a caller has polled for itself, the progress goroutine stays out of
+	// the way for a lease, if nobody depends on it meanwhile. Callers that keep
+	// polling renew it, so that it is not woken only to be sent back to sleep.
+	lease = 10 * time.Millisecond
 
 	// No event says when a provider that refused an operation will take it,
 	// so the shard polls, ever more slowly.
@@ -24,9 +25,7 @@ type engine struct {
 	parked int // goroutines asleep in wait
 	needy  int // channels that wait for the peer or the provider
 
-	spinning  bool
-	spunAt    Time
-	gauge     gauge
+	spinner
 	stepping  bool // the progress goroutine is at work, though it may not hold the lock
 	armed     bool
 	unsettled bool // there may be work that no wake-up announces
@@ -55,10 +54,16 @@ func (s *shard) step() bool {
 	defer s.mu.Unlock()
 	s.counters.Wakeups++
 	s.stepping = true
-	for round := 0; !s.retired && s.work(); round++ {
-		// Let in the goroutines that it has woken, and whoever wants the lock.
+	s.eventsDue = s.eventsDue || s.provider.local // Its only wake-up is the bell.
+	for first, round := s.counters.Completions, 0; !s.retired && s.work(); round++ {
+		// Let in whoever wants the lock and, if this goes on, the goroutines
+		// that it has woken.
+		if round == 0 {
+			first = s.counters.Completions
+		}
+		more := s.counters.Completions > first || round > 4
 		s.mu.Unlock()
-		if round > 0 {
+		if more {
 			runtime.Gosched()
 		}
 		s.mu.Lock()
@@ -67,7 +72,7 @@ func (s *shard) step() bool {
 
 	next := s.due
 	if !s.armed {
-		next = min(next, max(s.spunAt, s.clock())+lease)
+		next = min(next, s.clock()+lease)
 	}
 	if !s.mustRetry() {
 		s.retry = 0
@@ -143,25 +148,29 @@ func (s *shard) handOver() {
 	if s.stepping {
 		return
 	}
-	wake := s.due
+	if s.spinning { // The spinner comes here when it stops.
+		s.wakeBy(s.due)
+		return
+	}
+	// A send's completion is often there already, and a poll is far cheaper
+	// than waking a thread for it.
+	for i := 0; s.unsettled && (s.armed || s.needy > 0) && i < 2; i++ {
+		s.progress()
+	}
 	switch {
-	case s.spinning: // The spinner comes here when it stops.
+	case s.mustRetry() && s.retry == 0, s.armed && s.unsettled:
+		s.wakeBy(0)
 	case s.armed:
-		for i := 0; s.unsettled && i < 2; i++ {
-			s.progress()
-		}
-		if wake = s.due; s.unsettled {
-			wake = 0
-		}
 	case !s.depended():
-		wake = min(wake, s.spunAt+lease)
+		s.wakeBy(s.spunAt + lease)
 	case !s.arm():
-		wake = 0
+		s.wakeBy(0)
 	}
-	if s.mustRetry() && s.retry == 0 && !s.spinning {
-		wake = 0
-	}
-	if wake < s.alarm {
-		s.setAlarm(wake)
+	s.wakeBy(s.due)
+}
+
+func (s *shard) wakeBy(at Time) {
+	if at < s.alarm {
+		s.setAlarm(at)
 	}
 }

@@ -155,7 +155,7 @@ func TestStreamsSurviveAnyOrderOfEvents(t *testing.T) {
 func runModel(t *rapid.T) {
 	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 20, 1 << 30}).Draw(t, "memory")
 	defer ring.SetLimit(ring.SetLimit(limit))
-	f, done := ep.NewFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.Bool().Draw(t, "selective"))
+	f, done := ep.NewFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
 	defer done()
 	x, y := connect(f, stream.Config{
 		Spin:        rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "spin"),

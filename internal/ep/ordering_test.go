@@ -21,7 +21,7 @@ import (
 // onFake runs test on one connection of a fake fabric that injects up to 128 bytes.
 func onFake(t *testing.T, cfg stream.Config, test func(t *testing.T, f *ep.Fake, a, b party)) {
 	synctest.Test(t, func(t *testing.T) {
-		f, done := ep.NewFake(128, false)
+		f, done := ep.NewFake(128)
 		defer done()
 		a, b := connect(f, cfg)
 		defer hangUp(a, b)

@@ -54,7 +54,7 @@ var providers = []*Provider{
 	},
 	{
 		Name: "tcp", TCPPort: true, seats: 1024, maxMessage: 256 << 10,
-		spec: ofi.Spec{Provider: "tcp", Depth: 16, KernelSockets: true, Selective: true},
+		spec: ofi.Spec{Provider: "tcp", Depth: 16, KernelSockets: true},
 		hint: "it needs a network interface that is up, and a libfabric built with it",
 	},
 	{

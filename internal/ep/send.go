@@ -1,8 +1,6 @@
 package ep
 
 import (
-	"time"
-
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
@@ -11,12 +9,6 @@ const (
 	// maxInFlight bounds the send buffers that a channel has posted. It also
 	// bounds the copying that one channel does before others get a turn.
 	maxInFlight = 512 << 10
-
-	// On a selective provider, small sends that follow each other within
-	// quietGap ask for a completion only once in quietRun.
-	quietSize = 16 << 10
-	quietGap  = time.Millisecond
-	quietRun  = 8
 
 	// Providers on sockets queue injected messages without limit. One send that
 	// must complete after each injectRun lets the ring push back on those too.
@@ -40,9 +32,7 @@ type sender struct {
 	spareSends []*ring.Buf
 	retired    uint64 // sends that have left the ring
 	inFlight   int    // bytes of buffer in sends
-	signalled  int    // sends up to the last that will complete
-	injected   int    // messages since the last of those
-	sentAt     Time
+	injected   int    // messages since the last of sends
 
 	// lastFramed is what sent was after the last message with frames. framedBytes
 	// bounds what a socket had been given by then, and wireBytes by now.
@@ -97,7 +87,7 @@ func (c *channel) flush() {
 	if c.rdmaProbeDue && !c.rdmaProbeOut && c.state == open {
 		c.postRDMAProbe()
 	}
-	c.setNeedy(c.ready.Len() > 0 || c.hangUps.Len() > 0 || c.askers.Len() > 0 || c.signalled > 0 || c.refused || c.opened != nil)
+	c.setNeedy(c.ready.Len() > 0 || c.hangUps.Len() > 0 || c.askers.Len() > 0 || c.sends.Len() > 0 || c.refused || c.opened != nil)
 }
 
 // backlog returns about how many bytes of frames are pending, up to limit.
@@ -126,7 +116,7 @@ func (c *channel) compose() bool {
 	backlog := c.backlog(c.shard.provider.maxMessage)
 	credit := c.credit.Len()
 	frames := backlog > 0 && credit > 1
-	control := c.ackDue || c.askAck || c.askDrain || c.settleSends || c.sent < c.drainTo || c.peerLow()
+	control := c.ackDue || c.askAck || c.askDrain || c.sent < c.drainTo || c.peerLow()
 	if !frames && (!control || credit == 0 || credit == 1 && c.posted() == c.advertised) {
 		return false
 	}
@@ -203,13 +193,11 @@ func (c *channel) pack(body []byte) (n int) {
 // sendBuffer finds a buffer for a message of up to size bytes. If there is
 // none, a completion is on its way.
 func (c *channel) sendBuffer(size int) slot {
-	s := c.shard
-	if c.sends.Len() == s.depth || c.inFlight >= maxInFlight {
+	if c.sends.Len() == c.shard.depth || c.inFlight >= maxInFlight {
 		return slot{}
 	}
-	// Its own buffers must come back without fail, so they cannot go quietly.
-	if size > ring.MinBuf || size > s.traits.Inject && c.mayGoQuietly() {
-		if buf := c.borrow(ring.Fit(size), min(ring.Fit(size), 2*ring.MinBuf)); buf != nil {
+	if size > ring.MinBuf {
+		if buf := c.borrow(ring.Fit(size), 2*ring.MinBuf); buf != nil {
 			return slot{buf: buf}
 		}
 	}
@@ -219,37 +207,27 @@ func (c *channel) sendBuffer(size int) slot {
 	return slot{buf: c.borrow(ring.MinBuf, ring.MinBuf)}
 }
 
-func (c *channel) mayGoQuietly() bool {
-	return c.shard.provider.spec.Selective && !c.settleSends && c.shard.polledAt-c.sentAt < quietGap
-}
-
 // post hands c.unsent to the provider, and reports whether it took it.
 func (c *channel) post() bool {
 	s, m := c.shard, c.unsent
 	message := m.buf.Bytes[:m.len]
 	s.counters.Calls++
-	if m.len <= s.traits.Inject && !c.settleSends && (c.injected < injectRun || s.provider.local) {
+	if m.len <= s.traits.Inject && (c.injected < injectRun || s.provider.local) {
 		if c.postFailed(c.ep.Inject(message)) {
 			return false
 		}
 		c.injected++
 		c.putBack(m, &c.spareSends)
 	} else {
-		// The send that fills the ring must complete, or nothing would empty it.
-		quiet := !m.own && c.injected < injectRun && len(m.buf.Bytes) <= quietSize && c.mayGoQuietly() &&
-			c.sends.Len()-c.signalled < quietRun-1 && c.sends.Len() < s.depth-1 && c.inFlight+len(m.buf.Bytes) < maxInFlight
-		if c.postFailed(c.ep.Send(ofi.Post{Op: c.nextSendOp(), Buf: message, Desc: m.buf.Desc}, !quiet)) {
+		if c.postFailed(c.ep.Send(ofi.Post{Op: c.nextSendOp(), Buf: message, Desc: m.buf.Desc})) {
 			return false
 		}
 		c.sends.Push(m)
-		c.inFlight += len(m.buf.Bytes)
-		if !quiet {
-			c.signalled, c.settleSends, c.injected = c.sends.Len(), false, 0
-		}
+		c.inFlight, c.injected = c.inFlight+len(m.buf.Bytes), 0
 	}
-	c.unsent, c.sentAt = slot{}, s.polledAt
+	c.unsent = slot{}
 	s.counters.MessagesSent++
-	// libfabric 1.17 asks for room in a full socket only when it is polled.
+	// The send may have completed, or need room in its socket: only a poll tells.
 	s.unsettled = s.unsettled || s.provider.spec.KernelSockets || s.provider.byAddress
 	return true
 }
@@ -267,7 +245,7 @@ func (c *channel) postRDMAProbe() {
 		return
 	}
 	c.sends.Push(slot{})
-	c.signalled, c.rdmaProbeDue, c.rdmaProbeOut = c.sends.Len(), false, true
+	c.rdmaProbeDue, c.rdmaProbeOut = false, true
 }
 
 // postFailed deals with a posting call's error, and reports whether there was one.
@@ -291,15 +269,9 @@ func (c *channel) onSend(i int, e ofi.Completion) {
 		return
 	}
 	c.sends.At(i).done = true
-	if c.shard.provider.spec.Selective { // It speaks for the quiet ones before it.
-		for j := range i {
-			c.sends.At(j).done = true
-		}
-	}
 	for c.sends.Len() > 0 && c.sends.At(0).done {
 		m := c.sends.Pop()
 		c.retired++
-		c.signalled = max(0, c.signalled-1)
 		if m.buf == nil {
 			c.heard, c.rdmaProbeOut = c.shard.polledAt, false
 			continue

@@ -105,7 +105,8 @@ func (s *shard) poll() bool {
 }
 
 func (s *shard) readEvents() (found bool) {
-	s.eventsDue = false
+	// On newer tcp providers, reading events moves data too.
+	s.eventsDue, s.unsettled = false, s.unsettled || s.provider.spec.KernelSockets
 	for {
 		e, ok := s.domain.Event()
 		if !ok {

@@ -26,11 +26,10 @@ type sizer struct {
 	wanted  int
 	starved bool
 
-	grown       bool
-	share       int // the bytes that the ring may take, or 0 if not worked out
-	reviewAt    Time
-	askDrain    bool // the next message asks the peer to use up our receives
-	settleSends bool // the next message must complete, to free quiet sends
+	grown    bool
+	share    int // the bytes that the ring may take, or 0 if not worked out
+	reviewAt Time
+	askDrain bool // the next message asks the peer to use up our receives
 }
 
 func (c *channel) noteDemand(h header) {
@@ -90,7 +89,6 @@ func (c *channel) review() {
 	for i := 0; idle && i < c.receives.Len(); i++ {
 		c.askDrain = c.askDrain || !c.receives.At(i).own
 	}
-	c.settleSends = c.sends.Len() > c.signalled && c.shard.clock()-c.sentAt > reviewPeriod
 	c.touch()
 	c.scheduleReview()
 }

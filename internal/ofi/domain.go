@@ -44,6 +44,10 @@ type domain struct {
 	ops      int
 	lastKey  C.uint64_t
 
+	muted   bool // see muteSignal
+	drained bool // the last call was a poll that found nothing
+	eqRead  bool // since fi_trywait last saw the event queue
+
 	inherited []int // on RDM, the descriptors that Seal leaves alone
 	spent     bool  // its RDM endpoint has closed
 }
@@ -139,10 +143,12 @@ func (d *domain) openWaitingCQ() error {
 	if err != nil {
 		return err
 	}
-	if _, err = d.add(&cq.fid, false); err != nil {
+	fd, err := d.add(&cq.fid, false)
+	if err != nil {
 		C.fi_close(&cq.fid)
 		return err
 	}
+	d.muted = d.spec.KernelSockets && muteSignal(fd)
 	d.cq, d.traits.Sleeps = cq, true
 	return nil
 }
@@ -178,13 +184,18 @@ func (d *domain) Poll(out []Completion) int {
 	if d.spent {
 		return 0
 	}
-	return int(C.fn_poll(d.cq, C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
-		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
+	n := C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
+		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out)))
+	d.drained = n == 0
+	return int(n)
 }
 
 func (d *domain) Event() (Event, bool) {
 	var e C.struct_fn_event
-	if d.eq == nil || C.fn_event(d.eq, &e) == 0 {
+	if d.eq == nil {
+		return Event{}, false
+	}
+	if d.drained, d.eqRead = false, true; C.fn_event(d.eq, &e) == 0 {
 		return Event{}, false
 	}
 	event := Event{Kind: Failed, Endpoint: uintptr(e.fid), Code: Code(e.code), Data: dataOf(&e)}
@@ -202,9 +213,23 @@ func dataOf(e *C.struct_fn_event) []byte {
 }
 
 func (d *domain) Arm() bool {
-	idle := !d.traits.Sleeps || d.spent || C.fn_trywait(d.fabric, d.cq, d.eq) != -C.FI_EAGAIN
-	d.setArmed(true)
-	return idle
+	defer d.setArmed(true)
+	var cq *C.struct_fid_cq
+	var eq *C.struct_fid_eq
+	if d.traits.Sleeps && !d.spent && !d.muted {
+		cq = d.cq
+	}
+	if d.eqRead { // Otherwise its descriptor is readable if it has anything.
+		eq = d.eq
+	}
+	if cq != nil || eq != nil {
+		if C.fn_trywait(d.fabric, cq, eq) == -C.FI_EAGAIN {
+			return false
+		}
+		d.eqRead = false
+	}
+	// fi_trywait would reset the muted signal, only for it to be raised again.
+	return !d.muted || d.drained || C.fi_cq_read(d.cq, nil, 0) == -C.FI_EAGAIN
 }
 
 func (d *domain) Disarm() { d.setArmed(false) }

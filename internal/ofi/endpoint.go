@@ -63,6 +63,9 @@ func (d *domain) Open(from Path) (Endpoint, error) {
 
 func (e *endpoint) ID() uintptr { return uintptr(unsafe.Pointer(e.ep)) }
 
+// handle spares the hot calls cgo's check of a pointer.
+func (e *endpoint) handle() C.uintptr_t { return C.uintptr_t(e.ID()) }
+
 func (e *endpoint) Enable() error {
 	bind := func(to *C.struct_fid, flags C.uint64_t) error {
 		return check("fi_ep_bind", C.fi_ep_bind(e.ep, to, flags))
@@ -73,11 +76,7 @@ func (e *endpoint) Enable() error {
 	} else {
 		err = bind(&e.d.eq.fid, 0)
 	}
-	if err == nil && e.d.spec.Selective {
-		if err = bind(&e.d.cq.fid, C.FI_TRANSMIT|C.FI_SELECTIVE_COMPLETION); err == nil {
-			err = bind(&e.d.cq.fid, C.FI_RECV)
-		}
-	} else if err == nil {
+	if err == nil {
 		err = bind(&e.d.cq.fid, C.FI_TRANSMIT|C.FI_RECV)
 	}
 	if err != nil {
@@ -163,7 +162,7 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 		for i := range n {
 			batch[i] = e.post(posts[done+i])
 		}
-		ret := C.fn_recv(e.ep, from, &batch[0], C.int(n))
+		ret := C.fn_recv(e.handle(), from, &batch[0], C.int(n))
 		if ret < 0 {
 			return done, posted("fi_recv", ret)
 		}
@@ -172,13 +171,15 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 	return len(posts), nil
 }
 
-func (e *endpoint) Send(p Post, signal bool) error {
-	return posted("fi_sendmsg", C.fn_send(e.ep, e.peer, e.post(p), C.bool(signal)))
+func (e *endpoint) Send(p Post) error {
+	e.d.drained = false
+	return posted("fi_send", C.fn_send(e.handle(), e.peer, e.post(p)))
 }
 
 func (e *endpoint) Inject(b []byte) error {
+	e.d.drained = false
 	p := e.post(Post{Buf: b})
-	return posted("fi_inject", C.fn_inject(e.ep, e.peer, p.buf, p.len))
+	return posted("fi_inject", C.fn_inject(e.handle(), e.peer, p.buf, p.len))
 }
 
 func (e *endpoint) Probe(p Post) error {
@@ -197,6 +198,7 @@ func (e *endpoint) Close() {
 	if e.d.spec.RDM {
 		e.d.spend()
 	}
+	e.d.drained = false
 	e.sock.release()
 	C.fi_close(&e.ep.fid)
 }

@@ -3,12 +3,8 @@
 package ofi
 
 import (
-	"bytes"
-	"io"
 	"net/netip"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,62 +18,33 @@ import (
 // Only the listener's goroutine calls into that provider, so a descriptor
 // stays valid from one survey to its next call.
 type lobby struct {
-	sets     []*os.File // fdinfo of the provider's epoll sets
+	sets     []*epollSet // the provider's
 	fixtures map[member]bool
 	waiting  map[member]time.Time // since when
 	left     []int                // gone from the sets, and perhaps about to be reported
-	buf      []byte
-}
-
-// A member is a descriptor in an epoll set. The inode tells reuses of its number apart.
-type member struct {
-	fd    int
-	inode string
 }
 
 // newLobby takes note of what belongs to the provider itself. It must run
 // before the first client is accepted. Without /proc the lobby stays empty.
 func newLobby(epollFD int) *lobby {
-	l := &lobby{fixtures: map[member]bool{}, waiting: map[member]time.Time{}, buf: make([]byte, 4096)}
+	l := &lobby{fixtures: map[member]bool{}, waiting: map[member]time.Time{}}
 	for queue := []int{epollFD}; len(queue) > 0; queue = queue[1:] {
-		f, err := os.Open("/proc/self/fdinfo/" + strconv.Itoa(queue[0]))
+		set, err := openEpollSet(queue[0])
 		if err != nil {
 			continue
 		}
-		members := l.members(f)
+		members := set.members()
 		if len(members) == 0 {
-			_ = f.Close()
+			set.close()
 			continue
 		}
-		l.sets = append(l.sets, f)
+		l.sets = append(l.sets, set)
 		for _, m := range members {
 			l.fixtures[m] = true
 			queue = append(queue, m.fd)
 		}
 	}
 	return l
-}
-
-func (l *lobby) members(fdinfo *os.File) []member {
-	n, err := fdinfo.ReadAt(l.buf, 0)
-	for err == nil {
-		l.buf = make([]byte, 4*len(l.buf))
-		n, err = fdinfo.ReadAt(l.buf, 0)
-	}
-	if err != io.EOF { //nolint:errorlint // ReadAt returns it bare.
-		return nil
-	}
-	var members []member
-	for line := range bytes.Lines(l.buf[:n]) {
-		if line, ok := bytes.CutPrefix(line, []byte("tfd:")); ok {
-			number, rest, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
-			_, inode, _ := bytes.Cut(rest, []byte("ino:"))
-			if fd, err := strconv.Atoi(string(number)); err == nil {
-				members = append(members, member{fd, string(inode)})
-			}
-		}
-	}
-	return members
 }
 
 // survey follows each call into the provider, and reports whether a socket
@@ -87,7 +54,7 @@ func (l *lobby) survey() (changed bool) {
 	before := l.waiting
 	l.waiting = make(map[member]time.Time, len(before)+1)
 	for _, set := range l.sets {
-		for _, m := range l.members(set) {
+		for _, m := range set.members() {
 			if l.fixtures[m] {
 				continue
 			}
@@ -166,7 +133,7 @@ func (l *lobby) evict(patience time.Duration) (next time.Time) {
 }
 
 func (l *lobby) close() {
-	for _, f := range l.sets {
-		_ = f.Close()
+	for _, set := range l.sets {
+		set.close()
 	}
 }

@@ -46,13 +46,11 @@ type Spec struct {
 
 	// KernelSockets is set if each endpoint is one TCP socket. Then one domain
 	// serves every address, and the socket's state is ours to set and read.
+	// What a call on such a domain leaves to do ends no Sleep: poll after it.
 	KernelSockets bool
 	// Resolves is set if opening an endpoint blocks, and so has to run beside
 	// other calls on its domain.
 	Resolves bool
-	// Selective is set if sends complete in order and a completion costs a
-	// system call, so that most sends are better off without one.
-	Selective bool
 	// RDMAProbes is set if an empty RDMA operation tells that the peer's adapter is there.
 	RDMAProbes bool
 	// NoShutdown is set if fi_shutdown closes a descriptor that fi_close
@@ -171,9 +169,7 @@ type Endpoint interface {
 
 	// Recv posts receives in order, and returns how many it posted.
 	Recv([]Post) (int, error)
-	// Send posts a send. Where Spec.Selective is set, it completes on success
-	// only if signal is true.
-	Send(p Post, signal bool) error
+	Send(Post) error
 	// Inject sends a copy of b, with no completion.
 	Inject(b []byte) error
 

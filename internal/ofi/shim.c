@@ -30,7 +30,8 @@ static int32_t op_of(void *context, uintptr_t contexts, size_t ops) {
 	return op < ops ? (int32_t)op : -1;
 }
 
-int fn_poll(struct fid_cq *cq, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max) {
+int fn_poll(uintptr_t queue, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max) {
+	struct fid_cq *cq = (struct fid_cq *)queue;
 	struct fi_cq_msg_entry entries[FN_BATCH];
 	if (max > FN_BATCH)
 		max = FN_BATCH;
@@ -105,25 +106,22 @@ int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq) 
 }
 
 // fn_recv returns how many it posted, or the error if that is none.
-int fn_recv(struct fid_ep *ep, fi_addr_t from, const struct fn_post *posts, int n) {
+int fn_recv(uintptr_t ep, fi_addr_t from, const struct fn_post *posts, int n) {
 	for (int i = 0; i < n; i++) {
 		const struct fn_post *p = &posts[i];
-		ssize_t ret = fi_recv(ep, (void *)p->buf, p->len, (void *)p->desc, from, (void *)p->context);
+		ssize_t ret = fi_recv((struct fid_ep *)ep, (void *)p->buf, p->len, (void *)p->desc, from, (void *)p->context);
 		if (ret)
 			return i ? i : ret;
 	}
 	return n;
 }
 
-int fn_send(struct fid_ep *ep, fi_addr_t peer, struct fn_post post, bool signal) {
-	struct iovec iov = {(void *)post.buf, post.len};
-	void *desc = (void *)post.desc;
-	struct fi_msg msg = {.msg_iov = &iov, .desc = &desc, .iov_count = 1, .addr = peer, .context = (void *)post.context};
-	return fi_sendmsg(ep, &msg, signal ? FI_COMPLETION : 0);
+int fn_send(uintptr_t ep, fi_addr_t peer, struct fn_post p) {
+	return fi_send((struct fid_ep *)ep, (void *)p.buf, p.len, (void *)p.desc, peer, (void *)p.context);
 }
 
-int fn_inject(struct fid_ep *ep, fi_addr_t peer, uintptr_t buf, size_t len) {
-	return fi_inject(ep, (void *)buf, len, peer);
+int fn_inject(uintptr_t ep, fi_addr_t peer, uintptr_t buf, size_t len) {
+	return fi_inject((struct fid_ep *)ep, (void *)buf, len, peer);
 }
 
 // An empty operation names no memory of the peer's, so it needs no key. On

@@ -50,7 +50,7 @@ type Config struct {
 
 const (
 	defaultKeepAlive   = 15 * time.Second
-	defaultSpin        = 50 * time.Microsecond
+	defaultSpin        = 200 * time.Microsecond
 	defaultReadBuffer  = 4 << 20
 	defaultWriteBuffer = 256 << 10
 
