@@ -11,6 +11,11 @@ const (
 	// polling renew it, so that it is not woken only to be sent back to sleep.
 	lease = 10 * time.Millisecond
 
+	// A shard counts as loaded for crowdRounds after a round with frames for
+	// several links. Then writes of up to gatherSize wait for its next round.
+	crowdRounds = 8
+	gatherSize  = 8 << 10
+
 	// No event says when a provider that refused an operation will take it,
 	// so the shard polls, ever more slowly.
 	firstRetry, lastRetry = 50 * time.Microsecond, 20 * time.Millisecond
@@ -26,7 +31,10 @@ type engine struct {
 	needy  int // channels that wait for the peer or the provider
 
 	spinner
-	stepping  bool // the progress goroutine is at work, though it may not hold the lock
+	stepping  bool  // the progress goroutine is at work, though it may not hold the lock
+	gathering bool  // it is runnable, and will flush what is written meanwhile
+	served    *Link // the last to get a frame in this round
+	crowd     int   // rounds for which the shard still counts as loaded
 	armed     bool
 	unsettled bool // there may be work that no wake-up announces
 	alarm     Time
@@ -55,18 +63,16 @@ func (s *shard) step() bool {
 	s.counters.Wakeups++
 	s.stepping = true
 	s.eventsDue = s.eventsDue || s.provider.local // Its only wake-up is the bell.
-	for first, round := s.counters.Completions, 0; !s.retired && s.work(); round++ {
-		// Let in whoever wants the lock and, if this goes on, the goroutines
-		// that it has woken.
-		if round == 0 {
-			first = s.counters.Completions
-		}
-		more := s.counters.Completions > first || round > 4
+	for round := 0; !s.retired && s.work(); round++ {
+		// Let in whoever wants the lock and, under load, the goroutines that it
+		// has woken. Their short writes then go out together on the next round.
+		yield := s.gathering || round > 3
 		s.mu.Unlock()
-		if more {
+		if yield {
 			runtime.Gosched()
 		}
 		s.mu.Lock()
+		s.gathering = false
 	}
 	s.stepping = false
 
@@ -99,7 +105,9 @@ func (s *shard) work() bool {
 		s.reap()
 		return !s.spinning && s.depended()
 	}
-	if s.progress() || s.unsettled {
+	s.served = nil
+	s.progress()
+	if s.gathering = s.loaded(); s.gathering || s.unsettled {
 		return true
 	}
 	// Providers do a bounded amount of work in a call, and may leave their
@@ -108,6 +116,24 @@ func (s *shard) work() bool {
 	work, events := s.domain.Ready()
 	s.eventsDue = s.eventsDue || events || !idle
 	return work || !idle
+}
+
+// noteDelivery counts toward loaded.
+func (s *shard) noteDelivery(l *Link) {
+	if s.served != nil && s.served != l {
+		s.crowd = crowdRounds
+	}
+	s.served = l
+}
+
+// loaded reports whether the last round served one of many connections at
+// work, and not a conversation in which each message waits for the last.
+func (s *shard) loaded() bool {
+	if s.served == nil || s.crowd == 0 {
+		return false
+	}
+	s.crowd--
+	return true
 }
 
 func (s *shard) depended() bool { return s.parked > 0 || s.needy > 0 }
@@ -143,6 +169,9 @@ func (s *shard) unlock() {
 }
 
 func (s *shard) handOver() {
+	if s.gathering { // The progress goroutine is about to do all of this.
+		return
+	}
 	s.flushTouched()
 	s.reap()
 	if s.stepping {

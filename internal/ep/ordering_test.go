@@ -107,7 +107,7 @@ func TestIdleEndsFallSilent(t *testing.T) {
 		requireWorks(t, a, b)
 		require.Greater(t, b.Posted(), 100<<10, "the ring did not grow")
 		pumpFor(3*time.Second, 30, a, b)
-		require.Equal(t, 6*ring.MinBuf, b.Posted(), "the ring did not shrink")
+		require.LessOrEqual(t, b.Posted(), 6*ring.MinBuf, "the ring did not shrink")
 		time.Sleep(10 * time.Second)
 		require.Zero(t, a.Deliver(math.MaxInt, false)+b.Deliver(math.MaxInt, false))
 	})

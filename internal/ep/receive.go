@@ -144,6 +144,7 @@ func (c *channel) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bo
 		l.end(syscall.ECONNRESET)
 	default:
 		l.received++
+		c.shard.noteDelivery(l)
 		if kept, err = l.Stream.Deliver(frame, loan); err != nil && c.shared {
 			l.reset(err) // The channel's other links are sound.
 			return false, nil

@@ -8,7 +8,9 @@ import (
 const (
 	// maxInFlight bounds the send buffers that a channel has posted. It also
 	// bounds the copying that one channel does before others get a turn.
-	maxInFlight = 512 << 10
+	// A socket has buffers of its own, and does best with ours in cache.
+	maxInFlight       = 512 << 10
+	maxSocketInFlight = 256 << 10
 
 	// Providers on sockets queue injected messages without limit. One send that
 	// must complete after each injectRun lets the ring push back on those too.
@@ -81,8 +83,15 @@ func (c *channel) flush() {
 	if c.state != open {
 		return
 	}
-	c.replenish()
+	// Reposting a single receive can wait until the reply to it has gone.
+	if c.receives.Len() < c.depth-1 {
+		c.replenish()
+	}
+	sent := c.sent
 	for c.state == open && (c.unsent.buf != nil || c.compose()) && c.post() {
+	}
+	if c.sent > sent && c.state == open {
+		c.replenish()
 	}
 	if c.rdmaProbeDue && !c.rdmaProbeOut && c.state == open {
 		c.postRDMAProbe()
@@ -193,7 +202,11 @@ func (c *channel) pack(body []byte) (n int) {
 // sendBuffer finds a buffer for a message of up to size bytes. If there is
 // none, a completion is on its way.
 func (c *channel) sendBuffer(size int) slot {
-	if c.sends.Len() == c.shard.depth || c.inFlight >= maxInFlight {
+	limit := maxInFlight
+	if c.shard.provider.spec.KernelSockets {
+		limit = maxSocketInFlight
+	}
+	if c.sends.Len() == c.shard.depth || c.inFlight >= limit {
 		return slot{}
 	}
 	if size > ring.MinBuf {

@@ -91,7 +91,7 @@ func (s *shard) progress() bool {
 func (s *shard) poll() bool {
 	n := s.domain.Poll(s.completions[:])
 	s.counters.Calls++
-	if s.unsettled = n > 0; n == 0 {
+	if s.unsettled = n == len(s.completions); n == 0 {
 		return false
 	}
 	s.counters.Completions += int64(n)

@@ -15,6 +15,7 @@ import (
 // and too slow to wait for, yet burns little CPU on waits that are always long.
 type Spin struct {
 	Limit                 time.Duration // not above zero means never
+	transfer              time.Duration // that one message may take to arrive or leave
 	skip, penalty, credit uint8
 }
 
@@ -48,11 +49,13 @@ func (sp *Spin) patience() time.Duration {
 	if sp.credit >= longSpinCost {
 		return sp.Limit
 	}
-	return sp.Limit / 4
+	return sp.quick()
 }
 
+func (sp *Spin) quick() time.Duration { return min(sp.Limit, sp.Limit/4+sp.transfer) }
+
 func (sp *Spin) succeed(took time.Duration) {
-	if took <= sp.Limit/4 {
+	if took <= sp.quick() {
 		sp.penalty, sp.credit = sp.penalty/4, min(sp.credit+1, maxSpinCredit)
 	} else {
 		sp.credit -= min(sp.credit, longSpinCost)

@@ -48,10 +48,13 @@ func (w *Waiter) sleep(timeout time.Duration) {
 func (s *shard) wait(w *Waiter, deadline Time, sp *Spin) {
 	// The caller looks at its state again after this, so a Wake is not lost.
 	defer w.state.Store(waiterIdle)
-	if s.flushTouched(); w.woken() || s.retired {
+	if !s.gathering {
+		s.flushTouched()
+	}
+	if w.woken() || s.retired {
 		return
 	}
-	if !s.spinning && sp.due() {
+	if !s.spinning && !s.gathering && sp.due() {
 		if s.spin(w, deadline, sp); w.woken() {
 			s.counters.Spins++
 			return

@@ -45,7 +45,7 @@ type domain struct {
 	lastKey  C.uint64_t
 
 	muted   bool // see muteSignal
-	drained bool // the last call was a poll that found nothing
+	drained bool // the last call was a poll that had room to spare
 	eqRead  bool // since fi_trywait last saw the event queue
 
 	inherited []int // on RDM, the descriptors that Seal leaves alone
@@ -186,7 +186,7 @@ func (d *domain) Poll(out []Completion) int {
 	}
 	n := C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
 		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out)))
-	d.drained = n == 0
+	d.drained = int(n) < len(out)
 	return int(n)
 }
 

@@ -100,8 +100,8 @@ type Domain interface {
 	// needs no serializing.
 	Open(Path) (Endpoint, error)
 
-	// Poll drives the provider and reads completions. Only a result of zero
-	// means that the queue is empty.
+	// Poll drives the provider and reads completions. A short result may
+	// leave failures behind, but those also end Sleep.
 	Poll(out []Completion) int
 	// Event reads one connection event.
 	Event() (Event, bool)
