@@ -15,8 +15,8 @@ import (
 const (
 	burstFrames = 4
 	burstGap    = 50 * time.Microsecond // a longer pause ends a burst
-	shortWrite  = 8 << 10
-	maxHeld     = 60 << 10 // this much goes out regardless
+	shortWrite  = 32 << 10
+	maxHeld     = 124 << 10 // this much goes out regardless
 )
 
 // writer is the sending half. Offsets count bytes from the start.
