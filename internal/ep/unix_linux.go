@@ -2,12 +2,15 @@ package ep
 
 import (
 	"context"
+	crand "crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +18,8 @@ import (
 
 // The side connections of shm are Unix sockets with abstract names, which
 // vanish with their process and belong to a network namespace, as ports do.
-// Anyone can take any such name, so each end asks the kernel who the other is.
+// Anyone can take any such name, so each end asks the kernel who the other is,
+// and a listener that finds its name taken adds a suffix that nobody can guess.
 
 // anyFamily stands for a dual-stack wildcard in a socket's name.
 var anyFamily netip.Addr
@@ -84,8 +88,25 @@ func (sc *side) sameProcess() bool {
 	return cred != nil && int(cred.Pid) == os.Getpid()
 }
 
-func errSquatter(name string) error {
-	return unavailablef("another user holds the socket %s: list a further provider, or use another port", name)
+// candidates yields the names that a listener on one of ips and port may have.
+// It reads the kernel's list, for those with a suffix, only if it gets that far.
+func candidates(ips []netip.Addr, port uint16) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, ip := range ips {
+			if !yield(socketName(ip, port)) {
+				return
+			}
+		}
+		table, _ := os.ReadFile("/proc/net/unix") // Without it, they cannot be found.
+		for _, ip := range ips {
+			name := socketName(ip, port) + "#"
+			for _, rest := range strings.Split(string(table), " "+name)[1:] {
+				if suffix, _, _ := strings.Cut(rest, "\n"); !yield(name + suffix) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // connectUnix connects to a listener of this user's. It never blocks.
@@ -96,7 +117,7 @@ func connectUnix(from *net.UnixAddr, name string) (net.Conn, error) {
 	}
 	if !sameUser(c) {
 		_ = c.Close()
-		return nil, errSquatter(name)
+		return nil, syscall.ECONNREFUSED
 	}
 	return c, nil
 }
@@ -112,11 +133,10 @@ func dialUnix(_ context.Context, local, remote netip.AddrPort) (*side, error) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRNOTAVAIL)
 	}
 	why := fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
-	for _, server := range servers(remote.Addr()) {
+	for name := range candidates(servers(remote.Addr()), remote.Port()) {
 		err := eachPort(local.Port(), func(port uint16) (err error) {
 			sc.local = netip.AddrPortFrom(ip, port)
-			from := &net.UnixAddr{Name: socketName(ip, port) + ">" + remote.String()}
-			sc.Conn, err = connectUnix(from, socketName(server, remote.Port()))
+			sc.Conn, err = connectUnix(&net.UnixAddr{Name: socketName(ip, port) + ">" + remote.String()}, name)
 			return err
 		})
 		if err == nil {
@@ -136,18 +156,26 @@ func listenUnix(network string, addr netip.AddrPort) (ln net.Listener, bound net
 	}
 	others := rivals(ip)
 	err = eachPort(addr.Port(), func(port uint16) error {
-		for _, other := range others {
-			if c, err := connectUnix(nil, socketName(other, port)); err == nil {
-				_ = c.Close()
+		bound = netip.AddrPortFrom(shown, port)
+		name := socketName(ip, port)
+		// The name comes first, so that of two listeners at once, one sees the other.
+		if ln, err = net.Listen("unix", name); errors.Is(err, syscall.EADDRINUSE) {
+			name += "#" + crand.Text()
+			ln, err = net.Listen("unix", name)
+		}
+		if err != nil {
+			return withoutOp(err)
+		}
+		for other := range candidates(others, port) {
+			if other == name {
+				continue
+			}
+			if c, err := connectUnix(nil, other); err == nil {
+				_, _ = c.Close(), ln.Close()
 				return os.NewSyscallError("bind", syscall.EADDRINUSE)
 			}
 		}
-		name := socketName(ip, port)
-		ln, err = net.Listen("unix", name)
-		if bound = netip.AddrPortFrom(shown, port); errors.Is(err, syscall.EADDRINUSE) && addr.Port() != 0 {
-			return errSquatter(name) // No listener of ours answered there.
-		}
-		return withoutOp(err)
+		return nil
 	})
 	return ln, bound, err
 }

@@ -27,6 +27,7 @@ type script struct {
 	Addr  string // to listen on, or to dial
 	Dials int    // connections to make; with none, the peer listens
 	Plain bool   // listen with package net
+	Squat string // a Unix socket to listen on, and nothing else
 }
 
 // A role is what a peer does with each connection.
@@ -47,6 +48,9 @@ func runPeer() error {
 		return err
 	}
 	start := s.listen
+	if s.Squat != "" {
+		start = s.squat
+	}
 	if s.Dials > 0 {
 		start = s.dial
 	}
@@ -55,6 +59,21 @@ func runPeer() error {
 	}
 	_, err := io.Copy(io.Discard, os.Stdin)
 	return err
+}
+
+// squat exits if anybody sends it a byte.
+func (s script) squat() error {
+	ln, err := net.Listen("unix", s.Squat)
+	if err != nil {
+		return err
+	}
+	fmt.Println("ready", s.Squat)
+	go acceptLoop(ln, func(c net.Conn) { //nolint:errcheck // It ends with the process.
+		if n, _ := c.Read(make([]byte, 1)); n > 0 {
+			log.Fatal("peer: the squatter was spoken to")
+		}
+	})
+	return nil
 }
 
 func (s script) dial() error {
