@@ -2,18 +2,10 @@ package ep
 
 import (
 	"errors"
-	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
-)
-
-// Every channel owns these buffers of the least size for life, so it works
-// however full the pool is. All others are borrowed.
-const (
-	ownReceives = 6
-	ownSends    = 2
 )
 
 type channelState uint8
@@ -58,15 +50,6 @@ type channel struct {
 	needy   bool // it counts in shard.needy
 }
 
-// A slot is a buffer that is posted, or about to be.
-type slot struct {
-	buf  *ring.Buf
-	own  bool // one of the channel's own, not borrowed
-	done bool
-	len  int
-	code ofi.Code
-}
-
 // newChannel takes a seat and the channel's own buffers, before there is an
 // endpoint, so that a listener can still refuse with a reason.
 func (s *shard) newChannel() (*channel, error) {
@@ -100,86 +83,12 @@ func (c *channel) bind(ep ofi.Endpoint) error {
 	return c.err
 }
 
-// expect starts the handshake's clock.
-func (c *channel) expect(opened func(error)) {
-	c.opened = opened
-	c.openBy = coarse(c.shard.clock(), HandshakeTimeout)
-	c.schedule(c.openBy)
-	c.setNeedy(true)
-}
-
 func (c *channel) addLink(id uint32, attach Attach) *Link {
 	l := &Link{shard: c.shard, c: c, id: id, due: never, Device: c.shard.device}
 	c.links[id] = l
 	c.shard.counters.Links++
 	l.Stream = attach(l)
 	return l
-}
-
-// greeted takes note of the peer's part of the handshake.
-func (c *channel) greeted(g greeting) {
-	c.peer = g.process
-	c.grant(int(g.credit), ring.MinBuf)
-}
-
-// establish ends the handshake.
-func (c *channel) establish() {
-	c.state, c.heard = open, c.shard.clock()
-	c.report(nil)
-	for _, l := range c.links {
-		c.schedule(l.due) // It may have come during the handshake.
-	}
-	c.deliver() // Messages can complete before the event is read.
-	c.touch()
-}
-
-func (c *channel) report(err error) {
-	c.openBy = never
-	if c.dialing {
-		c.dialing = false
-		c.shard.dialing--
-	}
-	if opened := c.opened; opened != nil {
-		c.opened = nil
-		opened(err)
-	}
-}
-
-// onEvent handles news from the connection manager.
-func (c *channel) onEvent(e ofi.Event) {
-	errno := syscall.Errno(e.Code)
-	switch {
-	case c.state == connecting && e.Kind == ofi.Connected && c.dialing:
-		g, err := judgeAnswer(e.Data)
-		if err != nil {
-			c.end(err)
-			return
-		}
-		c.greeted(g)
-		c.establish()
-	case c.state == connecting && e.Kind == ofi.Connected:
-		c.establish()
-	case c.state == connecting:
-		c.end(dialFailure(e))
-	case e.Kind == ofi.Disconnected:
-		c.end(syscall.ECONNRESET)
-	case e.Kind == ofi.Failed && errno != syscall.ETIMEDOUT && errno != syscall.EADDRNOTAVAIL:
-		// Those two report a failed ARP or a failover, which a connection survives.
-		c.end(brokenBy(&ofi.Error{Call: "fi_eq_read", Code: e.Code}))
-	}
-}
-
-func dialFailure(e ofi.Event) error {
-	if _, ok := parseGreeting(e.Data); ok { // An echo of ours is foreign too.
-		if _, err := judgeAnswer(e.Data); err != nil {
-			return err
-		}
-	}
-	switch syscall.Errno(e.Code) {
-	case 0, syscall.EIO, syscall.ENOPROTOOPT, syscall.ECONNRESET, syscall.ENOTCONN, syscall.EPIPE:
-		return errForeignAnswer()
-	}
-	return setupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code})
 }
 
 // touch has the shard flush the channel before its lock is released.
@@ -302,53 +211,6 @@ func (c *channel) close() {
 	}
 	if c.onClose != nil {
 		c.onClose()
-	}
-}
-
-func (c *channel) releaseBuffers() {
-	for c.receives.Len() > 0 {
-		c.putBack(c.receives.Pop(), &c.spareReceives)
-	}
-	for c.sends.Len() > 0 {
-		c.putBack(c.sends.Pop(), &c.spareSends)
-	}
-	c.putBack(c.unsent, &c.spareSends)
-	for _, buf := range append(c.spareReceives, c.spareSends...) {
-		buf.Release()
-	}
-	c.unsent, c.spareReceives, c.spareSends, c.ringBytes = slot{}, nil, nil, 0
-}
-
-// borrow returns the largest buffer to be had of size down to least, or nil.
-func (c *channel) borrow(size, least int) *ring.Buf {
-	for ; size >= least; size /= 2 {
-		if buf := c.shard.pool.Borrow(size); buf != nil {
-			c.ringBytes += size
-			c.setGrown(true)
-			return buf
-		}
-	}
-	return nil
-}
-
-func takeOwn(spare *[]*ring.Buf) slot {
-	last := len(*spare) - 1
-	if last < 0 {
-		return slot{}
-	}
-	buf := (*spare)[last]
-	*spare = (*spare)[:last]
-	return slot{buf: buf, own: true}
-}
-
-func (c *channel) putBack(s slot, spare *[]*ring.Buf) {
-	switch {
-	case s.buf == nil:
-	case s.own:
-		*spare = append(*spare, s.buf)
-	default:
-		c.ringBytes -= len(s.buf.Bytes)
-		s.buf.Release()
 	}
 }
 
