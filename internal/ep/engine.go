@@ -16,6 +16,10 @@ const (
 	crowdRounds = 8
 	gatherSize  = 8 << 10
 
+	// eventsEvery is how often a shard that never gets as far as sleeping looks
+	// for connection events.
+	eventsEvery = 250 * time.Microsecond
+
 	// No event says when a provider that refused an operation will take it,
 	// so the shard polls, ever more slowly.
 	firstRetry, lastRetry = 50 * time.Microsecond, 20 * time.Millisecond
@@ -63,7 +67,7 @@ func (s *shard) step() bool {
 	s.counters.Wakeups++
 	s.stepping = true
 	s.eventsDue = s.eventsDue || s.provider.local // Its only wake-up is the bell.
-	for round := 0; !s.retired && s.work(); round++ {
+	for round := 0; !s.retired && s.work(round); round++ {
 		// Let in whoever wants the lock and, under load, the goroutines that it
 		// has woken. Their short writes then go out together on the next round.
 		yield := s.gathering || round > 3
@@ -92,7 +96,7 @@ func (s *shard) step() bool {
 
 // work does one round of the progress goroutine's job, and reports whether
 // it may not sleep yet.
-func (s *shard) work() bool {
+func (s *shard) work(round int) bool {
 	now := s.clock()
 	if now >= s.due {
 		if s.tick(now); s.retired {
@@ -105,7 +109,7 @@ func (s *shard) work() bool {
 		s.reap()
 		return !s.spinning && s.depended()
 	}
-	s.served = nil
+	s.served, s.eventsDue = nil, s.eventsDue || round > 0 && now-s.eventsAt > eventsEvery
 	s.progress()
 	if s.gathering = s.loaded(); s.gathering || s.unsettled {
 		return true

@@ -113,6 +113,16 @@ func TestIdleEndsFallSilent(t *testing.T) {
 	})
 }
 
+func TestHandshakeFinishesOnAShardThatIsNeverIdle(t *testing.T) {
+	onFake(t, stream.Config{}, func(t *testing.T, f *ep.Fake, _, _ party) {
+		f.Flooded.Store(true)
+		c, d := connect(f, stream.Config{})
+		f.Flooded.Store(false)
+		defer hangUp(c, d)
+		requireWorks(t, c, d)
+	})
+}
+
 func TestSecondShutdownEventIsIgnored(t *testing.T) {
 	onFake(t, stream.Config{}, func(t *testing.T, f *ep.Fake, a, b party) {
 		hangUp(a, b)

@@ -40,6 +40,7 @@ type shard struct {
 
 	polledAt  Time // when a poll last found something
 	eventsDue bool
+	eventsAt  Time // when they were last read
 	due       Time // the earliest timer
 	trimAt    Time
 	retireAt  Time
@@ -105,6 +106,7 @@ func (s *shard) poll() bool {
 }
 
 func (s *shard) readEvents() (found bool) {
+	s.eventsAt = s.clock()
 	// On newer tcp providers, reading events moves data too.
 	s.eventsDue, s.unsettled = false, s.unsettled || s.provider.spec.KernelSockets
 	for {
