@@ -5,16 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
-)
-
-const (
-	providersEnv     = "FABRICNET_PROVIDERS"
-	defaultProviders = "verbs,tcp"
 )
 
 // A provider is one way to carry connections: Go's own TCP, or a fabric.
@@ -38,13 +32,10 @@ type source interface {
 
 // providers returns the providers that c selects, in order.
 func (c *Config) providers() ([]provider, error) {
-	origin := "Config.Providers"
-	names := splitNames(strings.Join(c.Providers, ","))
-	if len(names) == 0 {
-		origin, names = providersEnv, splitNames(os.Getenv(providersEnv))
-	}
-	if len(names) == 0 {
-		names = splitNames(defaultProviders)
+	origin := ep.ListEnv
+	names, own := ep.Select(c.Providers)
+	if own {
+		origin = "Config.Providers"
 	}
 
 	var list []provider
@@ -61,17 +52,6 @@ func (c *Config) providers() ([]provider, error) {
 		list = append(list, p)
 	}
 	return list, nil
-}
-
-func splitNames(list string) []string {
-	var names []string
-	for name := range strings.SplitSeq(list, ",") {
-		name = strings.ToLower(strings.Join(strings.Fields(name), ""))
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names
 }
 
 func lookupProvider(name string) (provider, bool) {

@@ -90,7 +90,7 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	case err != nil:
 		return err
 	case !slices.ContainsFunc(s.Providers, usable):
-		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", providersEnv)
+		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", ep.ListEnv)
 	case s.Route != nil && s.Route.Provider == "":
 		return fmt.Errorf("no listed provider has a route to %s", s.Route.Address)
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
 )
 
 func TestHelpAndVersion(t *testing.T) {
@@ -64,7 +66,7 @@ func TestUsageErrors(t *testing.T) {
 
 func TestBadProvidersInTheEnvironmentAreNamed(t *testing.T) {
 	skipIfShort(t)
-	_, stderr := cli(t, "info").env(providersEnv + "=warp").exits(1)
-	assert.Contains(t, stderr, `unknown provider "warp" in `+providersEnv)
-	cli(t, "info", "--providers", " Kernel ").env(providersEnv + "=warp").succeeds()
+	_, stderr := cli(t, "info").env(ep.ListEnv + "=warp").exits(1)
+	assert.Contains(t, stderr, `unknown provider "warp" in `+ep.ListEnv)
+	cli(t, "info", "--providers", " Kernel ").env(ep.ListEnv + "=warp").succeeds()
 }

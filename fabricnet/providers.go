@@ -1,34 +1,27 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/fabricnet/fabricnet"
-)
-
-const (
-	providersEnv     = "FABRICNET_PROVIDERS"
-	defaultProviders = "verbs,tcp"
+	"github.com/fabricnet/fabricnet/internal/ep"
 )
 
 // providerList is the value of --providers. Empty leaves the choice to the library.
 type providerList []string
 
 func (f *flagSet) providers() *providerList {
-	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+providersEnv+", or "+defaultProviders+")")
+	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+ep.ListEnv+", or "+ep.DefaultList+")")
 	return &f.listed
 }
 
 func (l *providerList) String() string { return strings.Join(*l, ",") }
 
 func (l *providerList) Set(value string) error {
-	if *l = splitProviders(value); len(*l) == 0 {
+	if *l = ep.SplitList(value); len(*l) == 0 {
 		return errors.New("name a provider: 'fabricnet info' lists them")
 	}
 	return l.validate()
@@ -52,16 +45,6 @@ func (l *providerList) validate() error {
 
 // effective returns the list that the library will use.
 func (l *providerList) effective() []string {
-	fromEnv := strings.Join(splitProviders(os.Getenv(providersEnv)), ",")
-	return strings.Split(cmp.Or(l.String(), fromEnv, defaultProviders), ",")
-}
-
-func splitProviders(value string) []string {
-	var names []string
-	for name := range strings.SplitSeq(strings.ToLower(strings.Join(strings.Fields(value), "")), ",") {
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
+	names, _ := ep.Select(*l)
 	return names
 }

@@ -39,7 +39,11 @@ func TestCyclesLeakNothing(t *testing.T) {
 	// An open connection keeps its shard open, whose closing would hide a leak.
 	pair(t, testenv.Config())
 	before := baseline(t)
-	cycle(t, count(500, 20)) // The providers' own pools fill.
+	warmUp := count(500, 20)
+	if onRDM() {
+		warmUp = 500 // ofi_rxm makes its pool of send buffers only after some hundred messages.
+	}
+	cycle(t, warmUp) // The providers' own pools fill.
 	before.restored(t)
 	heap := ofi.HeapInUse()
 
