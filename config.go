@@ -19,7 +19,7 @@ type Config struct {
 	// The default is 15 seconds, as in package net.
 	KeepAlive time.Duration
 
-	// Spin is the longest that a blocked call polls the fabric before it
+	// Spin is the longest that a blocked call polls a silent fabric before it
 	// sleeps. Polling stops early when other goroutines have work, and is
 	// skipped while it does not pay. Most spins get a quarter of this time.
 	// The default is 200 microseconds.

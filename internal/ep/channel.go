@@ -91,7 +91,7 @@ func (c *channel) addLink(id uint32, attach Attach) *Link {
 	return l
 }
 
-// touch has the shard flush the channel before its lock is released.
+// touch has the shard flush the channel when it next hands over or polls.
 func (c *channel) touch() {
 	if !c.touched {
 		c.touched = true

@@ -18,7 +18,7 @@ const (
 
 	// eventsEvery is how often a shard that never gets as far as sleeping looks
 	// for connection events.
-	eventsEvery = 250 * time.Microsecond
+	eventsEvery = time.Millisecond
 
 	// No event says when a provider that refused an operation will take it,
 	// so the shard polls, ever more slowly.
@@ -65,9 +65,9 @@ func (s *shard) step() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.counters.Wakeups++
-	s.stepping = true
+	s.stepping, s.eventsAt = true, s.clock()      // It asks for them on its way back to sleep.
 	s.eventsDue = s.eventsDue || s.provider.local // Its only wake-up is the bell.
-	for round := 0; !s.retired && s.work(round); round++ {
+	for round := 0; !s.retired && s.work(); round++ {
 		// Let in whoever wants the lock and, under load, the goroutines that it
 		// has woken. Their short writes then go out together on the next round.
 		yield := s.gathering || round > 3
@@ -81,8 +81,10 @@ func (s *shard) step() bool {
 	s.stepping = false
 
 	next := s.due
-	if !s.armed {
+	if s.spinning {
 		next = min(next, s.clock()+lease)
+	} else if !s.armed {
+		next = min(next, s.spunAt+lease)
 	}
 	if !s.mustRetry() {
 		s.retry = 0
@@ -96,7 +98,7 @@ func (s *shard) step() bool {
 
 // work does one round of the progress goroutine's job, and reports whether
 // it may not sleep yet.
-func (s *shard) work(round int) bool {
+func (s *shard) work() bool {
 	now := s.clock()
 	if now >= s.due {
 		if s.tick(now); s.retired {
@@ -109,7 +111,8 @@ func (s *shard) work(round int) bool {
 		s.reap()
 		return !s.spinning && s.depended()
 	}
-	s.served, s.eventsDue = nil, s.eventsDue || round > 0 && now-s.eventsAt > eventsEvery
+	s.served = nil
+	s.catchUpOnEvents(now)
 	s.progress()
 	if s.gathering = s.loaded(); s.gathering || s.unsettled {
 		return true
@@ -120,6 +123,13 @@ func (s *shard) work(round int) bool {
 	work, events := s.domain.Ready()
 	s.eventsDue = s.eventsDue || events || !idle
 	return work || !idle
+}
+
+// catchUpOnEvents comes before a poll, which then settles what it stirs up.
+func (s *shard) catchUpOnEvents(now Time) {
+	if now-s.eventsAt > eventsEvery {
+		s.readEvents()
+	}
 }
 
 // noteDelivery counts toward loaded.

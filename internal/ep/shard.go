@@ -29,7 +29,7 @@ type shard struct {
 	byEndpoint map[uintptr]*channel
 	counters   Counters
 
-	touched ring.Ring[*channel] // to flush before the lock is released
+	touched ring.Ring[*channel] // to flush
 	refused []*channel          // to flush after the next poll
 	ending  []*channel          // to reap
 

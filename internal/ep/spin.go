@@ -107,8 +107,8 @@ func (s *shard) spin(w *Waiter, deadline Time, sp *Spin) {
 		s.domain.Disarm()
 	}
 	if now-s.sleptAt > longRun {
-		s.sleptAt, s.eventsDue = now, true
-		if !s.stepping && s.alarm > now {
+		s.sleptAt = now
+		if !s.stepping && s.alarm > now && !s.mustRetry() {
 			s.setAlarm(min(s.due, now+lease))
 		}
 		s.mu.Unlock()
@@ -116,8 +116,9 @@ func (s *shard) spin(w *Waiter, deadline Time, sp *Spin) {
 		s.mu.Lock()
 	}
 
-	since, yielded, looked, seen := now, now, now, 0
-	for seen < 2 && now-since < sp.patience() && (deadline == 0 || now < deadline) {
+	start, since, yielded, looked, seen := now, now, now, now, 0
+	for seen < 2 && now-since < sp.patience() && now-start < longRun && (deadline == 0 || now < deadline) {
+		s.catchUpOnEvents(now)
 		found := s.progress()
 		if w.woken() {
 			break
@@ -144,7 +145,7 @@ func (s *shard) spin(w *Waiter, deadline Time, sp *Spin) {
 	switch {
 	case w.woken():
 		sp.succeed(now - since)
-	case seen >= 2:
+	case seen >= 2 || now-start >= longRun:
 		sp.fail(busyPenalty)
 	default:
 		sp.credit /= 4

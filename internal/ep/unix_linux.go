@@ -149,6 +149,15 @@ func dialUnix(_ context.Context, local, remote netip.AddrPort) (*side, error) {
 	return nil, why
 }
 
+// answers reports whether a listener of this user's has the name.
+func answers(name string) bool {
+	c, err := connectUnix(nil, name)
+	if err == nil {
+		_ = c.Close()
+	}
+	return err == nil
+}
+
 func listenUnix(network string, addr netip.AddrPort) (ln net.Listener, bound netip.AddrPort, err error) {
 	ip, shown := addr.Addr(), addr.Addr()
 	if ip.IsUnspecified() && network == "tcp" {
@@ -159,7 +168,7 @@ func listenUnix(network string, addr netip.AddrPort) (ln net.Listener, bound net
 		bound = netip.AddrPortFrom(shown, port)
 		name := socketName(ip, port)
 		// The name comes first, so that of two listeners at once, one sees the other.
-		if ln, err = net.Listen("unix", name); errors.Is(err, syscall.EADDRINUSE) {
+		if ln, err = net.Listen("unix", name); errors.Is(err, syscall.EADDRINUSE) && !answers(name) {
 			name += "#" + crand.Text()
 			ln, err = net.Listen("unix", name)
 		}
@@ -167,11 +176,8 @@ func listenUnix(network string, addr netip.AddrPort) (ln net.Listener, bound net
 			return withoutOp(err)
 		}
 		for other := range candidates(others, port) {
-			if other == name {
-				continue
-			}
-			if c, err := connectUnix(nil, other); err == nil {
-				_, _ = c.Close(), ln.Close()
+			if other != name && answers(other) {
+				_ = ln.Close()
 				return os.NewSyscallError("bind", syscall.EADDRINUSE)
 			}
 		}

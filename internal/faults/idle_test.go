@@ -83,3 +83,22 @@ func TestThousandConnectionsWorkOnFewThreads(t *testing.T) {
 		return errors.Join((&flow{seed: i}).write(conns[i], 100), <-reads[i], conns[i].Close())
 	}))
 }
+
+// The connections span many shards, which all wake at once.
+func TestShardsFallAsleepAfterABurst(t *testing.T) {
+	needOwnRings(t)
+	if testenv.OnVerbs() {
+		t.Skip("the guest is too slow for this many connections")
+	}
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	conns := dialMany(t, startPeer(t, script{}).addr, 2000)
+	require.NoError(t, repeat(len(conns), len(conns), func(i int) error { return exchange(conns[i], 64) }))
+	eventually(t, patience(), func() error {
+		before := fabricnet.ReadMetrics().Calls
+		time.Sleep(200 * time.Millisecond)
+		return atMost("calls into libfabric while idle", fabricnet.ReadMetrics().Calls-before, 0)
+	})
+}

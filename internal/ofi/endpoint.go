@@ -128,7 +128,7 @@ func (e *endpoint) Addrs() (local, remote netip.AddrPort) {
 	name, _ := e.Name() // The caller makes do with the zero address.
 	local, remote = parseSockaddr(name), e.remote
 	if ip := local.Addr(); ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" { // verbs drops it.
-		zone := interfaceOf(ip)
+		zone, _ := interfaceOf(ip) // Then it stays without.
 		local = netip.AddrPortFrom(ip.WithZone(zone), local.Port())
 		remote = netip.AddrPortFrom(remote.Addr().WithZone(zone), remote.Port())
 	}

@@ -101,7 +101,7 @@ type Domain interface {
 	Open(Path) (Endpoint, error)
 
 	// Poll drives the provider and reads completions. A short result may
-	// leave failures behind, but those also end Sleep.
+	// leave some behind only if a connection has failed, which is an event too.
 	Poll(out []Completion) int
 	// Event reads one connection event.
 	Event() (Event, bool)

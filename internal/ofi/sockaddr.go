@@ -57,17 +57,20 @@ func zoneIndex(zone string) uint32 {
 }
 
 // interfaceOf names the interface that has an address, if any does.
-func interfaceOf(ip netip.Addr) string {
-	interfaces, _ := net.Interfaces() // Then none is known to.
+func interfaceOf(ip netip.Addr) (string, error) {
+	interfaces, err := net.Interfaces()
 	for _, ifi := range interfaces {
-		addrs, _ := ifi.Addrs()
+		addrs, err := ifi.Addrs()
+		if err != nil {
+			return "", err
+		}
 		for _, a := range addrs {
 			if n, ok := a.(*net.IPNet); ok && n.IP.Equal(ip.AsSlice()) {
-				return ifi.Name
+				return ifi.Name, nil
 			}
 		}
 	}
-	return ""
+	return "", err
 }
 
 func zoneName(index uint32) string {

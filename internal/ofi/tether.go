@@ -13,9 +13,10 @@ import (
 // A tether notices when an address leaves its interface. The RDMA connection
 // manager ties a listener to that interface's device, and says nothing then.
 type tether struct {
-	fd    int // hears of every change of address
-	ip    netip.Addr
-	iface string
+	fd      int // hears of every change of address
+	ip      netip.Addr
+	iface   string
+	changed bool // and not looked into yet
 }
 
 // newTether makes changes of address wake s.
@@ -29,25 +30,31 @@ func newTether(ip netip.Addr, s *sleeper) (*tether, error) {
 	if err = os.NewSyscallError("bind", unix.Bind(fd, groups)); err == nil {
 		err = s.Watch(fd)
 	}
+	if err == nil {
+		t.iface, err = interfaceOf(ip)
+	}
 	if err != nil {
 		t.close()
 		return nil, err
 	}
-	t.iface = interfaceOf(ip)
 	return t, nil
 }
 
 func (t *tether) check() error {
 	var discard [1]byte
-	changed := false
 	for {
 		// ENOBUFS means that there were too many changes to queue.
 		if _, err := unix.Read(t.fd, discard[:]); err != nil && err != unix.ENOBUFS { //nolint:errorlint // It is bare.
 			break
 		}
-		changed = true
+		t.changed = true
 	}
-	if changed && interfaceOf(t.ip) != t.iface {
+	if !t.changed {
+		return nil
+	}
+	// Out of descriptors it cannot tell, and looks again at the next wake-up.
+	iface, err := interfaceOf(t.ip)
+	if t.changed = err != nil; err == nil && iface != t.iface {
 		return fmt.Errorf("%v has left %s: %w", t.ip, t.iface, unix.EADDRNOTAVAIL)
 	}
 	return nil
