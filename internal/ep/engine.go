@@ -35,10 +35,11 @@ type engine struct {
 	needy  int // channels that wait for the peer or the provider
 
 	spinner
-	stepping  bool  // the progress goroutine is at work, though it may not hold the lock
-	gathering bool  // it is runnable, and will flush what is written meanwhile
-	served    *Link // the last to get a frame in this round
-	crowd     int   // rounds for which the shard still counts as loaded
+	stepping  bool          // the progress goroutine is at work, though it may not hold the lock
+	gathering bool          // it is runnable, and will flush what is written meanwhile
+	served    *Link         // the last to get a frame in this round
+	lull      time.Duration // that it then polls through: the last waiter's short spin
+	crowd     int           // rounds for which the shard still counts as loaded
 	armed     bool
 	unsettled bool // there may be work that no wake-up announces
 	alarm     Time
@@ -71,7 +72,11 @@ func (s *shard) step() bool {
 		// Let in whoever wants the lock and, under load, the goroutines that it
 		// has woken. Their short writes then go out together on the next round.
 		yield := s.gathering || round > 3
+		idle := s.gathering && s.served == nil
 		s.mu.Unlock()
+		if idle {
+			yieldThread()
+		}
 		if yield {
 			runtime.Gosched()
 		}
@@ -114,7 +119,11 @@ func (s *shard) work() bool {
 	s.served = nil
 	s.catchUpOnEvents(now)
 	s.progress()
-	if s.gathering = s.loaded(); s.gathering || s.unsettled {
+	if s.gathering = s.loaded(now); s.gathering || s.unsettled {
+		if s.gathering && s.armed && s.provider.local { // There it is free, and spares the peer a ring.
+			s.armed = false
+			s.domain.Disarm()
+		}
 		return true
 	}
 	// Providers do a bounded amount of work in a call, and may leave their
@@ -142,9 +151,13 @@ func (s *shard) noteDelivery(l *Link) {
 
 // loaded reports whether the last round served one of many connections at
 // work, and not a conversation in which each message waits for the last.
-func (s *shard) loaded() bool {
-	if s.served == nil || s.crowd == 0 {
+// Such a shard also polls through a lull, as a lone caller would.
+func (s *shard) loaded(now Time) bool {
+	if s.crowd == 0 {
 		return false
+	}
+	if s.served == nil {
+		return now-s.polledAt < s.lull
 	}
 	s.crowd--
 	return true

@@ -54,6 +54,9 @@ func (s *shard) wait(w *Waiter, deadline Time, sp *Spin) {
 	if w.woken() || s.retired {
 		return
 	}
+	if sp != nil {
+		s.lull = sp.Limit / 4
+	}
 	if !s.spinning && !s.gathering && sp.due() {
 		if s.spin(w, deadline, sp); w.woken() {
 			s.counters.Spins++
