@@ -79,8 +79,9 @@ var providers = []*Provider{
 // remoteRDM describes an RDM provider whose side connection takes the TCP port.
 func remoteRDM(name string, q quirks, needs string) *Provider {
 	return &Provider{
-		// ofi_rxm moves larger messages by giving the peer a key to our memory.
-		Name: name, TCPPort: true, maxMessage: 64 << 10, byAddress: q.byAddress, rdmaCM: q.rdmaCM,
+		// ofi_rxm sends larger messages in pieces, and release 2.6 crashes if the
+		// peer dies between two. Still larger ones give the peer a key to our memory.
+		Name: name, TCPPort: true, maxMessage: 16 << 10, byAddress: q.byAddress, rdmaCM: q.rdmaCM,
 		spec: ofi.Spec{Provider: name, RDM: true, Depth: 32, Directed: true, NoWait: q.noWait},
 		hint: "it needs " + needs + ", and a libfabric built with it",
 	}
