@@ -116,9 +116,10 @@ func TestStalledHandshakesDelayNobodyAndExpire(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	ep.HandshakeTimeout = stretch(2 * time.Second)
+	ep.HandshakeTimeout = max(shortHandshake(), stretch(2*time.Second))
 	checkLeaks(t)
 	addr := serve(t, testenv.Listen(t), echo)
+	dial(t, addr) // On RDM this opens the session, which is slow whatever other clients do.
 	stalled := stallHandshakes(t, addr)
 
 	visited := background(func() error { return visit(addr, kib) })

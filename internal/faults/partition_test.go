@@ -120,6 +120,7 @@ func TestDialsToDeadHostCancelAtOnceAndDelayNoOther(t *testing.T) {
 	}
 	far := startFarPeer(t, script{})
 	live := serve(t, testenv.Listen(t), echo)
+	dial(t, live) // On RDM this opens the session, which is slow whatever other dials do.
 	far.cut()
 
 	ctx, cancel := context.WithCancel(t.Context())
