@@ -110,16 +110,23 @@ func (l *listener) listen(backlog int) error {
 
 func (l *listener) Addr() netip.AddrPort { return l.addr }
 
-// read takes one event, and reports whether the provider got anywhere.
-func (l *listener) read(e *C.struct_fn_event) (got, moved bool) {
+// drive makes a call in which the provider may accept a socket, and reports
+// whether one has come or gone.
+func (l *listener) drive(call func()) bool {
 	if l.lobby == nil {
-		got = C.fn_event(l.eq, e) != 0
-		return got, got
+		call()
+		return false
 	}
 	beginOpening()
 	defer endOpening()
-	got = C.fn_event(l.eq, e) != 0
-	return got, l.lobby.survey() || got
+	call()
+	return l.lobby.survey()
+}
+
+// read takes one event, and reports whether the provider got anywhere.
+func (l *listener) read(e *C.struct_fn_event) (got, moved bool) {
+	moved = l.drive(func() { got = C.fn_event(l.eq, e) != 0 })
+	return got, moved || got
 }
 
 func (l *listener) Next() (p Path, data []byte, err error) {
@@ -152,7 +159,11 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 				l.lobby.settle()
 				alarm = l.lobby.evict(l.patience)
 			}
-			quiet := C.fn_trywait(l.fabric, nil, l.eq) != -C.FI_EAGAIN
+			var quiet bool
+			if l.drive(func() { quiet = C.fn_trywait(l.fabric, nil, l.eq) != -C.FI_EAGAIN }) {
+				idle = 0
+				continue
+			}
 			if work, _ := l.Ready(); work || !quiet {
 				if idle < fruitless {
 					continue
