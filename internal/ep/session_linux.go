@@ -150,6 +150,7 @@ func (ss *session) start(sc *side, credit uint8, idleLimit time.Duration, onClos
 		c.schedule(c.idleAt)
 		outcome <- err
 	})
+	c.deliver() // The listener's first message can complete before the dialer gets here.
 	c.touch()
 	s.unsettled = true
 	s.unlock()
