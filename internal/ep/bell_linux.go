@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // A bell adds a session's side connection to its domain: bytes on the socket
@@ -181,4 +182,4 @@ func (e noticeEndpoint) count(err error) error {
 	return err
 }
 
-func (e noticeEndpoint) Silence() (time.Duration, bool) { return ofi.SocketSilence(e.n.fd) }
+func (e noticeEndpoint) Silence() (time.Duration, bool) { return fd.Socket(e.n.fd).Silence() }

@@ -31,7 +31,7 @@ func newLimiter(total, perHost int) *limiter {
 // blocking runs call, on a worker if p's calls can block. If ctx ends first,
 // it returns at once, and undo gets the result of a call that succeeds later.
 func blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call func() (T, error), undo func(T)) (T, error) {
-	if !p.spec.Resolves {
+	if !p.spec.ThreadSafe {
 		return call()
 	}
 	type result struct {

@@ -48,7 +48,7 @@ type Provider struct {
 var providers = []*Provider{
 	{
 		Name: "verbs", seats: 511, maxMessage: 128 << 10, rdmaCM: true,
-		spec: ofi.Spec{Provider: "verbs", Depth: 16, Resolves: true, RDMAProbes: true},
+		spec: ofi.Spec{Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true},
 		hint: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
 			"access to /dev/infiniband, the package ibverbs-providers or libibverbs, and room under \"ulimit -l\"",
 	},

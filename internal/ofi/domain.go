@@ -16,17 +16,18 @@ import "C"
 import (
 	"bytes"
 	"os"
-	"slices"
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // Poll hands C the caller's slice, so the two layouts must agree.
 var _ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_struct_fn_completion]byte{}
 
 type domain struct {
-	*sleeper
+	*fd.WaitSet
 	spec   Spec
 	traits Traits
 	mrMode C.int
@@ -44,16 +45,16 @@ type domain struct {
 	ops      int
 	lastKey  C.uint64_t
 
-	muted   bool // see muteSignal
+	muted   bool // see fd.MuteSignal
 	drained bool // the last call was a poll that had room to spare
-	eqRead  bool // since fi_trywait last saw the event queue
+	eqRead  bool // the event queue has been read since fi_trywait last saw it
 
-	inherited []int // on RDM, the descriptors that Seal leaves alone
-	spent     bool  // its RDM endpoint has closed
+	inherited fd.Snapshot // on RDM, the descriptors that Seal leaves alone
+	abandoned bool        // see abandonQueue
 }
 
 func (p *path) OpenDomain(ops int) (Domain, error) {
-	if p.spec.Resolves {
+	if p.spec.ConnectionManager {
 		p.guardSoftIWARP()
 	}
 	return p.openDomain(ops)
@@ -90,7 +91,7 @@ func (p *path) openDomain(ops int) (Domain, error) {
 	info := C.fn_dupinfo(p.info)
 	defer C.fn_freeinfo(info)
 	info.handle = nil
-	if err := keepFromChildren(func() error { return d.open(info) }); err != nil {
+	if err := fd.KeepFromChildren(func() error { return d.open(info) }); err != nil {
 		d.Close()
 		return nil, err
 	}
@@ -101,11 +102,11 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	if d.contexts == nil {
 		return &Error{"calloc", Code(syscall.ENOMEM)}
 	}
-	if d.sleeper, err = newSleeper(); err != nil {
+	if d.WaitSet, err = fd.NewWaitSet(); err != nil {
 		return err
 	}
 	if d.spec.RDM {
-		d.inherited = slices.Collect(allInheritable())
+		d.inherited = fd.TakeSnapshot()
 	}
 	if d.fabric, err = openFabric(info); err != nil {
 		return err
@@ -128,7 +129,7 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 			return C.fi_av_open(d.domain, &C.struct_fi_av_attr{count: 1}, out, nil)
 		})
 	default:
-		d.eq, _, err = openEQ(d.fabric, d.sleeper)
+		d.eq, _, err = openEQ(d.fabric, d.WaitSet)
 	}
 	return err
 }
@@ -143,45 +144,45 @@ func (d *domain) openWaitingCQ() error {
 	if err != nil {
 		return err
 	}
-	fd, err := d.add(&cq.fid, false)
+	waitFD, err := addQueue(d.WaitSet, &cq.fid, false)
 	if err != nil {
 		C.fi_close(&cq.fid)
 		return err
 	}
-	d.muted = d.spec.KernelSockets && muteSignal(fd)
+	d.muted = d.spec.KernelSockets && fd.MuteSignal(waitFD)
 	d.cq, d.traits.Sleeps = cq, true
 	return nil
 }
 
 // openEQ opens an event queue that wakes s, and returns its wait descriptor.
-func openEQ(fabric *C.struct_fid_fabric, s *sleeper) (*C.struct_fid_eq, int, error) {
+func openEQ(fabric *C.struct_fid_fabric, s *fd.WaitSet) (*C.struct_fid_eq, int, error) {
 	eq, err := create("fi_eq_open", func(out **C.struct_fid_eq) C.int {
 		return C.fi_eq_open(fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_FD}, out, nil)
 	})
 	if err != nil {
 		return nil, 0, err
 	}
-	fd, err := s.add(&eq.fid, true)
+	waitFD, err := addQueue(s, &eq.fid, true)
 	if err != nil {
 		C.fi_close(&eq.fid)
 		return nil, 0, err
 	}
-	return eq, fd, nil
+	return eq, waitFD, nil
 }
 
-// add makes a queue's wait descriptor wake s.
-func (s *sleeper) add(queue *C.struct_fid, events bool) (int, error) {
-	var fd C.int
-	if err := check("fi_control(FI_GETWAIT)", C.fi_control(queue, C.FI_GETWAIT, unsafe.Pointer(&fd))); err != nil {
+// addQueue makes a queue's wait descriptor wake s.
+func addQueue(s *fd.WaitSet, queue *C.struct_fid, events bool) (int, error) {
+	var waitFD C.int
+	if err := check("fi_control(FI_GETWAIT)", C.fi_control(queue, C.FI_GETWAIT, unsafe.Pointer(&waitFD))); err != nil {
 		return 0, err
 	}
-	return int(fd), s.addQueue(int(fd), events)
+	return int(waitFD), s.AddQueue(int(waitFD), events)
 }
 
 func (d *domain) Traits() Traits { return d.traits }
 
 func (d *domain) Poll(out []Completion) int {
-	if d.spent {
+	if d.abandoned {
 		return 0
 	}
 	n := C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
@@ -195,7 +196,8 @@ func (d *domain) Event() (Event, bool) {
 	if d.eq == nil {
 		return Event{}, false
 	}
-	if d.drained, d.eqRead = false, true; C.fn_event(d.eq, &e) == 0 {
+	d.drained, d.eqRead = false, true
+	if C.fn_event(d.eq, &e) == 0 {
 		return Event{}, false
 	}
 	event := Event{Kind: Failed, Endpoint: uintptr(e.fid), Code: Code(e.code), Data: dataOf(&e)}
@@ -213,10 +215,10 @@ func dataOf(e *C.struct_fn_event) []byte {
 }
 
 func (d *domain) Arm() bool {
-	defer d.setArmed(true)
+	defer d.SetArmed(true)
 	var cq *C.struct_fid_cq
 	var eq *C.struct_fid_eq
-	if d.traits.Sleeps && !d.spent && !d.muted {
+	if d.traits.Sleeps && !d.abandoned && !d.muted {
 		cq = d.cq
 	}
 	if d.eqRead { // Otherwise its descriptor is readable if it has anything.
@@ -232,24 +234,20 @@ func (d *domain) Arm() bool {
 	return !d.muted || d.drained || C.fi_cq_read(d.cq, nil, 0) == -C.FI_EAGAIN
 }
 
-func (d *domain) Disarm() { d.setArmed(false) }
+func (d *domain) Disarm() { d.SetArmed(false) }
 
-// spend stops all use of the queue, in which ofi_rxm leaves pointers to an
+// abandonQueue stops all use of the queue, in which ofi_rxm leaves pointers to an
 // endpoint that has closed.
-func (d *domain) spend() {
-	d.spent = true
-	d.dropQueues()
+func (d *domain) abandonQueue() {
+	d.abandoned = true
+	d.DropQueues()
 }
 
-func (d *domain) Seal() {
-	beginOpening()
-	defer endOpening()
-	markAllBut(d.inherited)
-}
+func (d *domain) Seal() { fd.WithoutForks(d.inherited.MarkOthers) }
 
 func (d *domain) Close() {
-	if d.sleeper != nil {
-		d.close()
+	if d.WaitSet != nil {
+		d.WaitSet.Close()
 	}
 	if d.av != nil {
 		C.fi_close(&d.av.fid)

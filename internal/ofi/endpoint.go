@@ -16,16 +16,18 @@ import (
 	"sync"
 	"time"
 	"unsafe"
+
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 type endpoint struct {
-	d      *domain
-	ep     *C.struct_fid_ep
-	remote netip.AddrPort
-	dest   []byte      // remote, as fi_connect takes it
-	peer   C.fi_addr_t // on RDM
-	sock   socket      // where Spec.KernelSockets is set
-	linked bool        // Connect or Accept succeeded
+	d         *domain
+	ep        *C.struct_fid_ep
+	remote    netip.AddrPort
+	dest      []byte      // remote, as fi_connect takes it
+	peer      C.fi_addr_t // on RDM
+	sock      fd.Socket   // where Spec.KernelSockets is set
+	connected bool        // Connect or Accept succeeded
 }
 
 // rdmOpen keeps two saves and restores of the signal handlers from overlapping.
@@ -40,21 +42,22 @@ func (d *domain) Open(from Path) (Endpoint, error) {
 	}
 
 	var err error
-	fd := p.fd
+	sock := p.sock
 	switch {
 	case d.spec.RDM:
 		rdmOpen.Lock()
-		err = keepFromChildren(open)
+		err = fd.KeepFromChildren(open)
 		rdmOpen.Unlock()
 	case d.spec.KernelSockets && p.info.handle == nil:
-		fd, err = captureSocket(open)
+		sock, err = fd.CaptureSocket(open)
 	default:
 		err = open()
 	}
 	if err != nil {
 		return nil, err
 	}
-	e := &endpoint{d: d, ep: ep, sock: claimSocket(fd)}
+	sock.Claim()
+	e := &endpoint{d: d, ep: ep, sock: sock}
 	if !d.spec.RDM {
 		e.remote, e.dest = p.Remote(), C.GoBytes(p.info.dest_addr, C.int(p.info.dest_addrlen))
 	}
@@ -84,7 +87,7 @@ func (e *endpoint) Enable() error {
 	}
 	enable := func() error { return check("fi_enable", C.fn_enable(e.ep)) }
 	if e.d.spec.RDM {
-		return keepFromChildren(enable)
+		return fd.KeepFromChildren(enable)
 	}
 	return enable()
 }
@@ -94,7 +97,7 @@ func (e *endpoint) Connect(data []byte) error {
 		return e.insert(data)
 	}
 	err := check("fi_connect", C.fi_connect(e.ep, unsafe.Pointer(&e.dest[0]), unsafe.Pointer(&data[0]), C.size_t(len(data))))
-	e.linked = err == nil
+	e.connected = err == nil
 	return err
 }
 
@@ -114,7 +117,7 @@ func (e *endpoint) insert(name []byte) error {
 
 func (e *endpoint) Accept(data []byte) error {
 	err := check("fi_accept", C.fi_accept(e.ep, unsafe.Pointer(&data[0]), C.size_t(len(data))))
-	e.linked = err == nil
+	e.connected = err == nil
 	return err
 }
 
@@ -128,7 +131,7 @@ func (e *endpoint) Addrs() (local, remote netip.AddrPort) {
 	name, _ := e.Name() // The caller makes do with the zero address.
 	local, remote = parseSockaddr(name), e.remote
 	if ip := local.Addr(); ip.Is6() && ip.IsLinkLocalUnicast() && ip.Zone() == "" { // verbs drops it.
-		zone, _ := interfaceOf(ip) // Then it stays without.
+		zone, _ := fd.InterfaceOf(ip) // Then it stays without.
 		local = netip.AddrPortFrom(ip.WithZone(zone), local.Port())
 		remote = netip.AddrPortFrom(remote.Addr().WithZone(zone), remote.Port())
 	}
@@ -186,19 +189,19 @@ func (e *endpoint) Probe(p Post) error {
 	return posted("fi_write", C.fn_probe(e.ep, e.post(p), C.bool(e.d.iwarp)))
 }
 
-func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.silence() }
+func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.Silence() }
 
-func (e *endpoint) Acknowledged() uint64 { return e.sock.acknowledged() }
+func (e *endpoint) Acknowledged() uint64 { return e.sock.Acknowledged() }
 
 func (e *endpoint) Close() {
 	// Shutting down reaches the peer even if a child holds the socket.
-	if e.linked && !e.d.spec.NoShutdown {
+	if e.connected && !e.d.spec.NoShutdown {
 		C.fi_shutdown(e.ep, 0)
 	}
 	if e.d.spec.RDM {
-		e.d.spend()
+		e.d.abandonQueue()
 	}
 	e.d.drained = false
-	e.sock.release()
+	e.sock.Unclaim()
 	C.fi_close(&e.ep.fid)
 }

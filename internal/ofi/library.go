@@ -16,6 +16,8 @@ import (
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // Load opens libfabric on the first call, which can take a third of a second.
@@ -90,7 +92,7 @@ func (s Spec) hints() *C.struct_fi_info {
 	}
 	h.domain_attr.mr_mode = C.FI_MR_LOCAL | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY | C.FI_MR_VIRT_ADDR | C.FI_MR_ENDPOINT
 	h.domain_attr.threading = C.FI_THREAD_DOMAIN
-	if s.Resolves {
+	if s.ThreadSafe {
 		h.domain_attr.threading = C.FI_THREAD_SAFE
 	}
 	h.tx_attr.msg_order, h.rx_attr.msg_order = C.FI_ORDER_SAS, C.FI_ORDER_SAS
@@ -174,7 +176,7 @@ func (l *library) Resolve(s Spec, local, remote netip.AddrPort) (Path, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &path{spec: s, info: info, fd: -1}, nil
+	return &path{spec: s, info: info, sock: fd.NoSocket}, nil
 }
 
 func (l *library) find(s Spec, local, remote netip.AddrPort) (*C.struct_fi_info, error) {
@@ -220,7 +222,7 @@ func (l *library) findWildcard(s Spec, addr netip.AddrPort) (*C.struct_fi_info, 
 type path struct {
 	spec Spec
 	info *C.struct_fi_info
-	fd   int // a request's socket, or -1
+	sock fd.Socket // a request's, where Spec.KernelSockets is set
 }
 
 func (p *path) Device() string {

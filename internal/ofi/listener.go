@@ -13,12 +13,14 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // A listener has its own event queue because half-finished handshakes point at
 // the passive endpoint: the queue must not be read once that is closed.
 type listener struct {
-	*sleeper
+	*fd.WaitSet
 	spec     Spec
 	addr     netip.AddrPort
 	patience time.Duration
@@ -27,15 +29,16 @@ type listener struct {
 	fabric *C.struct_fid_fabric
 	eq     *C.struct_fid_eq
 	pep    *C.struct_fid_pep
-	fd     int     // the listening socket, or -1
-	lobby  *lobby  // nil unless Spec.KernelSockets is set
-	tether *tether // nil unless it is bound to one RDMA device
+
+	sock       fd.Socket      // the listening one, where Spec.KernelSockets is set
+	handshakes *fd.Handshakes // nil unless Spec.KernelSockets is set
+	addrWatch  *fd.AddrWatch  // nil unless it is bound to one RDMA device
 
 	interrupted atomic.Bool
 }
 
 func (lib *library) Listen(s Spec, addr netip.AddrPort, backlog int, patience time.Duration) (Listener, error) {
-	l := &listener{spec: s, patience: patience, fd: -1}
+	l := &listener{spec: s, patience: patience, sock: fd.NoSocket}
 	var err error
 	if addr.Addr().IsUnspecified() {
 		l.info, err = lib.findWildcard(s, addr)
@@ -54,35 +57,28 @@ func (lib *library) Listen(s Spec, addr netip.AddrPort, backlog int, patience ti
 
 func (l *listener) open(backlog int) error {
 	var waitFD int
-	err := keepFromChildren(func() (err error) {
-		if l.sleeper, err = newSleeper(); err != nil {
+	err := fd.KeepFromChildren(func() (err error) {
+		if l.WaitSet, err = fd.NewWaitSet(); err != nil {
 			return err
 		}
 		if l.fabric, err = openFabric(l.info); err != nil {
 			return err
 		}
-		if l.eq, waitFD, err = openEQ(l.fabric, l.sleeper); err != nil || l.spec.KernelSockets {
+		if l.eq, waitFD, err = openEQ(l.fabric, l.WaitSet); err != nil || l.spec.KernelSockets {
 			return err
 		}
 		return l.bind(backlog)
 	})
 	if err == nil && l.spec.KernelSockets {
-		if l.fd, err = captureSocket(l.create); err == nil {
-			// Accepted sockets inherit this. It bounds a client that sends half
-			// a handshake, should the lobby be unable to find its socket.
-			_ = unix.SetsockoptTimeval(l.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 1000})
-			if err = l.listen(backlog); err == nil {
-				l.lobby = newLobby(waitFD)
-			}
-		}
+		err = l.bindSocket(backlog, waitFD)
 	}
 	if err != nil {
 		return err
 	}
 	name, err := localName(&l.pep.fid)
 	l.addr = parseSockaddr(name)
-	if ip := l.addr.Addr(); err == nil && l.spec.Resolves && !ip.IsUnspecified() {
-		l.tether, err = newTether(ip, l.sleeper)
+	if ip := l.addr.Addr(); err == nil && l.spec.ConnectionManager && !ip.IsUnspecified() {
+		l.addrWatch, err = fd.NewAddrWatch(ip, l.WaitSet)
 	}
 	return err
 }
@@ -92,6 +88,21 @@ func (l *listener) bind(backlog int) error {
 		return err
 	}
 	return l.listen(backlog)
+}
+
+// bindSocket is bind where the passive endpoint is a TCP socket.
+func (l *listener) bindSocket(backlog, waitFD int) (err error) {
+	if l.sock, err = fd.CaptureSocket(l.create); err != nil {
+		return err
+	}
+	// Accepted sockets inherit this. It bounds a client that sends half a
+	// handshake, should its socket not be found.
+	_ = unix.SetsockoptTimeval(int(l.sock), unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 1000})
+	if err := l.listen(backlog); err != nil {
+		return err
+	}
+	l.handshakes = fd.NewHandshakes(waitFD)
+	return nil
 }
 
 func (l *listener) create() (err error) {
@@ -112,15 +123,16 @@ func (l *listener) Addr() netip.AddrPort { return l.addr }
 
 // drive makes a call in which the provider may accept a socket, and reports
 // whether one has come or gone.
-func (l *listener) drive(call func()) bool {
-	if l.lobby == nil {
+func (l *listener) drive(call func()) (changed bool) {
+	if l.handshakes == nil {
 		call()
 		return false
 	}
-	beginOpening()
-	defer endOpening()
-	call()
-	return l.lobby.survey()
+	fd.WithoutForks(func() {
+		call()
+		changed = l.handshakes.Survey()
+	})
+	return changed
 }
 
 // read takes one event, and reports whether the provider got anywhere.
@@ -149,18 +161,19 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 				continue
 			}
 
-			if l.tether != nil {
-				if err = l.tether.check(); err != nil {
+			if l.addrWatch != nil {
+				if err = l.addrWatch.Check(); err != nil {
 					return true
 				}
 			}
 			var alarm time.Time
-			if l.lobby != nil {
-				l.lobby.settle()
-				alarm = l.lobby.evict(l.patience)
+			if l.handshakes != nil {
+				l.handshakes.Settle()
+				alarm = l.handshakes.Evict(l.patience)
 			}
 			var quiet bool
-			if l.drive(func() { quiet = C.fn_trywait(l.fabric, nil, l.eq) != -C.FI_EAGAIN }) {
+			moved = l.drive(func() { quiet = C.fn_trywait(l.fabric, nil, l.eq) != -C.FI_EAGAIN })
+			if moved {
 				idle = 0
 				continue
 			}
@@ -190,9 +203,9 @@ func (l *listener) request(info *C.struct_fi_info) *path {
 	if attr := info.fabric_attr; attr.prov_name == nil { // sockets leaves out what fi_fabric needs.
 		attr.prov_name, attr.api_version = C.CString(l.spec.Provider), l.info.fabric_attr.api_version
 	}
-	p := &path{spec: l.spec, info: info, fd: -1}
-	if l.lobby != nil {
-		p.fd = l.lobby.find(l.addr.Port(), p.Remote())
+	p := &path{spec: l.spec, info: info, sock: fd.NoSocket}
+	if l.handshakes != nil {
+		p.sock = l.handshakes.Find(l.addr.Port(), p.Remote())
 	}
 	return p
 }
@@ -210,14 +223,14 @@ func (l *listener) Close() {
 	if l.addr.IsValid() {
 		l.drain()
 	}
-	if l.lobby != nil {
-		l.lobby.close()
+	if l.handshakes != nil {
+		l.handshakes.Close()
 	}
-	if l.tether != nil {
-		l.tether.close()
+	if l.addrWatch != nil {
+		l.addrWatch.Close()
 	}
-	if l.sleeper != nil {
-		l.close()
+	if l.WaitSet != nil {
+		l.WaitSet.Close()
 	}
 	if l.pep != nil {
 		C.fi_close(&l.pep.fid)
@@ -233,8 +246,8 @@ func (l *listener) Close() {
 
 // drain has the provider free every client that it still holds.
 func (l *listener) drain() {
-	if l.fd >= 0 {
-		_ = unix.Shutdown(l.fd, unix.SHUT_RD) // No more come, even if a child has the socket.
+	if l.sock != fd.NoSocket {
+		_ = unix.Shutdown(int(l.sock), unix.SHUT_RD) // No more come, even if a child has the socket.
 	}
 	// The bound is for providers that go on taking clients meanwhile.
 	var e C.struct_fn_event
@@ -247,9 +260,9 @@ func (l *listener) drain() {
 		if moved {
 			continue
 		}
-		if l.lobby == nil || len(l.lobby.waiting) == 0 {
+		if l.handshakes == nil || l.handshakes.Len() == 0 {
 			return
 		}
-		l.lobby.evict(0)
+		l.handshakes.Evict(0)
 	}
 }

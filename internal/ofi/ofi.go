@@ -48,9 +48,12 @@ type Spec struct {
 	// serves every address, and the socket's state is ours to set and read.
 	// What a call on such a domain leaves to do ends no Sleep: poll after it.
 	KernelSockets bool
-	// Resolves is set if opening an endpoint blocks, and so has to run beside
-	// other calls on its domain.
-	Resolves bool
+	// ThreadSafe asks for a domain whose endpoints may be opened beside other
+	// calls on it.
+	ThreadSafe bool
+	// ConnectionManager is set if the RDMA connection manager makes the
+	// connections. It ties a listener to the device that has its address.
+	ConnectionManager bool
 	// RDMAProbes is set if an empty RDMA operation tells that the peer's adapter is there.
 	RDMAProbes bool
 	// NoShutdown is set if fi_shutdown closes a descriptor that fi_close
@@ -96,8 +99,8 @@ type Domain interface {
 	Traits() Traits
 	// Register maps and registers size bytes outside the Go heap.
 	Register(size int) (Region, error)
-	// Open creates an endpoint. Where Spec.Resolves is set it blocks, and
-	// needs no serializing.
+	// Open creates an endpoint. Where Spec.ThreadSafe is set it needs no
+	// serializing.
 	Open(Path) (Endpoint, error)
 
 	// Poll drives the provider and reads completions. A short result may

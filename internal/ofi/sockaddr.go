@@ -56,23 +56,6 @@ func zoneIndex(zone string) uint32 {
 	return uint32(index)
 }
 
-// interfaceOf names the interface that has an address, if any does.
-func interfaceOf(ip netip.Addr) (string, error) {
-	interfaces, err := net.Interfaces()
-	for _, ifi := range interfaces {
-		addrs, err := ifi.Addrs()
-		if err != nil {
-			return "", err
-		}
-		for _, a := range addrs {
-			if n, ok := a.(*net.IPNet); ok && n.IP.Equal(ip.AsSlice()) {
-				return ifi.Name, nil
-			}
-		}
-	}
-	return "", err
-}
-
 func zoneName(index uint32) string {
 	if index == 0 {
 		return ""

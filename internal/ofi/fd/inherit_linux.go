@@ -1,6 +1,4 @@
-//go:build linux && cgo && !nofabric
-
-package ofi
+package fd
 
 import (
 	"bytes"
@@ -22,14 +20,14 @@ import (
 // calls are not confused. Nothing else is locked while it is held.
 var opening sync.Mutex
 
-func beginOpening() {
+// WithoutForks runs f while no child process can start and no other call of it
+// runs. f marks the descriptors that it opens.
+func WithoutForks(f func()) {
 	opening.Lock()
+	defer opening.Unlock()
 	syscall.ForkLock.RLock()
-}
-
-func endOpening() {
-	syscall.ForkLock.RUnlock()
-	opening.Unlock()
+	defer syscall.ForkLock.RUnlock()
+	f()
 }
 
 // claimed holds the endpoints' sockets, which searches need not look at.
@@ -83,49 +81,63 @@ func tableSize() int {
 	return int(min(limit.Cur, 1<<20))
 }
 
-// keepFromChildren marks whatever open opens. It searches the whole table, so
-// it is for queues and domains, not for each connection.
-func keepFromChildren(open func() error) error {
-	beginOpening()
-	defer endOpening()
-	before := slices.Collect(allInheritable())
-	defer markAllBut(before)
-	return open()
-}
+// A Snapshot lists, in order, the descriptors that were inheritable at one time.
+// They are the program's own business, so they are left as they are.
+type Snapshot []int
 
-func markAllBut(sorted []int) {
+// TakeSnapshot searches the whole descriptor table.
+func TakeSnapshot() Snapshot { return slices.Collect(allInheritable()) }
+
+// MarkOthers sets close-on-exec on every descriptor that has been opened since.
+// It belongs inside [WithoutForks].
+func (s Snapshot) MarkOthers() {
 	for fd := range allInheritable() {
-		if _, found := slices.BinarySearch(sorted, fd); !found {
+		if _, found := slices.BinarySearch(s, fd); !found {
 			unix.CloseOnExec(fd)
 		}
 	}
 }
 
-// captureSocket marks and returns the one TCP socket that open creates, or -1.
-func captureSocket(open func() error) (int, error) {
-	beginOpening()
-	defer endOpening()
+// KeepFromChildren marks whatever open opens. It searches the whole table, so
+// it is for queues and domains, not for each connection.
+func KeepFromChildren(open func() error) (err error) {
+	WithoutForks(func() {
+		before := TakeSnapshot()
+		err = open()
+		before.MarkOthers()
+	})
+	return err
+}
+
+// CaptureSocket marks and returns the one TCP socket that open creates, or
+// [NoSocket] if it finds none.
+func CaptureSocket(open func() error) (s Socket, err error) {
+	WithoutForks(func() { s, err = captureSocket(open) })
+	return s, err
+}
+
+func captureSocket(open func() error) (Socket, error) {
 	// The kernel hands out the lowest free number, unless another thread has
 	// taken it or freed a lower one meanwhile.
 	guess, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
-		return -1, os.NewSyscallError("socket", err)
+		return NoSocket, os.NewSyscallError("socket", err)
 	}
 	_ = unix.Close(guess)
 	if err := open(); err != nil {
-		return -1, err
+		return NoSocket, err
 	}
 	if inheritable(guess) && unconnected(guess) {
 		unix.CloseOnExec(guess)
-		return guess, nil
+		return Socket(guess), nil
 	}
 	for fd := range allInheritable() {
 		if unconnected(fd) {
 			unix.CloseOnExec(fd)
-			return fd, nil
+			return Socket(fd), nil
 		}
 	}
-	return -1, nil
+	return NoSocket, nil
 }
 
 // unconnected reports whether fd is a TCP socket that has not been used yet.

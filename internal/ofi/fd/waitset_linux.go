@@ -1,6 +1,4 @@
-//go:build linux && cgo && !nofabric
-
-package ofi
+package fd
 
 import (
 	"os"
@@ -10,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A sleeper parks a goroutine in Go's poller until a provider has work.
+// A WaitSet parks a goroutine in Go's poller until a provider has work.
 //
 // The providers' descriptors sit in an epoll set of ours, because Go's poller
 // cannot be told to look away from a descriptor and back. Without that, every
 // message would wake a thread even while a reader is polling for it.
-type sleeper struct {
+type WaitSet struct {
 	fd     int
 	file   *os.File // owns fd
 	conn   syscall.RawConn
@@ -24,13 +22,14 @@ type sleeper struct {
 	ready  [4]unix.EpollEvent
 }
 
-func newSleeper() (*sleeper, error) {
+// NewWaitSet returns an empty set that is armed.
+func NewWaitSet() (*WaitSet, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	err = unix.SetNonblock(fd, true) // Or os.NewFile will not poll it.
-	s := &sleeper{fd: fd, file: os.NewFile(uintptr(fd), "libfabric"), armed: true}
+	s := &WaitSet{fd: fd, file: os.NewFile(uintptr(fd), "libfabric"), armed: true}
 	if err == nil {
 		err = s.file.SetReadDeadline(time.Time{}) // It fails if the poller refused.
 	}
@@ -38,25 +37,29 @@ func newSleeper() (*sleeper, error) {
 		s.conn, err = s.file.SyscallConn()
 	}
 	if err != nil {
-		s.close()
+		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *sleeper) Watch(fd int) error {
+// Watch adds a source of events that wakes the sleeper even while the set is disarmed.
+func (s *WaitSet) Watch(fd int) error {
 	return s.insert(unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd), Pad: 1})
 }
 
-func (s *sleeper) Unwatch(fd int) {
+// Unwatch undoes Watch.
+func (s *WaitSet) Unwatch(fd int) {
 	_ = unix.EpollCtl(s.fd, unix.EPOLL_CTL_DEL, fd, nil) // Removing a member cannot fail.
 }
 
-func (s *sleeper) insert(e unix.EpollEvent) error {
+func (s *WaitSet) insert(e unix.EpollEvent) error {
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(s.fd, unix.EPOLL_CTL_ADD, int(e.Fd), &e))
 }
 
-func (s *sleeper) addQueue(fd int, events bool) error {
+// AddQueue adds the wait descriptor of a completion queue or, if events is
+// set, of an event queue.
+func (s *WaitSet) AddQueue(fd int, events bool) error {
 	e := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}
 	if events {
 		e.Pad = 1
@@ -68,16 +71,17 @@ func (s *sleeper) addQueue(fd int, events bool) error {
 	return nil
 }
 
-func (s *sleeper) dropQueues() {
+// DropQueues removes all that AddQueue has added.
+func (s *WaitSet) DropQueues() {
 	for _, e := range s.queues {
 		s.Unwatch(int(e.Fd))
 	}
 	s.queues = nil
 }
 
-// setArmed turns the queues' wake-ups on or off. A descriptor that is readable
+// SetArmed turns the queues' wake-ups on or off. A descriptor that is readable
 // as they come on wakes the sleeper then.
-func (s *sleeper) setArmed(armed bool) {
+func (s *WaitSet) SetArmed(armed bool) {
 	if s.armed == armed {
 		return
 	}
@@ -90,7 +94,8 @@ func (s *sleeper) setArmed(armed bool) {
 	}
 }
 
-func (s *sleeper) Ready() (work, events bool) {
+// Ready reports whether any member is readable, and whether one that carries events is.
+func (s *WaitSet) Ready() (work, events bool) {
 	n, err := unix.EpollWait(s.fd, s.ready[:], 0)
 	if err != nil {
 		return true, true // Interrupted: look again.
@@ -101,12 +106,15 @@ func (s *sleeper) Ready() (work, events bool) {
 	return n > 0, events
 }
 
-func (s *sleeper) Sleep(step func() bool) {
+// Sleep calls step at once and at each wake-up, until step reports true or the alarm is due.
+func (s *WaitSet) Sleep(step func() bool) {
 	_ = s.conn.Read(func(uintptr) bool { return step() }) // The only error is the alarm.
 }
 
-func (s *sleeper) SetAlarm(t time.Time) {
+// SetAlarm sets the time at which Sleep returns. The zero time means never.
+func (s *WaitSet) SetAlarm(t time.Time) {
 	_ = s.file.SetReadDeadline(t) // It fails only once closed.
 }
 
-func (s *sleeper) close() { _ = s.file.Close() }
+// Close frees the set, and none of its members.
+func (s *WaitSet) Close() { _ = s.file.Close() }

@@ -1,6 +1,4 @@
-//go:build linux && cgo && !nofabric
-
-package ofi
+package fd
 
 import (
 	"bytes"
@@ -52,14 +50,14 @@ func (s *epollSet) members() []member {
 	return members
 }
 
-// muteSignal masks the one socket in a new completion queue's epoll set, and
+// MuteSignal masks the one socket in a new completion queue's epoll set, and
 // reports whether it could.
 //
 // The provider writes a byte there for each completion and reads it back on
 // the next poll, to wake other threads. That is a fifth of a round trip, and
 // ours would wake a thread for every send. Masked, the byte stays unread, so no
 // further one is written; and whoever holds the domain's lock polls anyway.
-func muteSignal(epollFD int) bool {
+func MuteSignal(epollFD int) bool {
 	set, err := openEpollSet(epollFD)
 	if err != nil {
 		return false

@@ -1,4 +1,4 @@
-package ofi
+package fd
 
 import (
 	"time"
@@ -6,10 +6,44 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// SocketSilence has the kernel probe the peer of a TCP socket from now on, and
+// A Socket is a TCP socket that somebody else owns, such as a provider.
+// The methods do nothing on [NoSocket].
+type Socket int
+
+// NoSocket stands for a socket that does not exist or was not found.
+const NoSocket Socket = -1
+
+// Claim spares later searches from looking at s.
+func (s Socket) Claim() {
+	if s != NoSocket {
+		setClaimed(int(s), true)
+	}
+}
+
+// Unclaim must come before the owner closes s.
+func (s Socket) Unclaim() {
+	if s != NoSocket {
+		setClaimed(int(s), false)
+	}
+}
+
+// Acknowledged returns the number of bytes that the peer's kernel has.
+func (s Socket) Acknowledged() uint64 {
+	if s == NoSocket {
+		return 0
+	}
+	info, err := unix.GetsockoptTCPInfo(int(s), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return 0
+	}
+	return info.Bytes_acked
+}
+
+// Silence has the kernel probe the peer from now on, and
 // returns how long ago the peer's kernel last answered. That tells a paused
 // process, whose kernel does answer, from a dead host.
-func SocketSilence(fd int) (time.Duration, bool) {
+func (s Socket) Silence() (time.Duration, bool) {
+	fd := int(s)
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil {
 		return 0, false
