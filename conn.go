@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
 // A transport is a provider's byte stream. Conn wraps its errors.
@@ -43,15 +45,7 @@ func (c *Conn) wrap(op string, err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of the stream.
 		return err
 	}
-	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: cause(err)}
-}
-
-// cause strips the *net.OpError that the kernel provider's errors come in.
-func cause(err error) error {
-	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // Only the outermost is replaced.
-		return op.Err
-	}
-	return err
+	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: netutil.Cause(err)}
 }
 
 func (c *Conn) ok() bool { return c != nil && c.t != nil }

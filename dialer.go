@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
 // A Dialer holds options for connecting to an address. The zero value is
@@ -94,7 +96,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 // A route is a dial's arguments, checked and resolved.
 type route struct {
 	cfg       Config
-	providers []provider
+	providers []carrier
 	local     netip.AddrPort // its address or its port may be unset
 	remotes   []netip.AddrPort
 }
@@ -116,7 +118,7 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 		if !ok {
 			return nil, &net.AddrError{Err: "mismatched local address type", Addr: d.LocalAddr.String()}
 		}
-		if r.local = addrPort(local); r.local.Addr().IsUnspecified() {
+		if r.local = netutil.AddrPort(local); r.local.Addr().IsUnspecified() {
 			r.local = netip.AddrPortFrom(netip.Addr{}, r.local.Port())
 		}
 	}
@@ -150,7 +152,7 @@ func dialTargets(network string, ip netip.Addr) []netip.Addr {
 
 // dialEach tries each address in turn on p, and returns the first error if
 // none connects.
-func (r *route) dialEach(ctx context.Context, p provider) (*Conn, error) {
+func (r *route) dialEach(ctx context.Context, p carrier) (*Conn, error) {
 	var first error
 	for i, remote := range r.remotes {
 		local := r.local

@@ -9,18 +9,21 @@ import (
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/stream"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // fabric is a provider of libfabric's.
-type fabric struct{ p *ep.Provider }
+type fabric struct{ p *provider.Provider }
 
 func (f fabric) name() string                    { return f.p.Name }
 func (f fabric) usesTCPPort() bool               { return f.p.TCPPort }
 func (f fabric) check(ctx context.Context) error { return f.p.Check(ctx) }
 
 func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error) {
-	link, err := f.p.Dial(ctx, local, remote, func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) })
+	link, err := session.Dial(ctx, f.p, local, remote, func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) })
 	if err != nil {
 		return nil, err
 	}
@@ -28,11 +31,11 @@ func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrP
 }
 
 func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error) {
-	return f.p.Listen(ep.ListenOptions{Addr: addr, Network: network, Backlog: q.backlog, Acceptor: acceptor{f, q}})
+	return session.Listen(f.p, ep.ListenOptions{Addr: addr, Network: network, Backlog: q.backlog, Acceptor: acceptor{f, q}})
 }
 
 func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
-	return stream.New(l, stream.Config{
+	return stream.New(l.Shard(), l, stream.Config{
 		KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, ReadBuffer: cfg.ReadBuffer, WriteBuffer: cfg.WriteBuffer,
 		Broke: func(err error) {
 			if !l.Established() {
@@ -41,15 +44,16 @@ func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
 			cause := resetCause(err)
 			resets.add(cause)
 			if cfg.Logger != nil { // Its handler is user code, and a lock is held.
+				local, remote := l.Addrs()
 				go cfg.log(slog.LevelWarn, "connection broke", "provider", f.name(),
-					"local", l.Local, "remote", l.Remote, "cause", cause, "reason", err)
+					"local", local, "remote", remote, "cause", cause, "reason", err)
 			}
 		},
 	})
 }
 
 func resetCause(err error) string {
-	if _, ok := errors.AsType[*ep.ProtocolError](err); ok {
+	if _, ok := errors.AsType[*wire.ProtocolError](err); ok {
 		return "protocol"
 	}
 	if _, ok := errors.AsType[*ep.FabricError](err); ok {
@@ -62,12 +66,13 @@ func resetCause(err error) string {
 }
 
 func (f fabric) newConn(l *ep.Link) *Conn {
-	s := l.Stream.(*stream.Stream)
+	s := l.Stream().(*stream.Stream)
+	local, remote := l.Addrs()
 	c := &Conn{
 		t:      fabricConn{s},
-		local:  tcpAddr(l.Local),
-		remote: tcpAddr(l.Remote),
-		info:   Info{Provider: f.name(), Device: l.Device},
+		local:  tcpAddr(local),
+		remote: tcpAddr(remote),
+		info:   Info{Provider: f.name(), Device: l.Shard().Device()},
 	}
 	// The link refers to the stream but not to c, so a dropped c is noticed.
 	runtime.AddCleanup(c, (*stream.Stream).Abandon, s)

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 const (
@@ -29,7 +29,7 @@ var (
 // rejected reports whether a fabricnet listener turned the dial down. Another
 // provider or address would only reach the same listener.
 func rejected(err error) bool {
-	_, ok := errors.AsType[*ep.RejectedError](err)
+	_, ok := errors.AsType[*wire.RejectedError](err)
 	return ok
 }
 
@@ -123,7 +123,7 @@ func (r *route) race(ctx context.Context, order []int, fails failures) (*Conn, i
 	return nil, 0, fails.err()
 }
 
-func (r *route) path(p provider) deadPath { return deadPath{p.name(), r.remotes[0].Addr()} }
+func (r *route) path(p carrier) deadPath { return deadPath{p.name(), r.remotes[0].Addr()} }
 
 type deadPath struct {
 	provider string

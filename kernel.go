@@ -5,6 +5,8 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
 const kernelName = "kernel"
@@ -24,7 +26,7 @@ func (kernel) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPor
 	}
 	c, err := d.DialContext(ctx, "tcp", remote.String())
 	if err != nil {
-		return nil, cause(err)
+		return nil, netutil.Cause(err)
 	}
 	return newKernelConn(c.(*net.TCPConn), cfg), nil
 }
@@ -33,7 +35,7 @@ func (kernel) listen(ctx context.Context, network string, addr netip.AddrPort, q
 	lc := net.ListenConfig{KeepAliveConfig: q.cfg.kernelKeepAlive(), KeepAlive: q.cfg.KeepAlive}
 	ln, err := lc.Listen(ctx, network, addr.String())
 	if err != nil {
-		return nil, cause(err)
+		return nil, netutil.Cause(err)
 	}
 	s := kernelSource{ln.(*net.TCPListener)}
 	go s.serve(q)
@@ -46,8 +48,8 @@ func (c *Config) kernelKeepAlive() net.KeepAliveConfig {
 
 type kernelSource struct{ ln *net.TCPListener }
 
-func (s kernelSource) Addr() netip.AddrPort { return addrPort(s.ln.Addr().(*net.TCPAddr)) }
-func (s kernelSource) Close() error         { return cause(s.ln.Close()) }
+func (s kernelSource) Addr() netip.AddrPort { return netutil.AddrPort(s.ln.Addr()) }
+func (s kernelSource) Close() error         { return netutil.Cause(s.ln.Close()) }
 
 // serve passes on errors too, so Accept reports EMFILE as package net does,
 // and its caller sets the pace of the next try.
@@ -58,7 +60,7 @@ func (s kernelSource) serve(q *acceptQueue) {
 		if err == nil {
 			c = newKernelConn(tcp, &q.cfg)
 		}
-		if !q.offer(c, cause(err)) {
+		if !q.offer(c, netutil.Cause(err)) {
 			if c != nil {
 				reset(c)
 			}

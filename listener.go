@@ -69,7 +69,7 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 	}
 	// The TCP port opens last and closes first: whoever sees it answer, as a
 	// health check does, can count on the fabric too.
-	if i := slices.IndexFunc(list, provider.usesTCPPort); i >= 0 {
+	if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 {
 		list = slices.Concat(list[:i], list[i+1:], list[i:i+1])
 	}
 	// The first provider picks a port that is free in its own space only.
@@ -87,7 +87,7 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 	}
 }
 
-func (b *binding) open(ctx context.Context, list []provider, addr netip.AddrPort) error {
+func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort) error {
 	for _, p := range list {
 		var s source
 		err := p.check(ctx)

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
@@ -49,21 +49,21 @@ type Metrics struct {
 //
 //	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 func ReadMetrics() Metrics {
-	c, mem := ep.ReadCounters(), ring.ReadUsage()
+	c, mem := progress.ReadCounters(), ring.ReadUsage()
 	return Metrics{
-		Connections:      c.Links,
-		BytesRead:        c.BytesRead + kernelRead.Load(),
-		BytesWritten:     c.BytesWritten + kernelWritten.Load(),
-		MessagesSent:     c.MessagesSent,
-		MessagesReceived: c.MessagesReceived,
-		Completions:      c.Completions,
-		Calls:            c.Calls,
-		Blocked:          c.Blocked,
-		Spins:            c.Spins,
-		Sleeps:           c.Sleeps,
-		Wakeups:          c.Wakeups,
-		BuffersInUse:     c.BuffersInUse,
-		BuffersFree:      c.BuffersFree,
+		Connections:      c[progress.Links],
+		BytesRead:        c[progress.BytesRead] + kernelRead.Load(),
+		BytesWritten:     c[progress.BytesWritten] + kernelWritten.Load(),
+		MessagesSent:     c[progress.MessagesSent],
+		MessagesReceived: c[progress.MessagesReceived],
+		Completions:      c[progress.Completions],
+		Calls:            c[progress.Calls],
+		Blocked:          time.Duration(c[progress.BlockedNanoseconds]),
+		Spins:            c[progress.Spins],
+		Sleeps:           c[progress.Sleeps],
+		Wakeups:          c[progress.Wakeups],
+		BuffersInUse:     c[progress.BuffersInUse],
+		BuffersFree:      c[progress.BuffersFree],
 		RegisteredBytes:  mem.Registered,
 		MemoryLimit:      mem.Limit,
 		PinnedLimit:      mem.PinnedLimit,

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
-// A provider is one way to carry connections: Go's own TCP, or a fabric.
+// A carrier is a provider as Config.Providers knows it: Go's own TCP, or a fabric.
 // Where it is absent or cannot serve an address, its error is an
-// *ep.UnavailableError.
-type provider interface {
+// *provider.UnavailableError.
+type carrier interface {
 	name() string
 	// usesTCPPort reports whether a listener takes the kernel's TCP port.
 	usesTCPPort() bool
@@ -31,21 +31,21 @@ type source interface {
 }
 
 // providers returns the providers that c selects, in order.
-func (c *Config) providers() ([]provider, error) {
-	origin := ep.ListEnv
-	names, own := ep.Select(c.Providers)
+func (c *Config) providers() ([]carrier, error) {
+	origin := provider.ListEnv
+	names, own := provider.Select(c.Providers)
 	if own {
 		origin = "Config.Providers"
 	}
 
-	var list []provider
+	var list []carrier
 	for _, name := range names {
 		p, ok := lookupProvider(name)
 		if !ok {
 			return nil, fmt.Errorf("unknown provider %q in %s: choose from %s, %s",
-				name, origin, strings.Join(ep.Names(), ", "), kernelName)
+				name, origin, strings.Join(provider.Names(), ", "), kernelName)
 		}
-		if i := slices.IndexFunc(list, provider.usesTCPPort); i >= 0 && p.usesTCPPort() {
+		if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 && p.usesTCPPort() {
 			return nil, fmt.Errorf("providers %s and %s in %s both need the TCP port: list only one of them",
 				list[i].name(), name, origin)
 		}
@@ -54,16 +54,16 @@ func (c *Config) providers() ([]provider, error) {
 	return list, nil
 }
 
-func lookupProvider(name string) (provider, bool) {
+func lookupProvider(name string) (carrier, bool) {
 	if name == kernelName {
 		return kernel{}, true
 	}
-	p, ok := ep.Lookup(name)
+	p, ok := provider.Lookup(name)
 	return fabric{p}, ok
 }
 
 func unavailable(err error) bool {
-	_, ok := errors.AsType[*ep.UnavailableError](err)
+	_, ok := errors.AsType[*provider.UnavailableError](err)
 	return ok
 }
 

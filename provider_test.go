@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -142,7 +142,7 @@ func TestKernelProviderAcceptsPlainTCP(t *testing.T) {
 // besideKernel lists the provider under test and then the kernel's.
 func besideKernel(t *testing.T) fabricnet.Config {
 	t.Helper()
-	if p, ok := ep.Lookup(testenv.Provider()); !ok || p.TCPPort {
+	if p, ok := provider.Lookup(testenv.Provider()); !ok || p.TCPPort {
 		t.Skipf("%s takes the TCP port; this runs on shm and on verbs", testenv.Provider())
 	}
 	needProvider(t)

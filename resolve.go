@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"net/netip"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
 // resolve parses and looks up address as package net does. An empty host
@@ -37,7 +39,7 @@ func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 
 	var addrs []netip.AddrPort
 	for _, ip := range ips {
-		addr := addrPort(&net.TCPAddr{IP: ip.IP, Port: port, Zone: ip.Zone})
+		addr := netutil.AddrPort(&net.TCPAddr{IP: ip.IP, Port: port, Zone: ip.Zone})
 		if network == "tcp" || addr.Addr().Is4() == (network == "tcp4") {
 			addrs = append(addrs, addr)
 		} else if addr.Addr().IsUnspecified() && network == "tcp4" {
@@ -48,12 +50,6 @@ func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 		return nil, &net.AddrError{Err: "no suitable address found", Addr: host}
 	}
 	return addrs, nil
-}
-
-// addrPort converts a, giving an IPv4 address its four-byte form.
-func addrPort(a *net.TCPAddr) netip.AddrPort {
-	ap := a.AddrPort()
-	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
 }
 
 func tcpAddr(ap netip.AddrPort) *net.TCPAddr {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 var infoCommand = command{
@@ -69,7 +69,7 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	defer cancel()
 
 	s := survey{system: readSystem(), Listed: providers.effective()}
-	for _, name := range append(slices.Clone(ep.Names()), kernelProvider) {
+	for _, name := range append(slices.Clone(provider.Names()), kernelProvider) {
 		s.Providers = append(s.Providers, probe(ctx, name))
 	}
 	if len(addresses) > 0 {
@@ -90,7 +90,7 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	case err != nil:
 		return err
 	case !slices.ContainsFunc(s.Providers, usable):
-		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", ep.ListEnv)
+		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", provider.ListEnv)
 	case s.Route != nil && s.Route.Provider == "":
 		return fmt.Errorf("no listed provider has a route to %s", s.Route.Address)
 	}
@@ -108,14 +108,14 @@ func readSystem() system {
 		PinnedLimit:  m.PinnedLimit,
 	}
 	var err error
-	if s.Libfabric, err = ep.LibraryVersion(); err != nil {
+	if s.Libfabric, err = provider.LibraryVersion(); err != nil {
 		s.LibfabricError = err.Error()
 	}
 	return s
 }
 
 func probe(ctx context.Context, name string) providerStatus {
-	p, ok := ep.Lookup(name)
+	p, ok := provider.Lookup(name)
 	if !ok { // The kernel's TCP is always there.
 		return providerStatus{Name: name, Usable: true}
 	}

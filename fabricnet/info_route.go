@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // A route is the provider that a dial would take, if any.
@@ -59,7 +59,7 @@ func findRoute(ctx context.Context, listed []string, remotes []netip.AddrPort) *
 func reach(ctx context.Context, name string, remote netip.AddrPort) (device string, err error) {
 	// Some systems refuse port 0 as a destination.
 	remote = netip.AddrPortFrom(remote.Addr(), max(remote.Port(), 1))
-	if p, ok := ep.Lookup(name); ok {
+	if p, ok := provider.Lookup(name); ok {
 		if err := p.Check(ctx); err != nil {
 			return "", err
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -33,7 +33,7 @@ func TestInfoAgreesWithADial(t *testing.T) {
 		names = append(names, p.Name)
 		assert.Equal(t, p.Usable, p.Reason == "", "%+v", p)
 	}
-	assert.Subset(t, names, ep.Names())
+	assert.Subset(t, names, provider.Names())
 	assert.Contains(t, names, "kernel")
 }
 

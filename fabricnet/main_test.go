@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 func TestHelpAndVersion(t *testing.T) {
@@ -66,7 +66,7 @@ func TestUsageErrors(t *testing.T) {
 
 func TestBadProvidersInTheEnvironmentAreNamed(t *testing.T) {
 	skipIfShort(t)
-	_, stderr := cli(t, "info").env(ep.ListEnv + "=warp").exits(1)
-	assert.Contains(t, stderr, `unknown provider "warp" in `+ep.ListEnv)
-	cli(t, "info", "--providers", " Kernel ").env(ep.ListEnv + "=warp").succeeds()
+	_, stderr := cli(t, "info").env(provider.ListEnv + "=warp").exits(1)
+	assert.Contains(t, stderr, `unknown provider "warp" in `+provider.ListEnv)
+	cli(t, "info", "--providers", " Kernel ").env(provider.ListEnv + "=warp").succeeds()
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -67,7 +67,7 @@ func cli(t *testing.T, args ...string) *process {
 	path, err := os.Executable()
 	require.NoError(t, err)
 	p := program(t, path, args...)
-	p.Env = append(os.Environ(), asCommand+"=1", ep.ListEnv+"="+testenv.Provider(), "GORACE=atexit_sleep_ms=0")
+	p.Env = append(os.Environ(), asCommand+"=1", provider.ListEnv+"="+testenv.Provider(), "GORACE=atexit_sleep_ms=0")
 	return p
 }
 

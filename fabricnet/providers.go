@@ -7,21 +7,21 @@ import (
 	"strings"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // providerList is the value of --providers. Empty leaves the choice to the library.
 type providerList []string
 
 func (f *flagSet) providers() *providerList {
-	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+ep.ListEnv+", or "+ep.DefaultList+")")
+	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+provider.ListEnv+", or "+provider.DefaultList+")")
 	return &f.listed
 }
 
 func (l *providerList) String() string { return strings.Join(*l, ",") }
 
 func (l *providerList) Set(value string) error {
-	if *l = ep.SplitList(value); len(*l) == 0 {
+	if *l = provider.SplitList(value); len(*l) == 0 {
 		return errors.New("name a provider: 'fabricnet info' lists them")
 	}
 	return l.validate()
@@ -45,6 +45,6 @@ func (l *providerList) validate() error {
 
 // effective returns the list that the library will use.
 func (l *providerList) effective() []string {
-	names, _ := ep.Select(*l)
+	names, _ := provider.Select(*l)
 	return names
 }

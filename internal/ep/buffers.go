@@ -5,65 +5,89 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
-// Every channel owns these buffers of the least size for life, so it works
-// however full the pool is. All others are borrowed.
-const (
-	ownReceives = 6
-	ownSends    = 2
-)
-
-// A slot is a buffer that is posted, or about to be.
-type slot struct {
+// An operation is a buffer that is posted, or about to be.
+type operation struct {
 	buf  *ring.Buf
-	own  bool // one of the channel's own, not borrowed
+	own  bool // The buffer is one of the endpoint's own, and not borrowed.
 	done bool
 	len  int
 	code ofi.Code
 }
 
-func (c *channel) releaseBuffers() {
-	for c.receives.Len() > 0 {
-		c.putBack(c.receives.Pop(), &c.spareReceives)
+func (e *Endpoint) takeOwnBuffers() error {
+	for i := range ownReceives + ownSends {
+		buf, err := e.shard.Pool().Reserve()
+		if err != nil {
+			return err
+		}
+		e.ringBytes += len(buf.Bytes)
+		if i < ownReceives {
+			e.spareReceives = append(e.spareReceives, buf)
+		} else {
+			e.spareSends = append(e.spareSends, buf)
+		}
 	}
-	for c.sends.Len() > 0 {
-		c.putBack(c.sends.Pop(), &c.spareSends)
+	return nil
+}
+
+func (e *Endpoint) releaseBuffers() {
+	for e.receives.Len() > 0 {
+		e.putBack(e.receives.Pop(), &e.spareReceives)
 	}
-	c.putBack(c.unsent, &c.spareSends)
-	for _, buf := range append(c.spareReceives, c.spareSends...) {
+	for e.sends.Len() > 0 {
+		e.putBack(e.sends.Pop(), &e.spareSends)
+	}
+	e.putBack(e.unsent, &e.spareSends)
+	for _, buf := range append(e.spareReceives, e.spareSends...) {
 		buf.Release()
 	}
-	c.unsent, c.spareReceives, c.spareSends, c.ringBytes = slot{}, nil, nil, 0
+	e.unsent, e.spareReceives, e.spareSends, e.ringBytes = operation{}, nil, nil, 0
+}
+
+func (e *Endpoint) receiveBuffer() operation { return e.buffer(e.size, &e.spareReceives) }
+
+// sendBuffer finds a buffer for a message of up to size bytes. If there is
+// none, a completion is on its way.
+func (e *Endpoint) sendBuffer(size int) operation {
+	if e.sends.Len() == e.provider.Spec.Depth || e.inFlight >= e.provider.MaxInFlight {
+		return operation{}
+	}
+	return e.buffer(ring.Fit(size), &e.spareSends)
+}
+
+// buffer returns a buffer as near to size as can be had, or none. Among those
+// of the least size, the endpoint's own come first.
+func (e *Endpoint) buffer(size int, spare *[]*ring.Buf) operation {
+	if buf := e.borrow(size, 2*ring.MinBuf); buf != nil {
+		return operation{buf: buf}
+	}
+	if last := len(*spare) - 1; last >= 0 {
+		buf := (*spare)[last]
+		*spare = (*spare)[:last]
+		return operation{buf: buf, own: true}
+	}
+	return operation{buf: e.borrow(ring.MinBuf, ring.MinBuf)}
 }
 
 // borrow returns the largest buffer to be had of size down to least, or nil.
-func (c *channel) borrow(size, least int) *ring.Buf {
+func (e *Endpoint) borrow(size, least int) *ring.Buf {
 	for ; size >= least; size /= 2 {
-		if buf := c.shard.pool.Borrow(size); buf != nil {
-			c.ringBytes += size
-			c.setGrown(true)
+		if buf := e.shard.Pool().Borrow(size); buf != nil {
+			e.ringBytes += size
+			e.setGrown(true)
 			return buf
 		}
 	}
 	return nil
 }
 
-func takeOwn(spare *[]*ring.Buf) slot {
-	last := len(*spare) - 1
-	if last < 0 {
-		return slot{}
-	}
-	buf := (*spare)[last]
-	*spare = (*spare)[:last]
-	return slot{buf: buf, own: true}
-}
-
-func (c *channel) putBack(s slot, spare *[]*ring.Buf) {
+func (e *Endpoint) putBack(op operation, spare *[]*ring.Buf) {
 	switch {
-	case s.buf == nil:
-	case s.own:
-		*spare = append(*spare, s.buf)
+	case op.buf == nil:
+	case op.own:
+		*spare = append(*spare, op.buf)
 	default:
-		c.ringBytes -= len(s.buf.Bytes)
-		s.buf.Release()
+		e.ringBytes -= len(op.buf.Bytes)
+		op.buf.Release()
 	}
 }

@@ -1,12 +1,9 @@
-// Package ep turns libfabric endpoints into links: reliable, ordered carriers
-// of frames, one for each connection.
+// Package ep turns a connected libfabric endpoint into links: reliable, ordered
+// carriers of frames, one for each connection.
 //
-// A channel is one endpoint with its rings and its credit for receives. On a
-// connected (MSG) endpoint it carries one link, and on an RDM endpoint all
-// the links to one peer process. Channels live in shards, each a domain with
-// one lock and one progress goroutine.
+// An [Endpoint] has a send ring, a receive ring and credit for each direction.
+// A MSG endpoint carries one link, and an RDM endpoint all the links to one
+// peer process. Packages msg and rdm get endpoints connected.
 //
-// The shard's lock guards the shard, its pool, its channels, their links and
-// the streams on those. Locks are taken in this order: a shard's, then a
-// group's or a listener's queue's. No user code runs under any of them.
+// Unless it says otherwise, every method here needs the lock of the endpoint's shard.
 package ep

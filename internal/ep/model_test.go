@@ -17,7 +17,6 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
@@ -25,18 +24,6 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "20261225") // The command line overrides it.
 	goleak.VerifyTestMain(m)
-}
-
-// A party is one end of a connection on a fake fabric.
-type party struct {
-	*ep.End
-	s *stream.Stream
-}
-
-func connect(f *ep.Fake, cfg stream.Config) (a, b party) {
-	cfg.Broke = func(error) {}
-	x, y := f.Connect(func(l *ep.Link) ep.Stream { return stream.New(l, cfg) })
-	return party{x, x.Link.Stream.(*stream.Stream)}, party{y, y.Link.Stream.(*stream.Stream)}
 }
 
 // pump moves everything until nothing is left to move, and no time passes.
@@ -155,9 +142,9 @@ func TestStreamsSurviveAnyOrderOfEvents(t *testing.T) {
 func runModel(t *rapid.T) {
 	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 20, 1 << 30}).Draw(t, "memory")
 	defer ring.SetLimit(ring.SetLimit(limit))
-	f, done := ep.NewFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
+	f, done := newFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
 	defer done()
-	x, y := connect(f, stream.Config{
+	x, y := connect(t, f, stream.Config{
 		Spin:        rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "spin"),
 		WriteBuffer: rapid.SampledFrom([]int{1, 0}).Draw(t, "writeBuffer"),
 	})

@@ -12,18 +12,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
 // onFake runs test on one connection of a fake fabric that injects up to 128 bytes.
-func onFake(t *testing.T, cfg stream.Config, test func(t *testing.T, f *ep.Fake, a, b party)) {
+func onFake(t *testing.T, cfg stream.Config, test func(t *testing.T, f *fake, a, b party)) {
 	synctest.Test(t, func(t *testing.T) {
-		f, done := ep.NewFake(128)
+		f, done := newFake(128)
 		defer done()
-		a, b := connect(f, cfg)
+		a, b := connect(t, f, cfg)
 		defer hangUp(a, b)
 		test(t, f, a, b)
 		assert.Empty(t, f.Faults())
@@ -66,7 +65,7 @@ func requireWorks(t *testing.T, from, to party) {
 }
 
 func TestSilentPeerTimesOutAfterNineProbes(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, _ party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, _ party) {
 		begin := time.Now()
 		err := <-a.startRead(1)
 		require.ErrorIs(t, err, syscall.ETIMEDOUT)
@@ -75,7 +74,7 @@ func TestSilentPeerTimesOutAfterNineProbes(t *testing.T) {
 }
 
 func TestPeerThatDoesNotReadIsNeverDropped(t *testing.T) {
-	onFake(t, stream.Config{KeepAlive: time.Second}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{KeepAlive: time.Second}, func(t *testing.T, _ *fake, a, b party) {
 		wrote := a.startWrite(1 << 20)
 		pumpFor(5*time.Minute, 600, a, b)
 		require.Empty(t, wrote)
@@ -87,7 +86,7 @@ func TestPeerThatDoesNotReadIsNeverDropped(t *testing.T) {
 }
 
 func TestWithKeepAliveOffOnlyUnacknowledgedSendsTimeOut(t *testing.T) {
-	onFake(t, stream.Config{KeepAlive: -1}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{KeepAlive: -1}, func(t *testing.T, _ *fake, a, b party) {
 		requireWorks(t, a, b)
 		pumpFor(time.Minute, 120, a, b)
 		read := a.startRead(1)
@@ -98,12 +97,12 @@ func TestWithKeepAliveOffOnlyUnacknowledgedSendsTimeOut(t *testing.T) {
 		begin := time.Now()
 		require.NoError(t, <-a.startWrite(1))
 		require.ErrorIs(t, <-read, syscall.ETIMEDOUT)
-		require.InEpsilon(t, stream.SendTimeout, time.Since(begin), 0.1)
+		require.InEpsilon(t, 2*time.Minute, time.Since(begin), 0.1)
 	})
 }
 
 func TestIdleEndsFallSilent(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		requireWorks(t, a, b)
 		require.Greater(t, b.Posted(), 100<<10, "the ring did not grow")
 		pumpFor(3*time.Second, 30, a, b)
@@ -114,9 +113,9 @@ func TestIdleEndsFallSilent(t *testing.T) {
 }
 
 func TestHandshakeFinishesOnAShardThatIsNeverIdle(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, f *ep.Fake, _, _ party) {
+	onFake(t, stream.Config{}, func(t *testing.T, f *fake, _, _ party) {
 		f.Flooded.Store(true)
-		c, d := connect(f, stream.Config{})
+		c, d := connect(t, f, stream.Config{})
 		f.Flooded.Store(false)
 		defer hangUp(c, d)
 		requireWorks(t, c, d)
@@ -124,10 +123,10 @@ func TestHandshakeFinishesOnAShardThatIsNeverIdle(t *testing.T) {
 }
 
 func TestSecondShutdownEventIsIgnored(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, f *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, f *fake, a, b party) {
 		hangUp(a, b)
 		synctest.Wait()
-		c, d := connect(f, stream.Config{})
+		c, d := connect(t, f, stream.Config{})
 		defer hangUp(c, d)
 		c.Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: a.ID()})
 		requireWorks(t, c, d)
@@ -135,7 +134,7 @@ func TestSecondShutdownEventIsIgnored(t *testing.T) {
 }
 
 func TestNullAndStaleCompletionsHarmNobody(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		stray := []ofi.Completion{
 			{Op: -1}, {Op: -1, Code: ofi.Canceled}, {Op: math.MaxInt32},
 			{Op: 0},                         // a send's, with a receive's context
@@ -152,7 +151,7 @@ func TestNullAndStaleCompletionsHarmNobody(t *testing.T) {
 }
 
 func TestCreditAheadOfSendCompletionsReusesNoBuffer(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		wrote, read := a.startWrite(2<<20), b.startRead(2<<20)
 		for range 100 {
 			synctest.Wait()
@@ -168,14 +167,14 @@ func TestCreditAheadOfSendCompletionsReusesNoBuffer(t *testing.T) {
 }
 
 func TestRefusedCreditIsSentLater(t *testing.T) {
-	onFake(t, stream.Config{KeepAlive: -1}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{KeepAlive: -1}, func(t *testing.T, _ *fake, a, b party) {
 		b.Refuse(5)
 		requireWorks(t, a, b)
 	})
 }
 
 func TestTinyWritesToAPausedReaderStayWithinItsReceives(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		const n = 100_000
 		for i := range n {
 			_, err := a.s.Write(text[i : i+1])
@@ -192,7 +191,7 @@ func TestTinyWritesToAPausedReaderStayWithinItsReceives(t *testing.T) {
 }
 
 func TestLoneWritesAreSentAtOnce(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		for range 20 {
 			require.NoError(t, <-a.startWrite(10))
 			require.Equal(t, 1, a.Deliver(math.MaxInt, false))
@@ -202,19 +201,19 @@ func TestLoneWritesAreSentAtOnce(t *testing.T) {
 }
 
 func TestDataAheadOfADisconnectIsReadBeforeTheReset(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, b party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
 		require.NoError(t, <-a.startWrite(50))
-		b.Link.Lock() // The event and the completion must be found together.
+		b.shard.Lock() // The event and the completion must be found together.
 		b.Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: b.ID()})
 		a.Deliver(1, false)
-		b.Link.Unlock()
+		b.shard.Unlock()
 		require.NoError(t, <-b.startRead(50))
 		require.ErrorIs(t, <-b.startRead(1), syscall.ECONNRESET)
 	})
 }
 
 func TestCloseGivesUpOnASilentPeer(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *ep.Fake, a, _ party) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, _ party) {
 		require.NoError(t, <-a.startWrite(100<<10))
 		require.NoError(t, a.s.SetLinger(1))
 		begin := time.Now()
@@ -222,7 +221,7 @@ func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 		require.InDelta(t, 1, time.Since(begin).Seconds(), 0.01)
 		require.ErrorIs(t, a.s.Close(), net.ErrClosed)
 		require.Positive(t, a.s.Stats().RingBytes, "delivery did not go on")
-		time.Sleep(stream.CloseTimeout + 2*time.Second)
+		time.Sleep(32 * time.Second)
 		require.Zero(t, a.s.Stats().RingBytes)
 	})
 }

@@ -4,151 +4,145 @@ import (
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// minLoan is the least frame that is cheaper to lend to a stream than to copy.
-const minLoan = 3 << 10
-
-// receiver is a channel's receive ring. Counts are of messages, from the start.
+// receiver is an endpoint's receive ring.
 type receiver struct {
-	receives      ring.Ring[slot] // posted, oldest first
+	receives      ring.Ring[operation] // They are posted, oldest first.
 	spareReceives []*ring.Buf
-	received      uint64
-	advertised    uint64 // the receives that the peer has been told of
-	ackDue        bool   // the peer wants to hear of received now
-	deaf          bool   // no further message can be trusted
+	inbound       wire.ReceiveCredit
+	ackDue        bool // The peer wants an answer now.
+	discarding    bool // No further message can be trusted.
 }
 
-func (c *channel) posted() uint64 { return c.received + uint64(c.receives.Len()) }
-
-// peerLow reports whether the peer is close to running out of receives that
-// it knows of. A message that only returns credit takes several to provoke
-// the next, so two idle ends fall silent.
-func (c *channel) peerLow() bool {
-	return c.posted() > c.advertised && c.advertised-c.received <= uint64(min(c.depth, c.receives.Len())/3)
-}
-
-// replenish posts receives up to the ring's depth, in one call.
-func (c *channel) replenish() {
-	s := c.shard
-	posts := s.posts[:0]
-	for c.receives.Len() < c.depth {
-		next := slot{buf: c.borrow(c.size, 2*ring.MinBuf)}
+// replenish posts receives up to the ring's depth, a batch in each call.
+func (e *Endpoint) replenish() {
+	first := e.receives.Len()
+	for e.receives.Len() < e.depth {
+		next := e.receiveBuffer()
 		if next.buf == nil {
-			next = takeOwn(&c.spareReceives)
+			break // All of its own are posted, which is enough.
 		}
-		if next.buf == nil {
-			if next.buf = c.borrow(ring.MinBuf, ring.MinBuf); next.buf == nil {
-				break // All of its own are posted, which is enough.
-			}
-		}
-		posts = append(posts, ofi.Post{Op: c.receiveOp(c.posted()), Buf: next.buf.Bytes, Desc: next.buf.Desc})
-		c.receives.Push(next)
+		e.receives.Push(next)
 	}
-	if s.posts = posts; len(posts) == 0 {
+	if e.receives.Len() == first {
 		return
 	}
-	s.counters.Calls++
-	n, err := c.ep.Recv(posts)
+	posts := e.shard.Posts(e.receives.Len() - first)
+	for i := range posts {
+		buf := e.receives.At(first + i).buf
+		posts[i] = ofi.Post{Op: e.receiveOp(e.inbound.Received() + uint64(first+i)), Buf: buf.Bytes, Desc: buf.Desc}
+	}
+	e.shard.Count(progress.Calls, 1)
+	n, err := e.raw.Recv(posts)
 	for range len(posts) - n {
-		c.putBack(c.receives.PopBack(), &c.spareReceives)
+		e.putBack(e.receives.PopBack(), &e.spareReceives)
 	}
-	c.postFailed(err)
+	if err != nil {
+		e.onPostError(err)
+	}
 }
 
-func (c *channel) onReceive(s *slot, e ofi.Completion) {
-	if s.done {
+func (e *Endpoint) onReceive(r *operation, c ofi.Completion) {
+	if r.done {
 		return
 	}
-	s.done, s.len, s.code = true, int(e.Len), e.Code
-	if c.state == connecting {
-		c.shard.eventsDue = true // The event queue says how the handshake ended.
+	r.done, r.len, r.code = true, int(c.Len), c.Code
+	if e.state == connecting {
+		e.shard.ReadEventsSoon() // The event queue says how the handshake ended.
 		return
 	}
-	c.deliver()
+	e.deliver()
 }
 
 // deliver hands on the completed messages at the front of the ring. Receives
 // are matched in order, but on RDM they may complete in any.
-func (c *channel) deliver() {
-	for !c.deaf && c.receives.Len() > 0 && c.receives.At(0).done {
-		s := c.receives.Pop()
-		kept, err := c.parse(s)
-		c.received++
+func (e *Endpoint) deliver() {
+	for !e.discarding && e.receives.Len() > 0 && e.receives.At(0).done {
+		r := e.receives.Pop()
+		kept, err := e.parse(r)
 		if kept {
-			c.ringBytes -= len(s.buf.Bytes)
+			e.ringBytes -= len(r.buf.Bytes)
 		} else {
-			c.putBack(s, &c.spareReceives)
+			e.putBack(r, &e.spareReceives)
 		}
 		if err != nil {
-			c.deaf = true
-			c.end(err)
+			e.discarding = true
+			e.End(err)
 		}
-		c.touch()
+		e.slot.MarkDirty()
 	}
 }
 
-// parse checks one message and gives its frames to their streams.
-func (c *channel) parse(s slot) (kept bool, err error) {
+// parse checks one message and gives its frames to their streams. It reports
+// whether one of them has kept the buffer.
+func (e *Endpoint) parse(r operation) (kept bool, err error) {
 	switch {
-	case s.code != 0:
-		return false, brokenBy(&ofi.Error{Call: "fi_recv", Code: s.code})
-	case s.len > len(s.buf.Bytes):
+	case r.code != 0:
+		return false, brokenBy(&ofi.Error{Call: "fi_recv", Code: r.code})
+	case r.len > len(r.buf.Bytes):
 		return false, brokenBy(&ofi.Error{Call: "fi_recv", Code: ofi.Truncated})
-	case c.received >= c.advertised:
-		return false, Violation("it sent a message without credit")
 	}
-	message := s.buf.Bytes[:s.len]
-	h, err := parseHeader(message)
-	if err != nil {
+	message := r.buf.Bytes[:r.len]
+	if err := e.applyHeader(message); err != nil {
 		return false, err
 	}
-	if h.seq != uint16(c.received) {
-		return false, Violation("message %d came where %d was due", h.seq, uint16(c.received))
-	}
-	if err := c.applyCredit(h); err != nil {
-		return false, err
-	}
-	c.shard.counters.MessagesReceived++
-	c.heard = c.shard.polledAt
-	c.ackDue = c.ackDue || h.flags&flagAck != 0
-	c.noteDemand(h)
-	if c.opened != nil { // On RDM, the first message ends the handshake.
-		c.report(nil)
-	}
-
-	for body := message[headerLen:]; len(body) > 0; {
-		id, frame, rest, err := nextFrame(body)
+	for body := message[wire.HeaderLen:]; len(body) > 0; {
+		id, frame, rest, err := wire.NextFrame(body)
 		if err != nil {
 			return false, err
 		}
+		body = rest
 		var loan *ring.Buf
-		if body = rest; len(rest) == 0 && !s.own && len(frame) >= max(minLoan, len(s.buf.Bytes)/4) {
-			loan = s.buf
+		if len(rest) == 0 && !r.own && len(frame) >= max(minLoan, len(r.buf.Bytes)/4) {
+			loan = r.buf
 		}
-		if kept, err = c.deliverFrame(id, frame, loan); err != nil {
+		if kept, err = e.deliverFrame(id, frame, loan); err != nil {
 			return false, err
 		}
 	}
 	return kept, nil
 }
 
-func (c *channel) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
-	l := c.links[id]
+func (e *Endpoint) applyHeader(message []byte) error {
+	h, err := e.inbound.Accept(message)
+	if err != nil {
+		return err
+	}
+	if err := e.outbound.Apply(h); err != nil {
+		return err
+	}
+	e.notifyAcked()
+	e.shard.Count(progress.MessagesReceived, 1)
+	e.heard = e.shard.PolledAt()
+	e.ackDue = e.ackDue || h.Flags&wire.FlagAck != 0
+	e.noteDemand(h)
+	if e.inHandshake() {
+		e.finishHandshake(nil)
+	}
+	return nil
+}
+
+func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
+	l := e.links[id]
 	switch {
-	case l == nil && id != 0 && !c.shared:
-		return false, Violation("it sent a frame for link %d, which does not exist", id)
-	case l == nil: // Closed here, and the peer has yet to hear.
-	case len(frame) == 0 && c.shared:
+	case l == nil && id != 0 && !e.shared:
+		return false, wire.Violation("it sent a frame for link %d, which does not exist", id)
+	case l == nil: // It has closed here, and the peer has yet to hear.
+		return false, nil
+	case len(frame) == 0 && e.shared:
 		l.end(syscall.ECONNRESET)
-	default:
-		l.received++
-		c.shard.noteDelivery(l)
-		if kept, err = l.Stream.Deliver(frame, loan); err != nil && c.shared {
-			l.reset(err) // The channel's other links are sound.
-			return false, nil
-		}
+		return false, nil
+	}
+	l.received++
+	e.slot.NoteDelivery(id)
+	kept, err = l.stream.Deliver(frame, loan)
+	if err != nil && e.shared {
+		l.Reset(err) // The endpoint's other links are sound.
+		return false, nil
 	}
 	return kept, err
 }

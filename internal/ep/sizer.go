@@ -2,93 +2,88 @@ package ep
 
 import (
 	"sync/atomic"
-	"time"
 
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-const (
-	// reviewPeriod is how long a ring stays larger than its traffic needs, and
-	// how long an unused slab stays registered.
-	reviewPeriod = 500 * time.Millisecond
-	// maxRing is the most bytes of receives that one channel posts.
-	maxRing = 2 << 20
-)
+// grownEndpoints counts the endpoints that have borrowed, which share the budget.
+var grownEndpoints atomic.Int64
 
-// grownChannels counts the channels that have borrowed, which share the budget.
-var grownChannels atomic.Int64
-
-// sizer fits a channel's receive ring to what the peer has to send.
+// sizer fits an endpoint's receive ring to what the peer has to send.
 type sizer struct {
 	size, depth int // of the receives to post
 
-	// What the peer has asked for since the last review.
+	// These say what the peer has asked for since the last review.
 	wanted  int
 	starved bool
 
 	grown    bool
 	share    int // the bytes that the ring may take, or 0 if not worked out
-	reviewAt Time
-	askDrain bool // the next message asks the peer to use up our receives
+	reviewAt progress.Time
+	askDrain bool // The next message asks the peer to use up our receives.
 }
 
-func (c *channel) noteDemand(h header) {
-	starved := h.flags&flagStarved != 0
-	if h.want <= max(c.wanted, ring.MinBuf) && (c.starved || !starved) {
+func (e *Endpoint) noteDemand(h wire.Header) {
+	starved := h.Flags&wire.FlagStarved != 0
+	if h.Want <= max(e.wanted, ring.MinBuf) && (e.starved || !starved) {
 		return
 	}
-	c.wanted, c.starved = max(c.wanted, h.want), c.starved || starved
-	c.setGrown(true)
-	c.resize(max(c.size, c.wanted), c.starved || c.depth > ownReceives)
+	e.wanted, e.starved = max(e.wanted, h.Want), e.starved || starved
+	e.setGrown(true)
+	e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives)
 }
 
-func (c *channel) resize(size int, deep bool) {
-	if c.share == 0 {
+func (e *Endpoint) resize(size int, deep bool) {
+	if e.share == 0 {
 		// As much again goes to sends and to loans.
-		c.share = int(min(maxRing, max(1, c.shard.pool.Lendable()/(2*max(1, grownChannels.Load())))))
+		e.share = int(min(maxRing, max(1, e.shard.Pool().Lendable()/(2*max(1, grownEndpoints.Load())))))
 	}
-	c.size = max(ring.MinBuf, min(size, c.shard.provider.maxMessage))
-	for c.size > ring.MinBuf && c.size*ownReceives > c.share {
-		c.size /= 2
+	e.size = max(ring.MinBuf, min(size, e.provider.MaxMessage))
+	for e.size > ring.MinBuf && e.size*ownReceives > e.share {
+		e.size /= 2
 	}
-	if c.depth = ownReceives; deep {
-		c.depth = max(ownReceives, min(c.share/c.size, c.shard.depth))
+	e.depth = ownReceives
+	if deep {
+		e.depth = max(ownReceives, min(e.share/e.size, e.provider.Spec.Depth))
 	}
 }
 
-func (c *channel) setGrown(grown bool) {
-	if grown == c.grown {
+func (e *Endpoint) setGrown(grown bool) {
+	if grown == e.grown {
 		return
 	}
-	if c.grown = grown; grown {
-		grownChannels.Add(1)
-		c.scheduleReview()
+	e.grown = grown
+	if grown {
+		grownEndpoints.Add(1)
+		e.scheduleReview()
 	} else {
-		grownChannels.Add(-1)
+		grownEndpoints.Add(-1)
 	}
 }
 
-func (c *channel) scheduleReview() {
-	c.reviewAt = coarse(c.shard.clock(), reviewPeriod)
-	c.schedule(c.reviewAt)
+func (e *Endpoint) scheduleReview() {
+	e.reviewAt = progress.Coarse(e.shard.Now(), reviewPeriod)
+	e.slot.Schedule(e.reviewAt)
 }
 
 // review shrinks the ring to what the last period needed. A posted receive
 // cannot be cancelled, so the peer is asked to use up the surplus ones.
-func (c *channel) review() {
-	c.reviewAt, c.share = never, 0
-	c.resize(c.wanted, c.starved)
-	c.wanted, c.starved = 0, false
-	c.shard.scheduleTrim()
+func (e *Endpoint) review() {
+	e.reviewAt, e.share = progress.Never, 0
+	e.resize(e.wanted, e.starved)
+	e.wanted, e.starved = 0, false
+	e.shard.ScheduleTrim()
 
-	idle := c.size == ring.MinBuf && c.depth == ownReceives
-	if idle && c.ringBytes == (ownReceives+ownSends)*ring.MinBuf {
-		c.setGrown(false)
+	idle := e.size == ring.MinBuf && e.depth == ownReceives
+	if idle && e.ringBytes == (ownReceives+ownSends)*ring.MinBuf {
+		e.setGrown(false)
 		return
 	}
-	for i := 0; idle && i < c.receives.Len(); i++ {
-		c.askDrain = c.askDrain || !c.receives.At(i).own
+	for i := 0; idle && i < e.receives.Len(); i++ {
+		e.askDrain = e.askDrain || !e.receives.At(i).own
 	}
-	c.touch()
-	c.scheduleReview()
+	e.slot.MarkDirty()
+	e.scheduleReview()
 }

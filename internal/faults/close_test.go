@@ -70,10 +70,9 @@ func TestCloseGivesUpOnStoppedPeer(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	stream.CloseTimeout = 2 * time.Second
 	p := startPeer(t, script{})
 	before := baseline(t)
-	c := dial(t, p.addr)
+	c := dialStream(t, stream.Config{CloseTimeout: 2 * time.Second}, p.addr)
 	require.NoError(t, exchange(c, 1))
 	p.pause(t)
 	fill(t, c, new(flow))

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -48,6 +49,14 @@ func dialWith(t testing.TB, cfg fabricnet.Config, addr string) *fabricnet.Conn {
 func dial(t testing.TB, addr string) *fabricnet.Conn {
 	t.Helper()
 	return dialWith(t, testenv.Config(), addr)
+}
+
+// dialStream is dialWith for the options that the API does not offer.
+func dialStream(t testing.TB, cfg stream.Config, addr string) net.Conn {
+	t.Helper()
+	c := testenv.DialStream(t, testenv.Fabric(t), addr, cfg)
+	require.NoError(t, c.SetDeadline(time.Now().Add(patience())))
+	return c
 }
 
 func dialMany(t testing.TB, addr string, n int) []*fabricnet.Conn {
@@ -170,7 +179,7 @@ func exchangeOnAll(conns []*fabricnet.Conn, n int) error {
 }
 
 // fill writes the flow until a peer that does not read takes no more.
-func fill(t testing.TB, c *fabricnet.Conn, out *flow) {
+func fill(t testing.TB, c net.Conn, out *flow) {
 	t.Helper()
 	for before := -1; out.done > before; {
 		before = out.done

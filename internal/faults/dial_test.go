@@ -77,7 +77,6 @@ func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	ep.HandshakeTimeout = shortHandshake()
 	checkLeaks(t)
 	saying := func(b []byte) func(net.Conn) {
 		return func(c net.Conn) {

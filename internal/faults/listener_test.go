@@ -116,14 +116,13 @@ func TestStalledHandshakesDelayNobodyAndExpire(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	ep.HandshakeTimeout = max(shortHandshake(), stretch(2*time.Second))
 	checkLeaks(t)
 	addr := serve(t, testenv.Listen(t), echo)
 	dial(t, addr) // On RDM this opens the session, which is slow whatever other clients do.
 	stalled := stallHandshakes(t, addr)
 
 	visited := background(func() error { return visit(addr, kib) })
-	require.NoError(t, await(t, visited, ep.HandshakeTimeout/2))
+	require.NoError(t, await(t, visited, stretch(2*time.Second)))
 	for _, c := range stalled {
 		requireHangUp(t, c)
 	}

@@ -123,15 +123,6 @@ func onKernel() bool { return testenv.Provider() == "kernel" }
 func onShm() bool    { return testenv.Provider() == "shm" }
 func onRDM() bool    { return onShm() || strings.HasSuffix(testenv.Provider(), "ofi_rxm") }
 
-// shortHandshake is a handshake timeout that a test can wait out, and a real
-// handshake still meets. ofi_rxm fills tens of megabytes for each session.
-func shortHandshake() time.Duration {
-	if onRDM() {
-		return 4 * time.Second
-	}
-	return time.Second
-}
-
 func needFabric(t testing.TB) {
 	t.Helper()
 	if onKernel() {

@@ -17,14 +17,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
-// set changes one of the library's timeouts until the test ends. No
-// connection may be open at either moment.
-func set(t testing.TB, timeout *time.Duration, d time.Duration) {
-	old := *timeout
-	*timeout = d
-	t.Cleanup(func() { *timeout = old })
-}
-
 func TestLongPartitionTimesOutBlockedCalls(t *testing.T) {
 	needFabric(t)
 	if !privateNetwork(t) {
@@ -82,14 +74,14 @@ func TestUnacknowledgedSendTimesOutWithoutKeepAlive(t *testing.T) {
 	if !privateNetwork(t) {
 		return
 	}
-	set(t, &stream.SendTimeout, 2*time.Second)
+	cfg := stream.Config{KeepAlive: -1, SendTimeout: 2 * time.Second}
 	far := startFarPeer(t, script{Config: keepAlive(-1)})
-	idle, sending := dialWith(t, keepAlive(-1), far.addr), dialWith(t, keepAlive(-1), far.addr)
+	idle, sending := dialStream(t, cfg, far.addr), dialStream(t, cfg, far.addr)
 
 	far.cut()
 	require.NoError(t, new(flow).write(sending, 1))
 	read := background(func() error { return new(flow).drain(sending) })
-	require.ErrorIs(t, await(t, read, stream.SendTimeout+stretch(3*time.Second)), syscall.ETIMEDOUT)
+	require.ErrorIs(t, await(t, read, cfg.SendTimeout+stretch(3*time.Second)), syscall.ETIMEDOUT)
 
 	far.mend()
 	require.NoError(t, exchange(idle, kib), "a connection that sent nothing should outlast the cut")

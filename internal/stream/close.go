@@ -8,33 +8,31 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
-
-// CloseTimeout is how long a closed stream goes on trying to deliver without
-// progress. Only tests change it.
-var CloseTimeout = 30 * time.Second
 
 // closer is the state of Close.
 type closer struct {
-	closed      atomic.Bool // written under the link's lock
-	linger      int
-	unread      bool // Close found data that nobody had read
-	closeWaiter ep.Waiter
+	closed       atomic.Bool // It is written under the shard's lock.
+	linger       int
+	closeTimeout time.Duration
+	unread       bool // Close found data that nobody had read.
+	closeWaiter  progress.Waiter
 
-	giveUpAt ep.Time
-	progress uint64 // the link's, when last looked at
+	giveUpAt  progress.Time
+	delivered uint64 // the link's Progress, when last looked at
 }
 
 // closingFlags returns the flags that belong on the frame with the last byte.
 func (s *Stream) closingFlags() uint8 {
 	switch {
 	case s.unread:
-		return s.sentFlags&flagFin | flagReset
+		return s.sentFlags&wire.FlagFin | wire.FlagReset
 	case s.closed.Load():
-		return flagFin | flagClosed
+		return wire.FlagFin | wire.FlagClosed
 	case s.shutWrite:
-		return flagFin
+		return wire.FlagFin
 	}
 	return 0
 }
@@ -52,22 +50,22 @@ func (s *Stream) shutdownError() error {
 
 // CloseRead makes Read return io.EOF, and discards what the peer writes.
 func (s *Stream) CloseRead() error {
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	if err := s.shutdownError(); err != nil {
 		return err
 	}
 	s.shutRead = true
 	s.inbox.clear()
-	s.returnCredit()
+	s.raiseLimit()
 	s.reading.waiter.Wake()
 	return nil
 }
 
 // CloseWrite sends FIN after what has been written.
 func (s *Stream) CloseWrite() error {
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	if err := s.shutdownError(); err != nil {
 		return err
 	}
@@ -84,8 +82,8 @@ func (s *Stream) finishWriting() {
 
 // SetLinger sets how Close treats undelivered data, as net.TCPConn's does.
 func (s *Stream) SetLinger(sec int) error {
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
@@ -96,8 +94,8 @@ func (s *Stream) SetLinger(sec int) error {
 // Close closes the stream, and waits while its last bytes make their way to
 // the peer's process.
 func (s *Stream) Close() error {
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	if !s.beginClose() {
 		return net.ErrClosed
 	}
@@ -109,8 +107,8 @@ func (s *Stream) Close() error {
 
 // Abandon is Close without the wait.
 func (s *Stream) Abandon() {
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	s.beginClose()
 }
 
@@ -129,7 +127,7 @@ func (s *Stream) beginClose() bool {
 	}
 	s.finishWriting()
 	s.progressed()
-	s.extendClose(s.link.Now())
+	s.extendClose(s.shard.Now())
 	return true
 }
 
@@ -142,7 +140,8 @@ func (s *Stream) onPeerClosed() {
 	s.bounced = s.outbox.len > 0
 	s.outbox.clear()
 	s.held = false
-	if s.wakeAll(); s.closed.Load() {
+	s.wakeAll()
+	if s.closed.Load() {
 		s.finish()
 	}
 }
@@ -151,19 +150,19 @@ func (s *Stream) awaitDelivery() {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), "fabricnet.close").End()
 	}
-	start := s.link.Now()
+	start, link := s.shard.Now(), s.link.Status()
 	patience := time.Duration(s.linger) * time.Second
 	if s.linger < 0 {
-		patience = stalls.patience(start, s.link.Peer(), s.link.Heard())
+		patience = stalls.patience(start, link.Peer, link.Heard)
 	}
-	spin := ep.Spin{Limit: s.spin.Limit}
+	spin := progress.Spin{Limit: s.spin.Limit}
 	for since := start; s.err == nil; {
-		now := s.link.Now()
+		now := s.shard.Now()
 		if s.progressed() {
 			since, patience = now, max(patience, closePatience)
 		}
 		if now >= since+patience {
-			stalls.record(start, now, s.link.Peer())
+			stalls.record(start, now, link.Peer)
 			return
 		}
 		// Progress wakes nobody, so look for it a few times.
@@ -173,18 +172,18 @@ func (s *Stream) awaitDelivery() {
 
 // progressed reports whether delivery has got further since the last call.
 func (s *Stream) progressed() bool {
-	was := s.progress
-	s.progress = max(was, s.link.Progress())
-	return s.progress > was
+	was := s.delivered
+	s.delivered = max(was, s.link.Status().Progress)
+	return s.delivered > was
 }
 
-func (s *Stream) extendClose(now ep.Time) {
-	s.giveUpAt = now + max(CloseTimeout, time.Duration(s.linger)*time.Second)
+func (s *Stream) extendClose(now progress.Time) {
+	s.giveUpAt = now + max(s.closeTimeout, time.Duration(s.linger)*time.Second)
 	s.link.Schedule(s.giveUpAt - now)
 }
 
 // tickClose bounds the delivery that goes on after Close has returned.
-func (s *Stream) tickClose(now ep.Time) {
+func (s *Stream) tickClose(now progress.Time) {
 	switch {
 	case !s.closed.Load() || s.err != nil:
 	case now < s.giveUpAt:

@@ -4,36 +4,23 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
-)
-
-// SendTimeout is how long sends may go unacknowledged when keepalive is off.
-// Only tests change it.
-var SendTimeout = 2 * time.Minute
-
-const (
-	// probes is how many may go unanswered, as in package net.
-	probes = 9
-	// minSilence leaves a kernel, which probes once a second at most, the
-	// time to vouch for a paused peer.
-	minSilence = 2 * time.Second
-	// minInterval keeps a tiny KeepAlive from becoming a busy loop.
-	minInterval = 10 * time.Millisecond
+	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
 // watchdog notices a peer that has gone silent. It counts probes and not
 // time, so a process that was itself paused blames nobody.
 type watchdog struct {
-	always   bool // keepalive is on; otherwise it watches only while sends are out
+	always   bool // Keepalive is on. Otherwise it watches only while sends are out.
 	interval time.Duration
-	probeAt  ep.Time // zero while it is not watching
-	heard    ep.Time
+	probeAt  progress.Time // It is zero while nothing is watched.
+	heard    progress.Time
 	misses   int
 }
 
-func (s *Stream) startWatchdog(keepAlive time.Duration) {
-	s.interval = SendTimeout / (probes + 1)
-	if s.always = keepAlive > 0; s.always {
+func (s *Stream) startWatchdog(keepAlive, sendTimeout time.Duration) {
+	s.interval = sendTimeout / (probes + 1)
+	s.always = keepAlive > 0
+	if s.always {
 		s.interval = min(max(keepAlive, minInterval), 1<<60)
 		s.expectAck()
 	}
@@ -42,13 +29,13 @@ func (s *Stream) startWatchdog(keepAlive time.Duration) {
 // expectAck starts watching.
 func (s *Stream) expectAck() {
 	if s.probeAt == 0 {
-		s.probeAt, s.misses = s.link.Now()+s.interval, 0
+		s.probeAt, s.misses = s.shard.Now()+s.interval, 0
 		s.link.Schedule(s.interval)
 	}
 }
 
 // Tick implements [ep.Stream].
-func (s *Stream) Tick(now ep.Time) {
+func (s *Stream) Tick(now progress.Time) {
 	s.tickLoans(now)
 	s.tickClose(now)
 	if s.err == nil && s.probeAt != 0 {
@@ -56,12 +43,13 @@ func (s *Stream) Tick(now ep.Time) {
 	}
 }
 
-func (s *Stream) tickWatchdog(now ep.Time) {
-	if heard := s.link.Heard(); heard > s.heard {
+func (s *Stream) tickWatchdog(now progress.Time) {
+	link := s.link.Status()
+	if heard := link.Heard; heard > s.heard {
 		s.heard, s.misses, s.probeAt = heard, 0, max(s.probeAt, heard+s.interval)
 	}
 	switch {
-	case !s.always && !s.link.Unacked() && len(s.source) == 0:
+	case !s.always && !link.Unacked && len(s.source) == 0:
 		s.probeAt = 0
 		return
 	case now < s.probeAt:

@@ -18,7 +18,7 @@ type segment struct {
 	loan  *ring.Buf
 }
 
-// release needs the link's lock.
+// release needs the shard's lock.
 func (s segment) release() {
 	if s.loan != nil {
 		s.loan.Release()

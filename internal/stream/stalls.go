@@ -4,17 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
-)
-
-const (
-	// closePatience is how long Close waits without progress.
-	closePatience = time.Second
-
-	// A run is the Close calls that follow a stalled one with no longer pause
-	// than runGap, for runLength at most.
-	runGap    = 100 * time.Millisecond
-	runLength = time.Second
+	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
 // stallLog makes consecutive Close calls share their wait. http.Server closes
@@ -25,20 +15,20 @@ const (
 // other one gets runGap/n: together less than another second.
 type stallLog struct {
 	mu           sync.Mutex
-	began, ended ep.Time         // the first and the last stall of the run
+	began, ended progress.Time   // the first and the last stall of the run
 	peers        map[uint64]bool // that have stalled in it
 	others       int
 }
 
 var stalls stallLog
 
-func (l *stallLog) inRun(now ep.Time) bool {
+func (l *stallLog) inRun(now progress.Time) bool {
 	return l.began != 0 && now-l.ended <= runGap && now-l.began <= runLength
 }
 
 // patience returns how long a Close that starts now may wait without
 // progress, for a peer that was last heard from at heard.
-func (l *stallLog) patience(now ep.Time, peer uint64, heard ep.Time) time.Duration {
+func (l *stallLog) patience(now progress.Time, peer uint64, heard progress.Time) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch share := runGap / time.Duration(l.others+1); {
@@ -52,7 +42,7 @@ func (l *stallLog) patience(now ep.Time, peer uint64, heard ep.Time) time.Durati
 }
 
 // record notes that a Close which started at start has given up waiting.
-func (l *stallLog) record(start, now ep.Time, peer uint64) {
+func (l *stallLog) record(start, now progress.Time, peer uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {

@@ -16,55 +16,40 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A Link carries a stream's frames. See [ep.Link] for the methods.
-// Its lock guards the stream too.
 type Link interface {
-	sync.Locker
 	Ready()
 	Flush()
-	Wait(w *ep.Waiter, deadline ep.Time, spin *ep.Spin)
-	Close()
-
-	Now() ep.Time
+	Wait(w *progress.Waiter, deadline progress.Time, spin *progress.Spin)
 	Schedule(time.Duration)
 	Probe()
-	Heard() ep.Time
-	Unacked() bool
-	Progress() uint64
-	Peer() uint64
-
-	Counters() *ep.Counters
-	Usage() (sent, received int64, ringBytes int)
+	Status() ep.Status
+	Close()
 }
 
-// Config holds a stream's options. Zero means the default, and a negative
-// duration means off.
+// Config holds a stream's options. Zero means the default.
 type Config struct {
+	// A negative KeepAlive or Spin means off.
 	KeepAlive, Spin         time.Duration
 	ReadBuffer, WriteBuffer int
-	// Broke is told, with the link's lock held, why the connection broke.
+	// SendTimeout is how long sends may go unacknowledged when keepalive is off.
+	SendTimeout time.Duration
+	// CloseTimeout is how long a closed stream goes on trying to deliver without progress.
+	CloseTimeout time.Duration
+	// Broke is told, with the shard's lock held, why the connection broke.
 	Broke func(error)
 }
-
-const (
-	defaultKeepAlive   = 15 * time.Second
-	defaultSpin        = 200 * time.Microsecond
-	defaultReadBuffer  = 4 << 20
-	defaultWriteBuffer = 256 << 10
-
-	// InitialWindow is what each end may write before it hears from the
-	// other. Credit returns by the quarter, so 256 KiB are always open.
-	InitialWindow = 384 << 10
-)
 
 // A Stream is one end of a connection. Any goroutine may call its methods,
 // except those of [ep.Stream], which are for the link.
 type Stream struct {
-	link     Link
-	counters *ep.Counters
-	broke    func(error)
+	shard *progress.Shard // Its lock guards the stream.
+	link  Link
+	broke func(error)
 
 	reader
 	writer
@@ -77,25 +62,25 @@ type Stream struct {
 	reported bool
 }
 
-// A side is what Read and Write each have for waiting.
-type side struct {
+// A direction is what Read and Write each have for waiting.
+type direction struct {
 	// turn is held through a call, so that calls do not interleave.
 	turn     sync.Mutex
-	deadline atomic.Int64 // an ep.Time, or zero
-	waiter   ep.Waiter
+	deadline atomic.Int64 // a progress.Time, or zero
+	waiter   progress.Waiter
 }
 
-// New returns the stream for a link whose lock is held.
-func New(link Link, cfg Config) *Stream {
-	s := &Stream{link: link, counters: link.Counters(), broke: cfg.Broke}
-	spin := ep.Spin{Limit: cmp.Or(cfg.Spin, defaultSpin)}
+// New returns the stream for a link of a shard whose lock is held.
+func New(shard *progress.Shard, link Link, cfg Config) *Stream {
+	s := &Stream{shard: shard, link: link, broke: cfg.Broke}
+	spin := progress.Spin{Limit: cmp.Or(cfg.Spin, defaultSpin)}
 	s.reader = reader{
-		window: InitialWindow, granted: InitialWindow, spins: [2]ep.Spin{spin, spin},
-		maxWindow: max(InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
+		window: wire.InitialWindow, granted: wire.InitialWindow, spins: [2]progress.Spin{spin, spin},
+		maxWindow: max(wire.InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
 	}
-	s.writer = writer{limit: InitialWindow, spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
-	s.linger = -1
-	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive))
+	s.writer = writer{limit: wire.InitialWindow, spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
+	s.linger, s.closeTimeout = -1, cmp.Or(cfg.CloseTimeout, defaultCloseTimeout)
+	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive), cmp.Or(cfg.SendTimeout, defaultSendTimeout))
 	return s
 }
 
@@ -106,34 +91,35 @@ func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(&s.re
 func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadline(&s.writing, t) }
 
 // setDeadline takes no lock: net/http calls it several times for each request.
-func (s *Stream) setDeadline(d *side, t time.Time) error {
+func (s *Stream) setDeadline(d *direction, t time.Time) error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
 	// A sleeper whose deadline moves back finds that out at the old one.
-	at := int64(ep.At(t))
-	if was := d.deadline.Swap(at); at != 0 && (was == 0 || at < was) {
+	at := int64(s.shard.At(t))
+	was := d.deadline.Swap(at)
+	if at != 0 && (was == 0 || at < was) {
 		d.waiter.Wake()
 	}
 	return nil
 }
 
 // usable returns the error that ends a call whatever the connection's state.
-func (s *Stream) usable(d *side) error {
+func (s *Stream) usable(d *direction) error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
-	if at := ep.Time(d.deadline.Load()); at != 0 && s.link.Now() >= at {
+	if at := progress.Time(d.deadline.Load()); at != 0 && s.shard.Now() >= at {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
 }
 
-func (s *Stream) wait(d *side, spin *ep.Spin, region string) {
+func (s *Stream) wait(d *direction, spin *progress.Spin, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()
 	}
-	s.link.Wait(&d.waiter, ep.Time(d.deadline.Load()), spin)
+	s.link.Wait(&d.waiter, progress.Time(d.deadline.Load()), spin)
 }
 
 func (s *Stream) wakeAll() {
@@ -151,7 +137,7 @@ func (s *Stream) Ended(err error) {
 	s.inbox.spill() // The reader may take its time, and the pool cannot wait.
 	s.outbox.clear()
 	s.wakeAll()
-	if _, violation := err.(*ep.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
+	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
 		s.broke(err)
 	}
 }
@@ -175,12 +161,12 @@ type Stats struct {
 
 // Stats returns the stream's current Stats.
 func (s *Stream) Stats() Stats {
-	s.link.Lock()
-	defer s.link.Unlock()
-	st := Stats{
+	s.shard.Lock()
+	defer s.shard.Unlock()
+	link := s.link.Status()
+	return Stats{
 		BytesRead: s.bytesRead, BytesWritten: int64(s.accepted), Blocked: s.blocked,
 		SendWindow: s.room(), ReceiveWindow: s.window, Unread: s.inbox.len,
+		MessagesSent: link.Sent, MessagesReceived: link.Received, RingBytes: link.RingBytes,
 	}
-	st.MessagesSent, st.MessagesReceived, st.RingBytes = s.link.Usage()
-	return st
 }

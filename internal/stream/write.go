@@ -6,23 +6,14 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
-)
-
-// A lone write goes out at once, and so do the first few of a burst. From
-// then on short writes gather until the peer acknowledges the last frame, so
-// they are held for a round trip at most, and by no timer.
-const (
-	burstFrames = 4
-	burstGap    = 50 * time.Microsecond // a longer pause ends a burst
-	shortWrite  = 32 << 10
-	maxHeld     = 124 << 10 // this much goes out regardless
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // writer is the sending half. Offsets count bytes from the start.
 type writer struct {
-	writing side
-	spin    ep.Spin
+	writing direction
+	spin    progress.Spin
 
 	// The link takes bytes from outbox, and then straight from source, which
 	// is what the current Write has left.
@@ -37,11 +28,11 @@ type writer struct {
 	saidBlocked uint64
 
 	burst   int // frames with data since the last read or pause
-	wroteAt ep.Time
-	held    bool // outbox waits for an acknowledgement
+	wroteAt progress.Time
+	held    bool // The outbox waits for an acknowledgement.
 	unacked int  // frames that asked for one and have not had it
 
-	shutWrite bool  // CloseWrite or Close has been called
+	shutWrite bool  // CloseWrite or Close has been called.
 	sentFlags uint8 // the closing flags that have gone out
 	// bounced is set once data has been written that a closed peer never read.
 	bounced bool
@@ -54,8 +45,8 @@ func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32))
 func (s *Stream) Write(p []byte) (int, error) {
 	s.writing.turn.Lock()
 	defer s.writing.turn.Unlock()
-	s.link.Lock()
-	defer s.link.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
 	if err := s.writable(); err != nil || len(p) == 0 {
 		return 0, err
 	}
@@ -72,7 +63,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	s.source, s.held = p, false
 	err := s.drain()
 	n := len(p) - len(s.source)
-	s.source, s.wroteAt = nil, s.link.Now()
+	s.source, s.wroteAt = nil, s.shard.Now()
 	return n, err
 }
 
@@ -84,7 +75,7 @@ func (s *Stream) mayHold(n int) bool {
 	if s.held {
 		return true
 	}
-	if s.burst > 0 && s.link.Now()-s.wroteAt > burstGap {
+	if s.burst > 0 && s.shard.Now()-s.wroteAt > burstGap {
 		s.burst = 0
 	}
 	return s.burst >= burstFrames && s.unacked > 0 && s.outbox.len == 0
@@ -93,7 +84,7 @@ func (s *Stream) mayHold(n int) bool {
 // release sends what has been held back.
 func (s *Stream) release() {
 	if s.held {
-		s.held, s.wroteAt = false, s.link.Now()
+		s.held, s.wroteAt = false, s.shard.Now()
 		s.link.Ready()
 	}
 }
@@ -102,7 +93,8 @@ func (s *Stream) release() {
 func (s *Stream) drain() error {
 	for {
 		s.expectAck()
-		if s.link.Flush(); len(s.source) == 0 {
+		s.link.Flush()
+		if len(s.source) == 0 {
 			return nil
 		}
 		if err := s.writable(); err != nil {
@@ -113,11 +105,11 @@ func (s *Stream) drain() error {
 			s.source = nil
 			return nil
 		}
-		start := s.link.Now()
+		start := s.shard.Now()
 		s.wait(&s.writing, &s.spin, "fabricnet.write")
-		waited := s.link.Now() - start
+		waited := s.shard.Now() - start
 		s.blocked += waited
-		s.counters.Blocked += waited
+		s.shard.Count(progress.BlockedNanoseconds, int64(waited))
 		if len(s.source) == 0 {
 			return nil
 		}
@@ -138,7 +130,7 @@ func (s *Stream) enqueue(p []byte) {
 
 func (s *Stream) accept(n int) {
 	s.accepted += uint64(n)
-	s.counters.BytesWritten += int64(n)
+	s.shard.Count(progress.BytesWritten, int64(n))
 }
 
 // peerGone reports whether the peer has closed in good order. Disconnecting
@@ -169,7 +161,8 @@ func (s *Stream) writable() error {
 func (s *Stream) bounce(p []byte) (int, error) {
 	s.bounced = true
 	n := min(len(p), s.room())
-	if s.accept(n); n < len(p) {
+	s.accept(n)
+	if n < len(p) {
 		return n, syscallError("write", syscall.EPIPE)
 	}
 	return n, nil
@@ -199,11 +192,11 @@ func (s *Stream) blockedUntold() bool {
 
 // Pending implements [ep.Stream].
 func (s *Stream) Pending() int {
-	if s.peerClosed || s.sentFlags&(flagClosed|flagReset) != 0 {
+	if s.peerClosed || s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
 		return 0
 	}
-	if n := s.outbox.len + s.sendable(); n > 0 && !s.held || s.creditDue() || s.closingFlags() != s.sentFlags || s.blockedUntold() {
-		return headerLen + n
+	if n := s.outbox.len + s.sendable(); n > 0 && !s.held || s.limitDue() || s.closingFlags() != s.sentFlags || s.blockedUntold() {
+		return wire.FrameHeaderLen + n
 	}
 	return 0
 }
@@ -211,9 +204,9 @@ func (s *Stream) Pending() int {
 // Fill implements [ep.Stream].
 func (s *Stream) Fill(p []byte) (int, bool) {
 	s.granted = max(s.granted, s.allowance())
-	h := header{limit: s.granted}
+	h := wire.FrameHeader{Limit: s.granted}
 
-	payload := p[headerLen:]
+	payload := p[wire.FrameHeaderLen:]
 	n := s.outbox.read(payload)
 	m := copy(payload[n:], s.source[:s.sendable()])
 	s.source, s.held, n = s.source[m:], false, n+m
@@ -228,25 +221,25 @@ func (s *Stream) Fill(p []byte) (int, bool) {
 		ack = s.burst >= burstFrames && s.unacked == 0
 	}
 	if s.room() == 0 && s.blockedUntold() {
-		h.flags, s.saidBlocked = flagBlocked, s.limit
+		h.Flags, s.saidBlocked = wire.FlagBlocked, s.limit
 	}
 	if s.outbox.len == 0 {
 		s.sentFlags = s.closingFlags()
-		h.flags |= s.sentFlags
-		ack = ack || s.sentFlags&(flagClosed|flagReset) != 0
+		h.Flags |= s.sentFlags
+		ack = ack || s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0
 	}
 	if ack {
 		s.unacked++
 	}
-	h.put(p)
-	return headerLen + n, ack
+	h.Put(p)
+	return wire.FrameHeaderLen + n, ack
 }
 
 // Acked implements [ep.Stream].
 func (s *Stream) Acked() {
 	s.unacked--
 	s.release()
-	if s.unacked == 0 && s.sentFlags&(flagClosed|flagReset) != 0 {
+	if s.unacked == 0 && s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
 		s.finish()
 	}
 }

@@ -1,0 +1,170 @@
+// Package msg connects MSG endpoints, with libfabric's own listen, connect and
+// accept. Each endpoint carries one link.
+package msg
+
+import (
+	"context"
+	"net/netip"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// Dial connects to the listener at remote. The local address may be unset.
+func Dial(ctx context.Context, p *provider.Provider, local, remote netip.AddrPort, attach ep.Attach) (*ep.Link, error) {
+	d, err := provider.Blocking(ctx, p, remote.Addr(), func() (*dial, error) {
+		return newDial(p, local, remote)
+	}, (*dial).discard)
+	if err == nil {
+		err = d.start(attach)
+	}
+	if err != nil {
+		return nil, ep.SetupError("connect", err)
+	}
+	if err := d.wait(ctx); err != nil {
+		return nil, err
+	}
+	return d.link, nil
+}
+
+// A dial is the dialing end of a handshake.
+type dial struct {
+	shard    *progress.Shard
+	raw      ofi.Endpoint
+	endpoint *ep.Endpoint
+	link     *ep.Link
+	outcome  chan error
+}
+
+// newDial opens a libfabric endpoint, and reserves a slot for it.
+func newDial(p *provider.Provider, local, remote netip.AddrPort) (*dial, error) {
+	path, err := p.Resolve(local, remote)
+	if err != nil {
+		return nil, err
+	}
+	defer path.Free()
+	shard, err := progress.Reserve(p, path)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := open(shard, path)
+	if err != nil {
+		shard.Lock()
+		defer shard.Unlock()
+		shard.Unreserve()
+		return nil, err
+	}
+	return &dial{shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
+}
+
+func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
+	if !shard.Provider().Spec.ThreadSafe {
+		shard.Lock()
+		defer shard.Unlock()
+	}
+	return shard.Domain().Open(path)
+}
+
+// discard undoes newDial.
+func (d *dial) discard() {
+	d.shard.Lock()
+	defer d.shard.Unlock()
+	d.raw.Close()
+	d.shard.Unreserve()
+}
+
+// start sends the hello. Unless it fails, wait gets the outcome.
+func (d *dial) start(attach ep.Attach) (err error) {
+	d.shard.Lock()
+	defer d.shard.Unlock()
+	if d.endpoint, err = ep.New(d.shard); err != nil {
+		d.raw.Close()
+		return err
+	}
+	if err := d.connect(); err != nil {
+		d.endpoint.End(err)
+		return err
+	}
+	d.link = d.endpoint.AddLink(0, attach)
+	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
+	advanceHandshakes(d.shard)
+	return nil
+}
+
+func (d *dial) connect() error {
+	if err := bind(d.endpoint, d.raw); err != nil {
+		return err
+	}
+	credit := 0 // With none, the listener cannot be the first to send.
+	if !d.shard.Provider().DialerSendsFirst {
+		credit = d.endpoint.Offer()
+	}
+	return d.raw.Connect(wire.Greet(wire.Hello, credit).Bytes())
+}
+
+func (d *dial) onEvent(event ofi.Event) {
+	if event.Kind != ofi.Connected {
+		d.endpoint.End(failure(event))
+		return
+	}
+	g, err := wire.JudgeAnswer(event.Data)
+	if err != nil {
+		d.endpoint.End(err)
+		return
+	}
+	d.endpoint.Greeted(g)
+	d.endpoint.Open()
+}
+
+func (d *dial) done(err error) {
+	if err == nil {
+		d.link.Establish(d.raw.Addrs())
+	}
+	d.outcome <- err
+}
+
+func (d *dial) wait(ctx context.Context) error {
+	select {
+	case err := <-d.outcome:
+		return err
+	case <-ctx.Done():
+		d.shard.Lock()
+		defer d.shard.Unlock()
+		d.endpoint.End(ctx.Err())
+		return ctx.Err()
+	}
+}
+
+// failure explains an event that has ended a handshake.
+func failure(e ofi.Event) error {
+	if _, ok := wire.ParseGreeting(e.Data); ok { // An echo of ours is foreign too.
+		if _, err := wire.JudgeAnswer(e.Data); err != nil {
+			return err
+		}
+	}
+	switch syscall.Errno(e.Code) {
+	case 0, syscall.EIO, syscall.ENOPROTOOPT, syscall.ECONNRESET, syscall.ENOTCONN, syscall.EPIPE:
+		return wire.ErrForeignAnswer
+	}
+	return ep.SetupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code})
+}
+
+// bind makes e ready for its peer's first messages.
+func bind(e *ep.Endpoint, raw ofi.Endpoint) error {
+	if err := e.Bind(raw); err != nil {
+		return err
+	}
+	return e.PostReceives()
+}
+
+// advanceHandshakes takes the next step of a handshake now, which on a socket
+// is usually possible, and spares a wake-up.
+func advanceHandshakes(shard *progress.Shard) {
+	if shard.Provider().EventsMoveData {
+		shard.ReadEvents()
+	}
+}

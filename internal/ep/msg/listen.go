@@ -1,0 +1,156 @@
+package msg
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// rebindEvery is how often a listener whose device has gone looks for it.
+const rebindEvery = time.Second
+
+// listener is an ep.Listener on a passive endpoint. Its goroutine makes every call
+// on that but Interrupt.
+type listener struct {
+	provider *provider.Provider
+	ep.ListenOptions
+
+	mu      sync.Mutex
+	pep     ofi.Listener // It is nil while the device is gone.
+	closing chan struct{}
+	closed  chan struct{}
+}
+
+// Listen starts to accept connections.
+func Listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
+	ip := o.Addr.Addr()
+	l := &listener{provider: p, ListenOptions: o, closing: make(chan struct{}), closed: make(chan struct{})}
+
+	var err error
+	dualStack := ip.IsUnspecified() && o.Network == "tcp"
+	if dualStack {
+		l.pep, err = l.bind(netip.AddrPortFrom(netip.IPv6Unspecified(), o.Addr.Port()))
+		ip = netip.IPv4Unspecified() // This is for hosts where IPv6 is off.
+	}
+	if !dualStack || err != nil && !errors.Is(err, syscall.EADDRINUSE) {
+		l.pep, err = l.bind(netip.AddrPortFrom(ip, o.Addr.Port()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.ListenOptions.Addr = l.pep.Addr()
+	go l.serve(l.pep)
+	return l, nil
+}
+
+func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
+	p := l.provider
+	pep, err := p.Library().Listen(p.Spec, addr, l.Backlog, ep.HandshakeTimeout)
+	if e, ok := errors.AsType[*ofi.Error](err); ok {
+		switch errno := syscall.Errno(e.Code); {
+		case e.Code == ofi.NoData, p.AddressMeansDevice && (errno == syscall.ENODEV || errno == syscall.EADDRNOTAVAIL):
+			return nil, provider.Unavailablef("no device of this provider has the address %v (\"fabricnet info\" lists devices): %w",
+				addr.Addr(), syscall.EADDRNOTAVAIL)
+		case p.TCPPort && e.Call == "fi_listen" && errno == syscall.EINVAL:
+			return nil, explainBind(addr, err)
+		}
+	}
+	if err != nil {
+		return nil, ep.SetupError("bind", err)
+	}
+	if got := pep.Addr().Addr(); got.WithZone("") != addr.Addr().WithZone("") {
+		pep.Close()
+		return nil, provider.Unavailablef("the provider bound %v when asked for %v", got, addr.Addr())
+	}
+	return pep, nil
+}
+
+// explainBind asks the kernel why a bind failed, which the sockets provider hides.
+func explainBind(addr netip.AddrPort, err error) error {
+	ln, kernelErr := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+	if cause, ok := errors.AsType[*os.SyscallError](kernelErr); ok {
+		return cause
+	}
+	if ln != nil {
+		_ = ln.Close()
+	}
+	return err
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.ListenOptions.Addr }
+
+func (l *listener) Close() error {
+	l.mu.Lock()
+	close(l.closing)
+	if l.pep != nil {
+		l.pep.Interrupt()
+	}
+	l.mu.Unlock()
+	<-l.closed
+	return nil
+}
+
+func (l *listener) serve(pep ofi.Listener) {
+	defer close(l.closed)
+	for pep != nil {
+		path, data, err := pep.Next()
+		if err == nil {
+			l.answer(pep, path, data)
+			continue
+		}
+		l.setPassive(nil)
+		pep.Close()
+		if errors.Is(err, ofi.ErrInterrupted) {
+			return
+		}
+		pep = l.rebind(err)
+	}
+}
+
+// setPassive reports false if the listener is closing.
+func (l *listener) setPassive(pep ofi.Listener) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	select {
+	case <-l.closing:
+		l.pep = nil
+		return false
+	default:
+		l.pep = pep
+		return true
+	}
+}
+
+// rebind reports the loss of a device until it can listen again. It returns
+// nil if the listener closes first.
+func (l *listener) rebind(lost error) ofi.Listener {
+	for {
+		l.Acceptor.Health(fmt.Errorf("%s lost its device or address, and tries to bind again every %v "+
+			"(a replaced device may need the process restarted): %w", l.provider.Name, rebindEvery, lost))
+		select {
+		case <-l.closing:
+			return nil
+		case <-time.After(rebindEvery):
+		}
+		pep, err := l.bind(l.Addr())
+		if err != nil {
+			lost = err
+			continue
+		}
+		if !l.setPassive(pep) {
+			pep.Close()
+			return nil
+		}
+		l.Acceptor.Health(nil)
+		return pep
+	}
+}

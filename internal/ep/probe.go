@@ -1,0 +1,42 @@
+package ep
+
+import (
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// probe asks the peer's process for an answer and, if the last probe got none,
+// asks the transport too: a paused process cannot answer, but its kernel or
+// its adapter can.
+func (e *Endpoint) probe() {
+	e.slot.MarkDirty()
+	if e.ackAsked <= e.outbound.Acked() && !e.askAck {
+		e.askAck = true
+		return
+	}
+	if e.provider.Spec.RDMAProbes {
+		e.rdmaProbeDue = true
+	}
+	// The kernel counts in ticks: the same answer must not look ever newer.
+	const tick = 20 * time.Millisecond
+	now := e.shard.Now()
+	if silence, ok := e.raw.Silence(); ok && now-silence > e.heard+tick {
+		e.heard = now - silence
+	}
+}
+
+// postRDMAProbe needs no credit, since it uses none of the peer's receives.
+func (e *Endpoint) postRDMAProbe() {
+	if e.sends.Len() == e.provider.Spec.Depth || e.unsent.buf != nil || e.receives.Len() == 0 {
+		return
+	}
+	// It moves no bytes, so any registered buffer will do.
+	buf := e.receives.At(0).buf
+	if err := e.raw.Probe(ofi.Post{Op: e.nextSendOp(), Buf: buf.Bytes, Desc: buf.Desc}); err != nil {
+		e.onPostError(err)
+		return
+	}
+	e.sends.Push(operation{})
+	e.rdmaProbeDue, e.rdmaProbeOut = false, true
+}

@@ -1,0 +1,52 @@
+package rdm
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// A medium is what differs between sessions across a network and sessions in
+// shared memory.
+type medium interface {
+	// dial, listen and accept make control sockets. accept returns nil for a
+	// client that must not be served.
+	dial(ctx context.Context, local, remote netip.AddrPort) (*control, error)
+	listen(network string, addr netip.AddrPort) (net.Listener, netip.AddrPort, error)
+	accept(net.Conn) *control
+
+	// admit calls grant when a further session may be opened for the client.
+	admit(ctx context.Context, cs *control, grant func(context.Context) error) error
+	// checkLibrary returns an error if the two releases of libfabric cannot talk.
+	checkLibrary(listener, dialer ofi.Version) error
+	// openDomain opens a domain on the path, which the peer can wake through socket.
+	openDomain(path ofi.Path, ops int, id identity, cs *control, socket *wakeSocket) (wakingDomain, error)
+	// checkName returns an error if the peer's endpoint cannot have the name.
+	checkName(id identity, name []byte) error
+	// cleanUp follows a session's handshake, however that has ended.
+	cleanUp(wire.Token)
+}
+
+func mediumOf(p *provider.Provider) medium {
+	if p.SharedMemory {
+		return sharedMemory{}
+	}
+	return network{}
+}
+
+// An identity names one end of a session.
+type identity struct {
+	token  wire.Token
+	dialer bool
+}
+
+// A wakingDomain is a domain whose peer can wake it through a wakeSocket.
+type wakingDomain interface {
+	ofi.Domain
+	// expecting reports whether a completion is due that no wake-up will announce.
+	expecting() bool
+}

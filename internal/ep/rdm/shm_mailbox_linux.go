@@ -1,0 +1,182 @@
+package rdm
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// A mailbox does for shm what the provider leaves out, through one word for
+// each end in a shared page.
+//
+// It says when there is something to poll for, so that waiting needs no call
+// into C, and when the peer sleeps and must be woken. And it is a lock round
+// each call that touches an end's region: the provider's own spinlock is then
+// never contended, so a peer that dies or stops while holding that leaves no
+// thread of ours spinning in C.
+type mailbox struct {
+	*wakeSocket
+	page         []byte
+	mine, theirs *atomic.Uint32
+	sameProcess  bool
+}
+
+// The bits of an end's word.
+const (
+	boxHeld   = 1 << iota // Somebody is in the region.
+	boxMail               // There may be something to poll for.
+	boxAsleep             // Its owner must be woken for mail.
+	boxWanted             // The sender must be woken when the owner lets go.
+	boxGone               // Its owner has closed the region.
+)
+
+// openMailbox has the listener create the page. A dialer that cannot find it
+// has another /dev/shm.
+func openMailbox(socket *wakeSocket, id identity, sameProcess bool) (*mailbox, error) {
+	flags := os.O_RDWR | syscall.O_NOFOLLOW
+	if !id.dialer {
+		sweepShared()
+		flags |= os.O_CREATE | os.O_EXCL
+	}
+	f, err := os.OpenFile(sharedPath(id.token, "mailbox"), flags, 0o600)
+	if id.dialer && errors.Is(err, fs.ErrNotExist) {
+		return nil, provider.Unavailablef("the listener has another /dev/shm: share it between the containers, or list a further provider")
+	}
+	if err != nil {
+		return nil, &provider.UnavailableError{Err: err}
+	}
+	defer f.Close()
+	// Allocated now, a full /dev/shm is an error and not a SIGBUS.
+	m := &mailbox{wakeSocket: socket, sameProcess: sameProcess}
+	if err = unix.Fallocate(int(f.Fd()), 0, 0, int64(os.Getpagesize())); err == nil {
+		m.page, err = unix.Mmap(int(f.Fd()), 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	}
+	if err != nil {
+		return nil, provider.Unavailablef("cannot use /dev/shm: %w", err)
+	}
+	const apart = 128 // The words must share no cache line.
+	m.mine, m.theirs = (*atomic.Uint32)(unsafe.Pointer(&m.page[0])), (*atomic.Uint32)(unsafe.Pointer(&m.page[apart]))
+	if id.dialer {
+		m.mine, m.theirs = m.theirs, m.mine
+	}
+	return m, nil
+}
+
+var wakeByte = []byte{0}
+
+func (m *mailbox) wakePeer() { m.write(wakeByte) }
+
+func (m *mailbox) Event() (ofi.Event, bool) { return m.read(func([]byte) {}) }
+
+func (m *mailbox) expecting() bool { return false }
+
+func (m *mailbox) Poll(out []ofi.Completion) int {
+	// If the sender is in the region, it leaves mail when it goes.
+	for {
+		was := m.mine.Load()
+		if was&(boxMail|boxHeld) != boxMail {
+			return 0
+		}
+		if m.mine.CompareAndSwap(was, was&^boxMail|boxHeld) {
+			break
+		}
+	}
+	n := 0
+	if !m.sameProcess || m.theirs.Load()&boxGone == 0 {
+		n = m.Domain.Poll(out)
+	}
+	if n == len(out) {
+		m.mine.Or(boxMail)
+	}
+	was := m.mine.And(^uint32(boxHeld | boxWanted))
+	if was&boxWanted != 0 {
+		m.wakePeer()
+	}
+	return n
+}
+
+func (m *mailbox) Arm() bool { return m.mine.Or(boxAsleep)&(boxMail|boxHeld) != boxMail }
+
+func (m *mailbox) Disarm() { m.mine.And(^uint32(boxAsleep)) }
+
+// send runs post inside the peer's region.
+func (m *mailbox) send(post func() error) error {
+	for giveUp := progress.Time(0); ; {
+		was := m.theirs.Load()
+		switch {
+		case was&boxGone != 0:
+			return &ofi.Error{Call: "fi_inject", Code: ofi.Code(syscall.ECONNRESET)}
+		case was&boxHeld == 0:
+			if m.theirs.CompareAndSwap(was, was|boxHeld) {
+				return m.leave(post())
+			}
+		case giveUp == 0:
+			giveUp = progress.Now() + regionPatience
+		case was&boxWanted != 0 || progress.Now() > giveUp && m.theirs.CompareAndSwap(was, was|boxWanted):
+			return ofi.ErrAgain
+		}
+	}
+}
+
+// leave lets go of the peer's region. A refused send may have left a request
+// for the peer to answer, so that is mail too.
+func (m *mailbox) leave(err error) error {
+	set := uint32(boxMail)
+	if err != nil {
+		set |= boxWanted
+	}
+	for {
+		was := m.theirs.Load()
+		if m.theirs.CompareAndSwap(was, was&^(boxHeld|boxAsleep)|set) {
+			if was&boxAsleep != 0 {
+				m.wakePeer()
+			}
+			return err
+		}
+	}
+}
+
+func (m *mailbox) Open(p ofi.Path) (ofi.Endpoint, error) {
+	raw, err := m.Domain.Open(p)
+	return mailEndpoint{raw, m}, err
+}
+
+func (m *mailbox) Close() {
+	m.Domain.Close()
+	_ = unix.Munmap(m.page)
+}
+
+// mailEndpoint needs no Send: every message on shm is small enough to inject.
+type mailEndpoint struct {
+	ofi.Endpoint
+	m *mailbox
+}
+
+func (e mailEndpoint) Inject(b []byte) error {
+	return e.m.send(func() error { return e.Endpoint.Inject(b) })
+}
+
+// Silence is none: the peer's death would have closed the side connection.
+func (mailEndpoint) Silence() (time.Duration, bool) { return 0, true }
+
+// Close has to wait for a peer in this process to leave, because the provider
+// gives that one our own mapping of the region.
+func (e mailEndpoint) Close() {
+	m := e.m
+	m.mine.Or(boxGone)
+	for m.sameProcess && (m.mine.Load()|m.theirs.Load())&boxHeld != 0 {
+		progress.YieldThread()
+	}
+	e.Endpoint.Close()
+	m.mine = new(atomic.Uint32) // There is no more mail.
+}

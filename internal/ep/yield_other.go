@@ -1,7 +1,0 @@
-//go:build !linux
-
-package ep
-
-import "runtime"
-
-func yieldThread() { runtime.Gosched() }

@@ -1,0 +1,11 @@
+// Package progress drives libfabric's queues: it decides who polls, for how
+// long, and who is woken. It knows nothing of messages.
+//
+// A [Shard] is one domain with one lock and one goroutine. Each of its
+// endpoints is a [Member] and holds a [Slot], through which it asks for
+// flushes and timers.
+//
+// The shard's lock guards the shard, its pool, its members and all that they
+// carry. It is taken before a group's lock, never after. No user code runs
+// under either.
+package progress

@@ -1,0 +1,118 @@
+package progress
+
+import (
+	"sync"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/ring"
+)
+
+// Config describes a shard.
+type Config struct {
+	Provider *provider.Provider
+	Device   string
+	// Domain becomes the shard's. It must have room for Size slots: see [Ops].
+	Domain ofi.Domain
+	Size   int
+	// Expecting, if set, reports whether a completion is due that no wake-up will announce.
+	Expecting func() bool
+	// Clock is [Now] unless it is set.
+	Clock func() Time
+}
+
+// Ops returns the number of operations that a domain needs for so many slots.
+func Ops(p *provider.Provider, slots int) int { return slots * 2 * p.Spec.Depth }
+
+// A Shard is one domain, its pool and its members, behind one lock.
+type Shard struct {
+	provider   *provider.Provider
+	device     string
+	domain     ofi.Domain
+	size       int // the most slots
+	opsPerSlot int
+	expecting  func() bool
+	clock      func() Time
+	group      *group
+	reserved   int // Slots that are taken or promised. group.mu guards it.
+
+	mu         sync.Mutex // It guards all below.
+	pool       *ring.Pool
+	slots      []*Slot
+	freeSlots  ring.Ring[int] // They are reused last, so that a stale completion finds nobody.
+	byEndpoint map[uintptr]*Slot
+	counters   Counters
+
+	dirty   ring.Ring[*Slot] // to flush
+	refused []*Slot          // to flush after the next poll
+	ending  []*Slot          // to drain and close
+
+	// dialing counts the dials in handshake, and orphans the failures that
+	// the provider has reported without saying whose they are.
+	dialing, orphans int
+	orphanCode       ofi.Code
+
+	posts       []ofi.Post
+	completions [64]ofi.Completion
+	polledAt    Time // when a poll last found something
+	eventsAt    Time // when events were last read
+	pollDue     bool // There may be work that no wake-up announces.
+	eventsDue   bool // There may be events to read.
+
+	due      Time // the earliest timer
+	trimAt   Time
+	retireAt Time
+
+	engine
+}
+
+// Start runs a shard that belongs to no group, with every slot reserved.
+// It closes once each reservation has been given up or its member has closed.
+func Start(cfg Config) *Shard {
+	s := newShard(cfg)
+	s.reserved = cfg.Size
+	new(group).start(s)
+	return s
+}
+
+func newShard(cfg Config) *Shard {
+	s := &Shard{
+		provider: cfg.Provider, device: cfg.Device, domain: cfg.Domain,
+		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, clock: cfg.Clock,
+		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
+		due: Never, trimAt: Never, retireAt: Never,
+		engine: engine{armed: true, alarm: Never},
+	}
+	if s.clock == nil {
+		s.clock = Now
+	}
+	s.pool = ring.NewPool(s.domain, s.domain.Traits().Pins)
+	return s
+}
+
+// Provider returns the shard's provider.
+func (s *Shard) Provider() *provider.Provider { return s.provider }
+
+// Device names the shard's adapter, if it has one.
+func (s *Shard) Device() string { return s.device }
+
+// Domain returns the shard's domain, whose calls the lock serializes.
+func (s *Shard) Domain() ofi.Domain { return s.domain }
+
+// Pool returns the shard's registered memory, which the lock guards.
+func (s *Shard) Pool() *ring.Pool { return s.pool }
+
+// Lock takes the shard's lock.
+func (s *Shard) Lock() { s.mu.Lock() }
+
+// Unlock releases the lock, and leaves unfinished work to the shard's goroutine.
+func (s *Shard) Unlock() {
+	if !s.retired {
+		s.handOver()
+	}
+	s.mu.Unlock()
+}
+
+// Posts returns room to describe n operations, up to the provider's depth.
+// All members share it, so it is good only until the lock is released.
+func (s *Shard) Posts(n int) []ofi.Post { return s.posts[:n] }

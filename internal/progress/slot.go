@@ -1,0 +1,121 @@
+package progress
+
+import "github.com/fabricnet/fabricnet/internal/ofi"
+
+// A Member is an endpoint that a shard drives. Its methods are called with the
+// shard's lock held.
+type Member interface {
+	// OnCompletion takes the completion of its operation op, as given to [Slot.Op].
+	OnCompletion(op int, c ofi.Completion)
+	OnEvent(ofi.Event)
+	// Flush posts what it can. It follows [Slot.MarkDirty] and [Slot.Retry].
+	Flush()
+	// Tick is called at the time given to [Slot.Schedule], or a little later.
+	Tick(now Time)
+	// Draining reports whether it still wants completions after [Slot.End].
+	Draining() bool
+	// Close closes its libfabric endpoint. It is the last call.
+	Close()
+}
+
+// A Slot is a member's place in a shard. Its methods need the shard's lock.
+type Slot struct {
+	shard    *Shard
+	member   Member
+	index    int
+	endpoint uintptr // what the member's events carry
+	due      Time    // when Member.Tick is to be called
+
+	dirty    bool // It is in shard.dirty.
+	refused  bool // It is in shard.refused.
+	awaiting bool // It counts in shard.awaiting.
+	dialing  bool // It counts in shard.dialing.
+	ending   bool // It is, or has been, in shard.ending.
+}
+
+// Admit turns a reservation into a slot. The lock must be held.
+func (s *Shard) Admit(m Member) *Slot {
+	slot := &Slot{shard: s, member: m, index: len(s.slots), due: Never}
+	if len(s.slots) < s.size {
+		s.slots = append(s.slots, slot)
+	} else {
+		slot.index = s.freeSlots.Pop()
+		s.slots[slot.index] = slot
+	}
+	return slot
+}
+
+// Bind has the member get the events of a libfabric endpoint.
+func (sl *Slot) Bind(ep ofi.Endpoint) {
+	sl.endpoint = ep.ID()
+	sl.shard.byEndpoint[sl.endpoint] = sl
+}
+
+// Op returns the domain's number for the member's operation op, which is below
+// twice the provider's depth.
+func (sl *Slot) Op(op int) int { return sl.index*sl.shard.opsPerSlot + op }
+
+// MarkDirty asks for a flush, by the time the lock is released or, under load,
+// on the shard's next round.
+func (sl *Slot) MarkDirty() {
+	if !sl.dirty {
+		sl.dirty = true
+		sl.shard.dirty.Push(sl)
+	}
+}
+
+// Retry asks for a flush after the next poll, because the provider has refused
+// an operation.
+func (sl *Slot) Retry() {
+	if !sl.refused {
+		sl.refused = true
+		sl.shard.refused = append(sl.shard.refused, sl)
+	}
+}
+
+// SetAwaiting records whether the member waits for something that only polling
+// brings. One that has asked for a retry does.
+func (sl *Slot) SetAwaiting(awaiting bool) {
+	setCounted(&sl.awaiting, &sl.shard.awaiting, awaiting || sl.refused && !sl.ending)
+}
+
+// SetDialing records whether a failure that names no endpoint may be the member's.
+func (sl *Slot) SetDialing(dialing bool) { setCounted(&sl.dialing, &sl.shard.dialing, dialing) }
+
+// setCounted sets a flag, and keeps count of the flags that are set.
+func setCounted(flag *bool, count *int, to bool) {
+	switch {
+	case to && !*flag:
+		*count++
+	case !to && *flag:
+		*count--
+	}
+	*flag = to
+}
+
+// Schedule asks for a Member.Tick at the given time, unless one is due sooner.
+func (sl *Slot) Schedule(at Time) {
+	sl.due = min(sl.due, at)
+	sl.shard.schedule(at)
+}
+
+// End asks for the member to be drained and closed. It is called once.
+func (sl *Slot) End() {
+	sl.ending = true
+	sl.shard.ending = append(sl.shard.ending, sl)
+}
+
+// NoteDelivery says that something has come for the member's connection id.
+func (sl *Slot) NoteDelivery(id uint32) { sl.shard.noteDelivery(connection{sl, id}) }
+
+// close frees everything but the slot's index.
+func (sl *Slot) close() {
+	s := sl.shard
+	delete(s.byEndpoint, sl.endpoint)
+	if sl.dialing && s.orphans > 0 {
+		s.orphans-- // It may have been this one's.
+	}
+	sl.SetDialing(false)
+	sl.SetAwaiting(false)
+	sl.member.Close()
+}

@@ -1,0 +1,78 @@
+package progress
+
+// All methods in this file need the lock.
+
+func (s *Shard) schedule(at Time) { s.due = min(s.due, at) }
+
+// ScheduleTrim has the pool unregister, in a while, the memory that is unused.
+func (s *Shard) ScheduleTrim() {
+	if s.trimAt == Never {
+		s.trimAt = Coarse(s.clock(), trimPeriod)
+		s.schedule(s.trimAt)
+	}
+}
+
+// tick runs the timers that are due.
+func (s *Shard) tick(now Time) {
+	s.due = Never
+	for _, slot := range s.slots {
+		switch {
+		case slot == nil || slot.ending:
+		case now >= slot.due:
+			slot.due = Never
+			slot.member.Tick(now)
+		default:
+			s.schedule(slot.due)
+		}
+	}
+	if now >= s.trimAt {
+		s.trimAt = Never
+		if s.pool.Trim() {
+			s.ScheduleTrim()
+		}
+	}
+	s.Flush()
+	s.closeEnded()
+	if now >= s.retireAt {
+		s.retire()
+	}
+	s.schedule(min(s.trimAt, s.retireAt))
+}
+
+// Unreserve gives up a reservation that no member has taken.
+func (s *Shard) Unreserve() {
+	if s.group.release(s) {
+		s.scheduleRetire()
+	}
+}
+
+func (s *Shard) scheduleRetire() {
+	s.retireAt = s.clock()
+	if s.group.reusable || s.inUse() {
+		s.retireAt += retireDelay
+	}
+	s.schedule(s.retireAt)
+}
+
+func (s *Shard) inUse() bool {
+	buffers, _ := s.pool.Count()
+	return buffers > 0 || s.spinning
+}
+
+// retire marks the shard for closing, if it is still empty.
+func (s *Shard) retire() {
+	s.retireAt = Never
+	switch {
+	case !s.inUse():
+		s.retired = s.group.remove(s)
+	case len(s.byEndpoint) == 0:
+		s.scheduleRetire() // A reader is still copying from a loan.
+	}
+}
+
+// close frees a retired shard. Its lock lives on for the streams that had it.
+func (s *Shard) close() {
+	s.pool.Flush()
+	s.domain.Close()
+	removeRunning(s)
+}

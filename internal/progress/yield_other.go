@@ -1,0 +1,8 @@
+//go:build !linux
+
+package progress
+
+import "runtime"
+
+// YieldThread lets another goroutine run.
+func YieldThread() { runtime.Gosched() }

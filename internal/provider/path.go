@@ -1,0 +1,96 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// CheckHost rules out the addresses that the provider can never serve. The
+// errno is what TCP says of an address that is another host's.
+func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
+	switch {
+	case p.NoLoopback && ip.IsLoopback():
+		// A verbs listener would take the device's address instead, and so
+		// expose a service that was meant to be local.
+		return Unavailablef("RDMA does not carry loopback addresses: use the address of an RDMA device")
+	case p.SharedMemory && !IsLocal(ip):
+		return Unavailablef("%v is not an address of this host, and shared memory reaches no other: %w", ip, errno)
+	}
+	return nil
+}
+
+// IsLocal reports whether ip is one of this host's addresses.
+func IsLocal(ip netip.Addr) bool {
+	return ip.IsLoopback() || ip.IsUnspecified() || slices.Contains(HostAddrs(), ip.WithZone(""))
+}
+
+// HostAddrs lists the addresses of this host's interfaces.
+func HostAddrs() []netip.Addr {
+	var ips []netip.Addr
+	addrs, _ := net.InterfaceAddrs() // Then only loopback is known to be local.
+	for _, a := range addrs {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			ips = append(ips, prefix.Addr())
+		}
+	}
+	return ips
+}
+
+// Resolve finds the device that reaches remote.
+func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
+	if err := p.CheckHost(remote.Addr(), syscall.ENETUNREACH); err != nil {
+		return nil, err
+	}
+	if p.Spec.RDM && !p.IPEndpoints {
+		return p.Library().Resolve(p.Spec, netip.AddrPort{}, netip.AddrPort{})
+	}
+	path, err := p.Library().Resolve(p.Spec, local, remote)
+	if e, ok := errors.AsType[*ofi.Error](err); ok && e.Code == ofi.NoData {
+		return nil, noRoute(local, remote)
+	}
+	return path, err
+}
+
+// noRoute finds out what libfabric leaves unsaid. Connecting a UDP socket
+// consults the routing table, and sends nothing.
+func noRoute(local, remote netip.AddrPort) error {
+	c, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local.Addr(), 0)), net.UDPAddrFromAddrPort(remote))
+	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
+		return cause
+	}
+	if err == nil {
+		_ = c.Close()
+	}
+	return Unavailablef("%v is not behind a device of this provider, or does not answer there: "+
+		"dial its address on the fabric (\"fabricnet info\" lists devices): %w", remote.Addr(), syscall.EHOSTUNREACH)
+}
+
+// DeviceOf names the adapter on a path, if the provider has such a thing.
+func (p *Provider) DeviceOf(path ofi.Path) string {
+	if p.HasDevices {
+		return path.Device()
+	}
+	return ""
+}
+
+// Reach reports the device that a dial to remote would take, without connecting.
+func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device string, err error) {
+	if err := p.Check(ctx); err != nil {
+		return "", err
+	}
+	return Blocking(ctx, p, remote.Addr(), func() (string, error) {
+		path, err := p.Resolve(netip.AddrPort{}, remote)
+		if err != nil {
+			return "", err
+		}
+		defer path.Free()
+		return p.DeviceOf(path), nil
+	}, func(string) {})
+}

@@ -1,0 +1,99 @@
+// Package provider is the table of libfabric's providers, and what can be asked
+// of one before there is an endpoint. Other code asks for a named behaviour,
+// and never which provider it has.
+package provider
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// A Provider is a libfabric provider and what has to be known about it.
+// Its exported fields never change.
+type Provider struct {
+	Name string
+	// Spec is what the binding has to know.
+	Spec ofi.Spec
+	Behaviour
+	// Needs tells a user who lacks the provider how to get it.
+	Needs string
+
+	presence struct {
+		once sync.Once
+		done chan struct{} // It is closed once the other fields are set.
+		lib  ofi.Library
+		err  error
+	}
+}
+
+// Behaviour is how a provider differs from others, above the binding.
+type Behaviour struct {
+	// TCPPort is set if a listener takes the kernel's TCP port.
+	TCPPort bool
+	// HasDevices is set if a domain is an adapter, whose name users know.
+	HasDevices bool
+	// NoLoopback is set if loopback addresses cannot be used.
+	NoLoopback bool
+	// SharedMemory is set if only processes of this host can be reached.
+	SharedMemory bool
+	// IPEndpoints is set if an RDM endpoint has an IP address, which is then
+	// that of its control socket.
+	IPEndpoints bool
+	// AddressMeansDevice is set if a host's address that cannot be bound is
+	// merely not on one of the provider's devices.
+	AddressMeansDevice bool
+
+	// ResolveBlocks is set if finding a path or opening an endpoint on it can
+	// take a thread for seconds.
+	ResolveBlocks bool
+	// DialerSendsFirst is set if the listener must not send the first message,
+	// as on iWARP.
+	DialerSendsFirst bool
+
+	// PollAfterSend is set if no wake-up announces that a send has completed
+	// at once, or that it needs room in a socket.
+	PollAfterSend bool
+	// EventsMoveData is set if reading events does the provider's other work
+	// too: it takes handshakes a step further, and may queue completions.
+	EventsMoveData bool
+	// InjectPushesBack is set if the provider refuses injected messages when
+	// the peer is behind. Others may queue them without limit.
+	InjectPushesBack bool
+	// ArmingIsFree is set if turning wake-ups on and off takes no system call.
+	ArmingIsFree bool
+	// WakesByEvent is set if every wake-up leaves an event to read.
+	WakesByEvent bool
+
+	// MaxMessage is the largest receive to post.
+	MaxMessage int
+	// MaxInFlight bounds the bytes of send buffers that an endpoint has posted.
+	// It also bounds the copying that one endpoint does before others get a turn.
+	MaxInFlight int
+	// ShardSize is the most connected endpoints in one shard.
+	ShardSize int
+	// SlowPollBefore is the first release in which a poll does not visit every
+	// endpoint of its queue.
+	SlowPollBefore ofi.Version
+	// PinsQueues is set if queues count against the locked-memory limit.
+	PinsQueues bool
+}
+
+// Names lists the providers that this package knows.
+func Names() []string {
+	var names []string
+	for _, p := range table {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
+// Lookup finds a provider by its name.
+func Lookup(name string) (*Provider, bool) {
+	i := slices.IndexFunc(table, func(p *Provider) bool { return p.Name == name })
+	if i < 0 {
+		return nil, false
+	}
+	return table[i], true
+}

@@ -1,0 +1,71 @@
+package provider
+
+import "github.com/fabricnet/fabricnet/internal/ofi"
+
+// table lists the providers. Nothing else tells them apart by name.
+var table = []*Provider{
+	{
+		Name: "verbs",
+		Spec: ofi.Spec{Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true},
+		Behaviour: Behaviour{
+			HasDevices: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
+			AddressMeansDevice: true, PinsQueues: true,
+			MaxMessage: 128 << 10, MaxInFlight: maxInFlight, ShardSize: 511,
+		},
+		Needs: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
+			"access to /dev/infiniband, the package ibverbs-providers or libibverbs, and room under \"ulimit -l\"",
+	},
+	{
+		Name: "tcp",
+		Spec: ofi.Spec{Provider: "tcp", Depth: 16, KernelSockets: true},
+		Behaviour: Behaviour{
+			TCPPort: true, PollAfterSend: true, EventsMoveData: true, SlowPollBefore: ofi.Version{Major: 1, Minor: 18},
+			// A socket has buffers of its own, and does best with ours in cache.
+			MaxMessage: 256 << 10, MaxInFlight: 256 << 10, ShardSize: 1024,
+		},
+		Needs: needs("a network interface that is up"),
+	},
+	{
+		Name:      "sockets",
+		Spec:      ofi.Spec{Provider: "sockets", Depth: 16, NoShutdown: true},
+		Behaviour: Behaviour{TCPPort: true, MaxMessage: 128 << 10, MaxInFlight: maxInFlight, ShardSize: 256},
+		Needs:     needs("a network interface that is up"),
+	},
+	{
+		Name: "shm",
+		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, NoWait: true},
+		Behaviour: Behaviour{
+			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true,
+			// Larger messages need the right to ptrace the peer, and outlive it badly.
+			MaxMessage: 4 << 10, MaxInFlight: maxInFlight,
+		},
+		Needs: needs("16 MiB free in /dev/shm for each CPU"),
+	},
+	networkRDM("tcp;ofi_rxm", "a network interface that is up", Behaviour{IPEndpoints: true, PollAfterSend: true}),
+	networkRDM("verbs;ofi_rxm", "what the provider verbs needs",
+		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, NoLoopback: true}),
+	networkRDM("efa", "an Elastic Fabric Adapter and its driver", Behaviour{HasDevices: true}),
+	// Its man page admits to a race in which a wake-up is lost.
+	networkRDM("cxi", "a Slingshot adapter and its driver", Behaviour{HasDevices: true}).withoutWaitDescriptor(),
+	networkRDM("psm3", "an adapter that Intel's PSM3 supports", Behaviour{HasDevices: true}),
+}
+
+const maxInFlight = 512 << 10
+
+func needs(what string) string { return "it needs " + what + ", and a libfabric built with it" }
+
+// networkRDM describes an RDM provider whose control socket takes the TCP port.
+func networkRDM(name, requirement string, b Behaviour) *Provider {
+	// ofi_rxm sends larger messages in pieces, and release 2.6 crashes if the
+	// peer dies between two. Still larger ones give the peer a key to our memory.
+	b.TCPPort, b.MaxMessage, b.MaxInFlight = true, 16<<10, maxInFlight
+	return &Provider{
+		Name: name, Behaviour: b, Needs: needs(requirement),
+		Spec: ofi.Spec{Provider: name, RDM: true, Depth: 32, Directed: true},
+	}
+}
+
+func (p *Provider) withoutWaitDescriptor() *Provider {
+	p.Spec.NoWait = true
+	return p
+}

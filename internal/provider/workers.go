@@ -1,0 +1,94 @@
+package provider
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+)
+
+// Workers run the calls that block. Address resolution takes a thread for up to
+// two seconds when a host is dead.
+var Workers = NewLimiter(16, 2)
+
+// A Limiter bounds the calls that run at once. One host may take only a few of
+// its slots, so that it delays no other.
+type Limiter struct {
+	slots   chan struct{}
+	perHost int
+	mu      sync.Mutex
+	hosts   map[netip.Addr]*hostSlots
+}
+
+type hostSlots struct {
+	slots chan struct{}
+	users int // Limiter.mu guards it
+}
+
+// NewLimiter returns a Limiter with that many slots in all, and for each host.
+func NewLimiter(total, perHost int) *Limiter {
+	return &Limiter{slots: make(chan struct{}, total), perHost: perHost, hosts: map[netip.Addr]*hostSlots{}}
+}
+
+// Blocking runs call, on a worker if p's calls can block. If ctx ends first,
+// it returns at once, and undo gets the result of a call that succeeds later.
+func Blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call func() (T, error), undo func(T)) (T, error) {
+	if !p.ResolveBlocks {
+		return call()
+	}
+	type result struct {
+		value T
+		err   error
+	}
+	results := make(chan result)
+	go func() {
+		var r result
+		if !Workers.Run(ctx, host, func() { r.value, r.err = call() }) {
+			return
+		}
+		select {
+		case results <- r:
+		case <-ctx.Done():
+			if r.err == nil {
+				undo(r.value)
+			}
+		}
+	}()
+	select {
+	case r := <-results:
+		return r.value, r.err
+	case <-ctx.Done():
+		var zero T
+		return zero, ctx.Err()
+	}
+}
+
+// Run runs call when a slot is free, unless ctx ends first.
+func (l *Limiter) Run(ctx context.Context, host netip.Addr, call func()) bool {
+	l.mu.Lock()
+	h := l.hosts[host]
+	if h == nil {
+		h = &hostSlots{slots: make(chan struct{}, l.perHost)}
+		l.hosts[host] = h
+	}
+	h.users++
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		h.users--
+		if h.users == 0 {
+			delete(l.hosts, host)
+		}
+	}()
+
+	for _, slots := range []chan struct{}{h.slots, l.slots} {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		case <-ctx.Done():
+			return false
+		}
+	}
+	call()
+	return true
+}

@@ -1,0 +1,54 @@
+package stream
+
+import "time"
+
+// These are the defaults of Config.
+const (
+	defaultKeepAlive    = 15 * time.Second
+	defaultSpin         = 200 * time.Microsecond
+	defaultReadBuffer   = 4 << 20
+	defaultWriteBuffer  = 256 << 10
+	defaultSendTimeout  = 2 * time.Minute
+	defaultCloseTimeout = 30 * time.Second
+)
+
+const (
+	// A stream keeps up to maxLoaned bytes of receive buffers, so that a reader
+	// that keeps up copies straight from them. A slow one's bytes spill to
+	// ordinary memory: at once beyond that, and all of them after loanPeriod.
+	maxLoaned  = 4 << 20
+	loanPeriod = 250 * time.Millisecond
+
+	// unlockedCopy is the least copy that is worth releasing the lock for.
+	unlockedCopy = 16 << 10
+)
+
+// A lone write goes out at once, and so do the first few of a burst. From
+// then on short writes gather until the peer acknowledges the last frame, so
+// they are held for a round trip at most, and by no timer.
+const (
+	burstFrames = 4
+	burstGap    = 50 * time.Microsecond // a longer pause ends a burst
+	shortWrite  = 32 << 10
+	maxHeld     = 124 << 10 // this much goes out regardless
+)
+
+const (
+	// probes is how many may go unanswered, as in package net.
+	probes = 9
+	// minSilence leaves a kernel, which probes once a second at most, the
+	// time to vouch for a paused peer.
+	minSilence = 2 * time.Second
+	// minInterval keeps a tiny KeepAlive from becoming a busy loop.
+	minInterval = 10 * time.Millisecond
+)
+
+const (
+	// closePatience is how long Close waits without progress.
+	closePatience = time.Second
+
+	// A run is the Close calls that follow a stalled one with no longer pause
+	// than runGap, for runLength at most.
+	runGap    = 100 * time.Millisecond
+	runLength = time.Second
+)

@@ -1,0 +1,49 @@
+package wire
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+)
+
+// A RejectedError is a fabricnet listener's answer that it will not take a
+// connection. It is an ECONNREFUSED.
+type RejectedError struct{ Reason string }
+
+func (e *RejectedError) Error() string { return "connect: connection refused: " + e.Reason }
+func (e *RejectedError) Unwrap() error { return syscall.ECONNREFUSED }
+
+// A ProtocolError says how a peer broke the wire protocol. Its connection is
+// reset, so it is an ECONNRESET.
+type ProtocolError struct{ What string }
+
+func (e *ProtocolError) Error() string {
+	return "connection reset: the peer broke the fabricnet protocol: " + e.What
+}
+func (e *ProtocolError) Unwrap() error { return syscall.ECONNRESET }
+
+// Violation returns a *ProtocolError.
+func Violation(format string, args ...any) error {
+	return &ProtocolError{fmt.Sprintf(format, args...)}
+}
+
+// strangerError says that whatever took a dial did not answer as a listener would.
+type strangerError struct {
+	how string
+	err syscall.Errno
+}
+
+func (e *strangerError) Error() string {
+	return "connect: " + e.how + ": is a fabricnet listener with this provider there? For a plain TCP server, list the provider kernel"
+}
+func (e *strangerError) Unwrap() error   { return e.err }
+func (e *strangerError) Timeout() bool   { return e.err.Timeout() }
+func (e *strangerError) Temporary() bool { return e.err.Temporary() }
+
+// ErrForeignAnswer ends a dial whose answer was not a greeting.
+var ErrForeignAnswer error = &strangerError{"the server closed the connection or answered in another protocol", syscall.EPROTO}
+
+// NoAnswer returns the error for a dial that got no answer within the limit.
+func NoAnswer(limit time.Duration) error {
+	return &strangerError{fmt.Sprintf("no answer to the handshake within %v", limit), syscall.ETIMEDOUT}
+}
