@@ -50,7 +50,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	flags.BoolVar(&o.Alone, "alone", false, "compare with nothing, so that a profile shows fabricnet only")
 	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
 	asJSON := flags.Bool("json", false, "print JSON")
-	svg := flags.String("svg", "", "plot ratio against message size in this `file`; implies --sweep")
+	svg := flags.String("svg", "", "plot the ratio by total time against message size in this `file`; implies --sweep")
 	profile := flags.String("cpuprofile", "", "write `PREFIX`.client.pprof and PREFIX.server.pprof")
 	if err := p.parse(args, "cpuprofile"); err != nil {
 		return err

@@ -41,6 +41,8 @@ func TestBenchRunsEveryWorkload(t *testing.T) {
 		assert.Equal(t, report.Provider == "shm", r.Unix != nil, r.Name)
 		assert.Positive(t, r.Fabricnet.Mean, r.Name)
 		assert.Equal(t, r.Name != "allocs", r.Ratio > 0, r.Name)
+		assert.Equal(t, r.Name != "paced", r.TotalRatio.Median > 0, r.Name)
+		assert.Equal(t, r.Name != "paced" && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
 		assert.Equal(t, report.Provider != "kernel", r.Fabricnet.Counts.Messages > 0, r.Name)
 	}
 	assert.Equal(t, (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), names)
@@ -61,7 +63,7 @@ func TestBenchServerTakesOneClientAfterAnother(t *testing.T) {
 	for range 2 {
 		stdout := quickBench(t, address, "--run", "^roundtrip", "--unix", "--counts").succeeds()
 		assert.Contains(t, stdout, "provider "+testenv.Provider())
-		assert.Regexp(t, `workload +fabricnet +net +ratio +unix +ratio +p99 .* wake-ups`, stdout)
+		assert.Regexp(t, `workload +fabricnet +net +ratio +unix +ratio +p99 .* wake-ups +sleeps +mean +net mean +by total +range\n`, stdout)
 		assert.Regexp(t, `\nroundtrip +[\d.]+ .?s +[\d.]+ .?s +[\d.]+x `, stdout)
 		assert.NotContains(t, stdout, "stream")
 	}

@@ -36,18 +36,34 @@ type Result struct {
 	Ratio     float64 `json:"ratio,omitzero"`
 	UnixRatio float64 `json:"unix_ratio,omitzero"`
 
+	// These compare operations over elapsed time, whatever the unit.
+	TotalRatio     TotalRatio `json:"total_ratio,omitzero"`
+	UnixTotalRatio TotalRatio `json:"unix_total_ratio,omitzero"`
+
 	series string
+}
+
+// A TotalRatio says how many times as fast fabricnet was by total time. Each
+// trial is compared with the other transport's trial of the same round, which
+// met much the same load on the host.
+type TotalRatio struct {
+	Median float64   `json:"median"`
+	Low    float64   `json:"low"`
+	High   float64   `json:"high"`
+	Trials []float64 `json:"trials"` // one for each pair
 }
 
 // Figures are medians over the trials of one workload on one transport.
 // Costs are per operation, and summed over both processes.
 type Figures struct {
-	Value  float64   `json:"value"`  // in the result's unit
-	Trials []float64 `json:"trials"` // the values that it is the median of
-	Mean   float64   `json:"mean_ns"`
+	Value  float64   `json:"value"`   // in the result's unit
+	Trials []float64 `json:"trials"`  // the values that it is the median of
+	Mean   float64   `json:"mean_ns"` // elapsed time over operations
 	P99    float64   `json:"p99_ns,omitzero"`
 	CPU    float64   `json:"cpu_ns"`
 	Counts *Counts   `json:"counts,omitzero"`
+
+	MeanTrials []float64 `json:"mean_trials_ns"` // the values that Mean is the median of
 }
 
 // Counts measure fabricnet's work in terms that hold on an emulated device too.
@@ -97,6 +113,21 @@ func (u unit) ratio(ours, theirs *Figures) float64 {
 	}
 }
 
+// timed reports whether the transport decides how long the operations take.
+// In a paced workload the clock does.
+func (u unit) timed() bool { return u != coreShare }
+
+func (u unit) totalRatio(ours, theirs *Figures) TotalRatio {
+	if theirs == nil || !u.timed() {
+		return TotalRatio{}
+	}
+	ratios := make([]float64, len(ours.MeanTrials))
+	for i, mean := range ours.MeanTrials {
+		ratios[i] = theirs.MeanTrials[i] / mean
+	}
+	return TotalRatio{Median: median(ratios), Low: slices.Min(ratios), High: slices.Max(ratios), Trials: ratios}
+}
+
 func summarize(w workload, samples map[transport][]sample) Result {
 	r := Result{
 		Name: w.name, About: w.about, Size: w.Size, Unit: w.unit, series: w.series,
@@ -105,6 +136,7 @@ func summarize(w workload, samples map[transport][]sample) Result {
 		Unix:      w.figures(samples[viaUnix]),
 	}
 	r.Ratio, r.UnixRatio = w.unit.ratio(r.Fabricnet, r.Net), w.unit.ratio(r.Fabricnet, r.Unix)
+	r.TotalRatio, r.UnixTotalRatio = w.unit.totalRatio(r.Fabricnet, r.Net), w.unit.totalRatio(r.Fabricnet, r.Unix)
 	ours := samples[viaFabric]
 	r.Fabricnet.Counts = &Counts{
 		Messages:    perOp(ours, func(s sample) int64 { return s.usage.Messages }),
@@ -121,12 +153,15 @@ func (w *workload) figures(samples []sample) *Figures {
 		return nil
 	}
 	values := collect(samples, w.value)
+	means := collect(samples, func(s sample) float64 { return float64(max(s.elapsed, 1)) / float64(s.ops) })
 	return &Figures{
 		Value:  median(values),
 		Trials: values,
-		Mean:   perOp(samples, func(s sample) int64 { return int64(s.elapsed) }),
+		Mean:   median(means),
 		P99:    median(collect(samples, func(s sample) float64 { return float64(s.p99) })),
 		CPU:    perOp(samples, func(s sample) int64 { return s.usage.CPU }),
+
+		MeanTrials: means,
 	}
 }
 

@@ -44,6 +44,51 @@ func TestARatioAboveOneFavoursFabricnet(t *testing.T) {
 	}
 }
 
+// taking returns a trial for each mean. Their medians are all alike.
+func taking(means ...time.Duration) []sample {
+	var samples []sample
+	for _, mean := range means {
+		samples = append(samples, sample{ops: 1000, elapsed: 1000 * mean, p50: 10})
+	}
+	return samples
+}
+
+func TestTotalRatioIsTheMedianOverPairs(t *testing.T) {
+	samples := map[transport][]sample{
+		viaFabric: taking(100, 200, 400),
+		viaTCP:    taking(800, 100, 1200),
+		viaUnix:   taking(100, 200, 400),
+	}
+	r := summarize(workload{unit: latency}, samples)
+	assert.Equal(t, TotalRatio{Median: 3, Low: 0.5, High: 8, Trials: []float64{8, 0.5, 3}}, r.TotalRatio)
+	assert.InDelta(t, 1, r.UnixTotalRatio.Median, 1e-9)
+	assert.InDelta(t, 1, r.Ratio, 1e-9)
+	assert.InDelta(t, 200, r.Fabricnet.Mean, 1e-9)
+
+	assert.Zero(t, summarize(workload{unit: coreShare}, samples).TotalRatio)
+	assert.Zero(t, summarize(workload{unit: latency}, map[transport][]sample{viaFabric: taking(1)}).TotalRatio)
+}
+
+func TestTotalTimeComesLastInTheTable(t *testing.T) {
+	r := summarize(workload{name: "w", unit: latency}, map[transport][]sample{
+		viaFabric: taking(100, 200, 400),
+		viaTCP:    taking(800, 100, 1200),
+	})
+	heads, cells := r.row(true)
+	assert.Equal(t, []string{
+		"workload", "fabricnet", "net", "ratio", "p99", "net p99", "CPU", "net CPU",
+		"messages", "completions", "calls", "wake-ups", "sleeps",
+		"mean", "net mean", "by total", "range",
+	}, heads)
+	assert.Equal(t, []string{"200 ns", "800 ns", "3.00x", "0.50-8.00x"}, cells[len(cells)-4:])
+}
+
+func TestPlotShowsTheRatioByTotalTime(t *testing.T) {
+	r := Report{Results: []Result{{Size: 1, series: streamSeries, Ratio: 64, TotalRatio: TotalRatio{Median: 8}}}}
+	assert.Contains(t, r.SVG(), ">8x<")
+	assert.NotContains(t, r.SVG(), ">16x<")
+}
+
 func TestFiguresKeepThreeDigits(t *testing.T) {
 	assert.Equal(t, "1.00 µs", latency.format(999.7))
 	assert.Equal(t, "26.4 µs", latency.format(26_440))

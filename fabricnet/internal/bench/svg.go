@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// SVG plots the sweep's ratios against message size, on logarithmic axes.
+// SVG plots the sweep's ratios by total time against message size, on logarithmic axes.
 func (r *Report) SVG() string {
 	const (
 		width, height            = 720, 400
@@ -16,8 +16,8 @@ func (r *Report) SVG() string {
 	// The ratio axis spans whole powers of two, around 1 at the least.
 	low, high := -1.0, 1.0
 	for _, result := range r.Results {
-		if result.series != "" && result.Ratio > 0 {
-			power := math.Log2(result.Ratio)
+		if result.series != "" && result.TotalRatio.Median > 0 {
+			power := math.Log2(result.TotalRatio.Median)
 			low, high = min(low, math.Floor(power)), max(high, math.Ceil(power))
 		}
 	}
@@ -28,7 +28,7 @@ func (r *Report) SVG() string {
 	printf := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
 	printf(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="13">`, width, height)
 	printf(`<rect width="%d" height="%d" fill="white"/>`, width, height)
-	printf(`<text x="%d" y="28" font-size="15">Speed on the %s provider, relative to package net's TCP</text>`,
+	printf(`<text x="%d" y="28" font-size="15">Speed by total time on %s, relative to package net's TCP</text>`,
 		left, html.EscapeString(r.Provider))
 	for power := low; power <= high; power++ {
 		stroke := "#ddd"
@@ -47,8 +47,8 @@ func (r *Report) SVG() string {
 	for i, line := range []struct{ series, color string }{{roundTripSeries, "#0072b2"}, {streamSeries, "#d55e00"}} {
 		var points []string
 		for _, result := range r.Results {
-			if result.series == line.series && result.Ratio > 0 {
-				px, py := x(result.Size), y(math.Log2(result.Ratio))
+			if result.series == line.series && result.TotalRatio.Median > 0 {
+				px, py := x(result.Size), y(math.Log2(result.TotalRatio.Median))
 				points = append(points, fmt.Sprintf("%.1f,%.1f", px, py))
 				printf(`<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`, px, py, line.color)
 			}
