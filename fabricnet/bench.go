@@ -21,9 +21,10 @@ var benchCommand = command{
 	name:     "bench",
 	summary:  "measure a fabric against package net's TCP",
 	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
-	help: `Run each workload on fabricnet and on package net's TCP in turn, and print the
-medians. With no address, the server is a second process on loopback, or for
-verbs on $RDMA_ADDR. The default run takes about a minute.
+	help: `Run each workload on fabricnet and on package net's TCP in turn, and print
+medians, means and the ratio by total time. With no address, the server is a
+second process on loopback, or for verbs on $RDMA_ADDR. The default run takes
+about two minutes, or three on shm. --sweep makes it four times as long.
 
 Workloads:
 ` + bench.Describe(),
@@ -36,8 +37,21 @@ var floorCommand = command{
 	run:  func(ctx context.Context, _ *flagSet, args []string) error { return bench.PingPong(ctx, args) },
 }
 
+// busyCommand is the other process of the busy-host workload.
+var busyCommand = command{
+	name: "bench-busy",
+	run: func(ctx context.Context, flags *flagSet, args []string) error {
+		if _, err := flags.parse(args, 0); err != nil {
+			return err
+		}
+		return bench.KeepBusy(ctx, os.Stdin, os.Stdout)
+	},
+}
+
+func busyProcess(ctx context.Context) *exec.Cmd { return self(ctx, busyCommand.name) }
+
 func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
-	o := bench.Options{Match: regexp.MustCompile("")}
+	o := bench.Options{Match: regexp.MustCompile(""), Busy: busyProcess}
 	p := newPair(flags)
 	flags.Func("run", "run only the workloads whose names match this `regexp`", func(s string) (err error) {
 		o.Match, err = regexp.Compile(s)
@@ -45,7 +59,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	})
 	flags.IntVar(&o.Repeats, "repeats", 5, "`number` of trials of each workload")
 	flags.DurationVar(&o.Duration, "duration", 500*time.Millisecond, "`time` of each trial, after a fifth as much to warm up")
-	flags.BoolVar(&o.Sweep, "sweep", false, "add sizes from 1 B to 16 MiB, and 1 to 1,000 connections")
+	flags.BoolVar(&o.Sweep, "sweep", false, "add a range of sizes, and of numbers of connections and clients")
 	flags.BoolVar(&o.Unix, "unix", false, "compare with Unix sockets too, as is always done for shm")
 	flags.BoolVar(&o.Alone, "alone", false, "compare with nothing, so that a profile shows fabricnet only")
 	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
@@ -78,7 +92,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 		if err != nil {
 			return err
 		}
-		return p.serve(ctx, ln, (&bench.Server{Config: o.Config}).Serve)
+		return p.serve(ctx, ln, (&bench.Server{Config: o.Config, Busy: busyProcess}).Serve)
 	}
 
 	if p.address == "" {

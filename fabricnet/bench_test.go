@@ -3,11 +3,13 @@
 package main
 
 import (
+	"bufio"
 	"encoding/xml"
 	"io"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -28,7 +30,13 @@ func quickBench(t *testing.T, args ...string) *process {
 
 func TestBenchRunsEveryWorkload(t *testing.T) {
 	t.Parallel()
-	report := decode[bench.Report](t, quickBench(t, "--json").succeeds())
+	want, args := (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), []string{"--json"}
+	if testing.Short() { // An emulated machine takes too long over these.
+		want = slices.DeleteFunc(want, regexp.MustCompile("^(http-300|many-procs|busy-)").MatchString)
+		args = append(args, "--run", "^("+strings.Join(want, "|")+")$")
+	}
+	report := decode[bench.Report](t, quickBench(t, args...).succeeds())
+	assert.Empty(t, report.Omitted)
 	assert.Equal(t, testenv.Provider(), report.Provider)
 	assert.True(t, report.OneHost)
 	require.NotNil(t, report.Floor)
@@ -45,7 +53,34 @@ func TestBenchRunsEveryWorkload(t *testing.T) {
 		assert.Equal(t, r.Name != "paced" && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
 		assert.Equal(t, report.Provider != "kernel", r.Fabricnet.Counts.Messages > 0, r.Name)
 	}
-	assert.Equal(t, (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), names)
+	assert.Equal(t, want, names)
+}
+
+func TestBenchSweepsServices(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	report := decode[bench.Report](t, quickBench(t, "--json", "--sweep", "--run", "^sweep/((http|grpc)/4|http-reply/(64B|1MiB))$").succeeds())
+	var names []string
+	for _, r := range report.Results {
+		names = append(names, r.Name)
+		assert.Positive(t, r.TotalRatio.Median, r.Name)
+	}
+	assert.Equal(t, []string{"sweep/http/4", "sweep/http-reply/64B", "sweep/http-reply/1MiB"}, names)
+}
+
+func TestBusyProcessEndsWithItsParent(t *testing.T) {
+	skipIfShort(t)
+	assert.NotContains(t, cli(t, "--help").succeeds(), busyCommand.name)
+	busy := cli(t, busyCommand.name)
+	busy.Stdout = nil
+	stdin, err := busy.StdinPipe()
+	require.NoError(t, err)
+	stdout, err := busy.StdoutPipe()
+	require.NoError(t, err)
+	busy.start()
+	awaitLine(t, bufio.NewReader(stdout), "busy")
+	require.NoError(t, stdin.Close())
+	busy.succeeds()
 }
 
 func TestBenchServerTakesOneClientAfterAnother(t *testing.T) {

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -98,6 +99,39 @@ func roundTrips(conns int) func(*session) (load, error) {
 	}
 }
 
+// besideIdle makes round trips on one connection, while both processes are
+// blocked in Read on idle others.
+func besideIdle(idle int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		woken := make(chan error, idle)
+		for range idle {
+			c, err := s.dial()
+			if err != nil {
+				return nil, err
+			}
+			// The answer shows that the server has a reader on the connection.
+			if err := roundTrip(c, s.spec)(); err != nil {
+				return nil, err
+			}
+			go func() {
+				_, err := c.Read(make([]byte, s.Size))
+				woken <- err
+			}()
+		}
+		trips, err := roundTrips(1)(s)
+		if err != nil {
+			return nil, err
+		}
+		return func(d time.Duration) (sample, error) {
+			result, err := trips(d)
+			if err == nil && len(woken) > 0 {
+				err = errors.Join(errors.New("an idle connection did not stay idle"), <-woken)
+			}
+			return result, err
+		}, nil
+	}
+}
+
 func yamuxStreams(streams int) func(*session) (load, error) {
 	return func(s *session) (load, error) {
 		c, err := s.dial()
@@ -117,8 +151,12 @@ func yamuxStreams(streams int) func(*session) (load, error) {
 
 func httpClients(clients int) func(*session) (load, error) {
 	return func(s *session) (load, error) {
+		dial, err := s.dialAhead(clients)
+		if err != nil {
+			return nil, err
+		}
 		client := &http.Client{Transport: &http.Transport{
-			DialContext:         func(context.Context, string, string) (net.Conn, error) { return s.dial() },
+			DialContext:         func(context.Context, string, string) (net.Conn, error) { return dial() },
 			MaxConnsPerHost:     clients,
 			MaxIdleConnsPerHost: clients,
 		}}

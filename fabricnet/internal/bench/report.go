@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fabricnet/fabricnet"
@@ -20,6 +22,26 @@ type Report struct {
 	Duration time.Duration `json:"duration_ns"`
 	Results  []Result      `json:"results"`
 	Floor    *Floor        `json:"floor,omitzero"`
+	Omitted  []Omission    `json:"omitted,omitzero"`
+}
+
+// An Omission is a workload that was selected but could not run.
+type Omission struct {
+	Name string `json:"name"`
+	Why  string `json:"why"`
+}
+
+// omissions names the omitted workloads, in one clause for each reason.
+func (r *Report) omissions() []string {
+	names := make(map[string][]string)
+	for _, o := range r.Omitted {
+		names[o.Why] = append(names[o.Why], o.Name)
+	}
+	var clauses []string
+	for _, why := range slices.Sorted(maps.Keys(names)) {
+		clauses = append(clauses, strings.Join(names[why], ", ")+": "+why)
+	}
+	return clauses
 }
 
 // A Result compares the transports on one workload.

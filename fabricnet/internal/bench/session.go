@@ -40,6 +40,27 @@ func (s *session) dial() (c net.Conn, err error) {
 	return c, nil
 }
 
+// dialAhead opens n connections for a client that dials on demand, and so
+// might still be connecting after the warm-up. The client calls dial for them.
+func (s *session) dialAhead(n int) (dial func() (net.Conn, error), err error) {
+	ready := make(chan net.Conn, n)
+	for range n {
+		c, err := s.dial()
+		if err != nil {
+			return nil, err
+		}
+		ready <- c
+	}
+	return func() (net.Conn, error) {
+		select {
+		case c := <-ready:
+			return c, nil
+		default:
+			return s.dial()
+		}
+	}, nil
+}
+
 // A connSet closes a trial's connections together, which ends blocked calls
 // without the cost of deadlines in the timed loops.
 type connSet struct {

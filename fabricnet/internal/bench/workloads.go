@@ -28,18 +28,32 @@ func standard() []workload {
 	small := spec{Service: echoService, Size: 64}
 	oneCore, oneProc, deadlines := small, small, small
 	oneCore.OneCore, oneProc.OneProc, deadlines.Deadlines = true, true, true
+	ticker, procs, busyHost := small, small, small
+	ticker.Ticker, procs.ManyProcs, busyHost.BusyHost = true, true, true
+	web := spec{Service: httpService, Size: 1 << 10}
+	webProcs := web
+	webProcs.ManyProcs = true
+	upload := spec{Service: sinkService, Size: 1 << 20, BusyServer: true}
 
 	list := []workload{
 		{name: "roundtrip", about: "64 B round trip", spec: small, unit: latency, open: roundTrips(1), floor: true},
 		{name: "stream-small", about: "stream of 64 B writes", spec: spec{Service: sinkService, Size: 64}, unit: bandwidth, open: stream},
 		{name: "stream-large", about: "stream of 1 MiB writes", spec: spec{Service: sinkService, Size: 1 << 20}, unit: bandwidth, open: stream},
-		{name: "http", about: "net/http, 32 clients, 1 KiB replies", spec: spec{Service: httpService, Size: 1 << 10}, unit: rate, open: httpClients(32)},
+		{name: "http", about: "net/http, 32 clients, 1 KiB replies", spec: web, unit: rate, open: httpClients(32)},
 		{name: "yamux", about: "yamux, 32 streams, 1 KiB each way", spec: spec{Service: yamuxService, Size: 1 << 10}, unit: rate, open: yamuxStreams(32)},
 		{name: "one-core", about: "64 B round trip, both on one core", spec: oneCore, unit: latency, open: roundTrips(1)},
 		{name: "one-proc", about: "64 B round trip, GOMAXPROCS=1", spec: oneProc, unit: latency, open: roundTrips(1)},
 		{name: "paced", about: "100 requests a second", spec: small, unit: coreShare, open: paced(100)},
 		{name: "allocs", about: "Read and Write with deadlines", spec: deadlines, unit: allocations, open: roundTrips(1)},
 		{name: "connect", about: "dial, 1 B round trip, close", spec: spec{Service: onceService, Size: 1}, unit: rate, open: connects},
+		{name: "http-1", about: "net/http, 1 client, 1 KiB replies", spec: web, unit: rate, open: httpClients(1)},
+		{name: "http-300", about: "net/http, 300 clients, 1 KiB replies", spec: web, unit: rate, open: httpClients(300)},
+		{name: "ticker", about: "64 B round trip, a goroutine wakes every 200 µs", spec: ticker, unit: latency, open: roundTrips(1)},
+		{name: "beside-idle", about: "64 B round trip beside 16 idle connections", spec: small, unit: latency, open: besideIdle(16)},
+		{name: "many-procs", about: "64 B round trip, GOMAXPROCS=192", spec: procs, unit: latency, open: roundTrips(1)},
+		{name: "many-procs-http", about: "net/http, 1 client, GOMAXPROCS=192", spec: webProcs, unit: rate, open: httpClients(1)},
+		{name: "busy-host", about: "64 B round trip, another process on every core", spec: busyHost, unit: latency, open: roundTrips(1)},
+		{name: "busy-upload", about: "1 MiB writes to a server that computes on both its Ps", spec: upload, unit: bandwidth, open: stream},
 	}
 	return slices.DeleteFunc(list, func(w workload) bool { return w.OneCore && runtime.GOOS != "linux" })
 }
@@ -63,7 +77,26 @@ func sweep() []workload {
 			spec: spec{Service: echoService, Size: 64}, unit: rate, open: roundTrips(n),
 		})
 	}
-	return slices.Concat(trips, streams, crowds)
+	return slices.Concat(trips, streams, crowds, serviceSweep())
+}
+
+// serviceSweep looks for cliffs between the standard workloads' shapes.
+func serviceSweep() []workload {
+	var clients, replies []workload
+	for _, n := range []int{1, 2, 4, 8, 16, 64, 128} {
+		clients = append(clients, workload{
+			name: fmt.Sprintf("sweep/http/%d", n), about: fmt.Sprintf("net/http, %d at once, 1 KiB replies", n),
+			spec: spec{Service: httpService, Size: 1 << 10}, unit: rate, open: httpClients(n),
+		})
+	}
+	for size := 64; size <= 1<<20; size *= 4 {
+		n, suffix := binarySize(size)
+		replies = append(replies, workload{
+			name: fmt.Sprintf("sweep/http-reply/%d%s", n, suffix), about: fmt.Sprintf("net/http, 1 client, %d %s replies", n, suffix),
+			spec: spec{Service: httpService, Size: size}, unit: rate, open: httpClients(1),
+		})
+	}
+	return slices.Concat(clients, replies)
 }
 
 // Describe lists the workloads, one a line.
@@ -72,7 +105,8 @@ func Describe() string {
 	for _, w := range standard() {
 		fmt.Fprintf(&b, "  %-22s%s\n", w.name, w.about)
 	}
-	b.WriteString("  sweep/roundtrip/SIZE, sweep/stream/SIZE and sweep/conns/N, with --sweep")
+	b.WriteString("  sweep/roundtrip/SIZE, sweep/stream/SIZE, sweep/conns/N, sweep/http/N\n")
+	b.WriteString("  and sweep/http-reply/SIZE, with --sweep")
 	return b.String()
 }
 
