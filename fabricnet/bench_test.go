@@ -65,7 +65,7 @@ func TestBenchSweepsServices(t *testing.T) {
 		names = append(names, r.Name)
 		assert.Positive(t, r.TotalRatio.Median, r.Name)
 	}
-	assert.Equal(t, []string{"sweep/http/4", "sweep/http-reply/64B", "sweep/http-reply/1MiB"}, names)
+	assert.Equal(t, []string{"sweep/http/4", "sweep/grpc/4", "sweep/http-reply/64B", "sweep/http-reply/1MiB"}, names)
 }
 
 func TestBusyProcessEndsWithItsParent(t *testing.T) {

@@ -58,7 +58,7 @@ func TestChannelzReportsAddresses(t *testing.T) {
 	assert.Equal(t, ends.LocalAddr.String(), text(reply.GetSocket().GetRemote()))
 }
 
-func connect(t testing.TB, address string, opts ...grpc.DialOption) *grpc.ClientConn {
+func connect(t *testing.T, address string, opts ...grpc.DialOption) *grpc.ClientConn {
 	opts = append(opts, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	conn, err := grpc.NewClient(address, opts...)
 	require.NoError(t, err)

@@ -17,6 +17,7 @@ const (
 	sinkService  = "sink"
 	httpService  = "http"
 	yamuxService = "yamux"
+	grpcService  = "grpc"
 )
 
 // services serve a listener until it is closed. They leave errors to the
@@ -27,6 +28,7 @@ var services = map[string]func(net.Listener, spec){
 	sinkService:  each(sink),
 	httpService:  serveHTTP,
 	yamuxService: each(echoStreams),
+	grpcService:  serveGRPC,
 }
 
 func each(handle func(net.Conn, spec)) func(net.Listener, spec) {

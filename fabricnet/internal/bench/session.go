@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 
@@ -65,11 +66,11 @@ func (s *session) dialAhead(n int) (dial func() (net.Conn, error), err error) {
 // without the cost of deadlines in the timed loops.
 type connSet struct {
 	mu     sync.Mutex
-	conns  []net.Conn
+	conns  []io.Closer
 	closed bool
 }
 
-func (s *connSet) add(c net.Conn) {
+func (s *connSet) add(c io.Closer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -81,9 +82,10 @@ func (s *connSet) add(c net.Conn) {
 
 func (s *connSet) close() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, c := range s.conns {
+	conns := s.conns
+	s.conns, s.closed = nil, true
+	s.mu.Unlock() // Closing a gRPC client may wait for a dial, which calls add.
+	for _, c := range conns {
 		_ = c.Close() // Some workloads close their own.
 	}
-	s.conns, s.closed = nil, true
 }

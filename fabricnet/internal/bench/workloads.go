@@ -33,6 +33,7 @@ func standard() []workload {
 	web := spec{Service: httpService, Size: 1 << 10}
 	webProcs := web
 	webProcs.ManyProcs = true
+	rpc := spec{Service: grpcService, Size: healthReplySize}
 	upload := spec{Service: sinkService, Size: 1 << 20, BusyServer: true}
 
 	list := []workload{
@@ -48,6 +49,8 @@ func standard() []workload {
 		{name: "connect", about: "dial, 1 B round trip, close", spec: spec{Service: onceService, Size: 1}, unit: rate, open: connects},
 		{name: "http-1", about: "net/http, 1 client, 1 KiB replies", spec: web, unit: rate, open: httpClients(1)},
 		{name: "http-300", about: "net/http, 300 clients, 1 KiB replies", spec: web, unit: rate, open: httpClients(300)},
+		{name: "grpc-1", about: "gRPC unary, 1 caller", spec: rpc, unit: rate, open: grpcCallers(1)},
+		{name: "grpc-32", about: "gRPC unary, 32 callers on one connection", spec: rpc, unit: rate, open: grpcCallers(32)},
 		{name: "ticker", about: "64 B round trip, a goroutine wakes every 200 µs", spec: ticker, unit: latency, open: roundTrips(1)},
 		{name: "beside-idle", about: "64 B round trip beside 16 idle connections", spec: small, unit: latency, open: besideIdle(16)},
 		{name: "many-procs", about: "64 B round trip, GOMAXPROCS=192", spec: procs, unit: latency, open: roundTrips(1)},
@@ -82,11 +85,15 @@ func sweep() []workload {
 
 // serviceSweep looks for cliffs between the standard workloads' shapes.
 func serviceSweep() []workload {
-	var clients, replies []workload
+	var clients, callers, replies []workload
 	for _, n := range []int{1, 2, 4, 8, 16, 64, 128} {
 		clients = append(clients, workload{
 			name: fmt.Sprintf("sweep/http/%d", n), about: fmt.Sprintf("net/http, %d at once, 1 KiB replies", n),
 			spec: spec{Service: httpService, Size: 1 << 10}, unit: rate, open: httpClients(n),
+		})
+		callers = append(callers, workload{
+			name: fmt.Sprintf("sweep/grpc/%d", n), about: fmt.Sprintf("gRPC unary, %d at once on one connection", n),
+			spec: spec{Service: grpcService, Size: healthReplySize}, unit: rate, open: grpcCallers(n),
 		})
 	}
 	for size := 64; size <= 1<<20; size *= 4 {
@@ -96,7 +103,7 @@ func serviceSweep() []workload {
 			spec: spec{Service: httpService, Size: size}, unit: rate, open: httpClients(1),
 		})
 	}
-	return slices.Concat(clients, replies)
+	return slices.Concat(clients, callers, replies)
 }
 
 // Describe lists the workloads, one a line.
@@ -105,8 +112,8 @@ func Describe() string {
 	for _, w := range standard() {
 		fmt.Fprintf(&b, "  %-22s%s\n", w.name, w.about)
 	}
-	b.WriteString("  sweep/roundtrip/SIZE, sweep/stream/SIZE, sweep/conns/N, sweep/http/N\n")
-	b.WriteString("  and sweep/http-reply/SIZE, with --sweep")
+	b.WriteString("  sweep/roundtrip/SIZE, sweep/stream/SIZE, sweep/conns/N, sweep/http/N,\n")
+	b.WriteString("  sweep/grpc/N and sweep/http-reply/SIZE, with --sweep")
 	return b.String()
 }
 

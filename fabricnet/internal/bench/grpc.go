@@ -1,0 +1,46 @@
+package bench
+
+import (
+	"context"
+	"math"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// healthReplySize is the encoded length of the answer to Check.
+const healthReplySize = 2
+
+// serveGRPC serves gRPC's own health check, so there is no code to generate.
+func serveGRPC(ln net.Listener, _ spec) {
+	srv := grpc.NewServer()
+	defer srv.Stop()
+	healthpb.RegisterHealthServer(srv, health.NewServer())
+	_ = srv.Serve(ln)
+}
+
+func grpcCallers(callers int) func(*session) (load, error) {
+	return func(s *session) (load, error) {
+		dial, err := s.dialAhead(1)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := grpc.NewClient("passthrough:///bench.invalid", // The session knows where to dial.
+			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return dial() }),
+			grpc.WithTransportCredentials(insecure.NewCredentials()))
+		if err != nil {
+			return nil, err
+		}
+		s.conns.add(conn)
+		client := healthpb.NewHealthClient(conn)
+		check := func() error {
+			// The session's deadline would add a header and a timer to every call.
+			_, err := client.Check(context.Background(), &healthpb.HealthCheckRequest{})
+			return err
+		}
+		return repeat(callers, math.MaxInt, func() (func() error, error) { return check, nil })
+	}
+}
