@@ -4,8 +4,10 @@ import (
 	"context"
 	"math"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -24,17 +26,17 @@ func serveGRPC(ln net.Listener, _ spec) {
 
 func grpcCallers(callers int) func(*session) (load, error) {
 	return func(s *session) (load, error) {
-		dial, err := s.dialAhead(1)
+		c, err := s.dial()
 		if err != nil {
 			return nil, err
 		}
 		conn, err := grpc.NewClient("passthrough:///bench.invalid", // The session knows where to dial.
-			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return dial() }),
+			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return c, nil }),
 			grpc.WithTransportCredentials(insecure.NewCredentials()))
 		if err != nil {
 			return nil, err
 		}
-		s.conns.add(conn)
+		s.conns.add(grpcCloser{conn, c})
 		client := healthpb.NewHealthClient(conn)
 		check := func() error {
 			// The session's deadline would add a header and a timer to every call.
@@ -43,4 +45,20 @@ func grpcCallers(callers int) func(*session) (load, error) {
 		}
 		return repeat(callers, math.MaxInt, func() (func() error, error) { return check, nil })
 	}
+}
+
+// A grpcCloser lets the server close first. Pings are still on their way after
+// the last call, and closing over them would be logged as a reset.
+type grpcCloser struct {
+	client *grpc.ClientConn
+	conn   net.Conn
+}
+
+func (g grpcCloser) Close() error {
+	if err := g.conn.(interface{ CloseWrite() error }).CloseWrite(); err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		g.client.WaitForStateChange(ctx, connectivity.Ready)
+	}
+	return g.client.Close()
 }

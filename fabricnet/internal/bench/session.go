@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/fabricnet/fabricnet"
@@ -82,10 +83,10 @@ func (s *connSet) add(c io.Closer) {
 
 func (s *connSet) close() {
 	s.mu.Lock()
-	conns := s.conns
-	s.conns, s.closed = nil, true
-	s.mu.Unlock() // Closing a gRPC client may wait for a dial, which calls add.
-	for _, c := range conns {
+	defer s.mu.Unlock()
+	// A client is added after its connection, and must end before it.
+	for _, c := range slices.Backward(s.conns) {
 		_ = c.Close() // Some workloads close their own.
 	}
+	s.conns, s.closed = nil, true
 }
