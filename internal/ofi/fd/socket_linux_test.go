@@ -1,0 +1,56 @@
+package fd
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+func TestClaimHidesASocketFromSearches(t *testing.T) {
+	fd := newSocket(t, unix.AF_INET)
+	Socket(fd).Claim()
+	assert.NotContains(t, TakeSnapshot(), fd)
+	Socket(fd).Unclaim()
+	assert.Contains(t, TakeSnapshot(), fd)
+}
+
+func TestNoSocketCanBeClaimed(t *testing.T) {
+	assert.NotPanics(t, NoSocket.Claim)
+	assert.NotPanics(t, NoSocket.Unclaim)
+}
+
+func TestOnlyATCPSocketHasFigures(t *testing.T) {
+	for _, s := range []Socket{NoSocket, Socket(newSocket(t, unix.AF_UNIX))} {
+		assert.Zero(t, s.Acknowledged())
+		silence, ok := s.Silence()
+		assert.Zero(t, silence)
+		assert.False(t, ok)
+	}
+}
+
+func TestAcknowledgedCountsWhatThePeersKernelHas(t *testing.T) {
+	client, server := connect(t, newListener(t))
+	before := Socket(client).Acknowledged()
+	write(t, client, "hello")
+	require.Equal(t, "hello", read(t, server))
+	write(t, server, "!") // The answer carries the acknowledgement.
+	require.Equal(t, "!", read(t, client))
+	assert.Equal(t, before+5, Socket(client).Acknowledged())
+}
+
+func TestSilenceStartsProbesThatNeverGiveUp(t *testing.T) {
+	client, _ := connect(t, newListener(t))
+	_, ok := Socket(client).Silence()
+	require.True(t, ok)
+	option := func(level, name int) int {
+		value, err := unix.GetsockoptInt(client, level, name)
+		require.NoError(t, err)
+		return value
+	}
+	assert.Equal(t, 1, option(unix.SOL_SOCKET, unix.SO_KEEPALIVE))
+	assert.Equal(t, 1, option(unix.IPPROTO_TCP, unix.TCP_KEEPIDLE))
+	assert.Equal(t, 3600, option(unix.IPPROTO_TCP, unix.TCP_KEEPINTVL))
+	assert.Equal(t, 127, option(unix.IPPROTO_TCP, unix.TCP_KEEPCNT))
+}
