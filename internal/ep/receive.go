@@ -138,7 +138,6 @@ func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept b
 		return false, nil
 	}
 	l.received++
-	e.slot.NoteDelivery(id)
 	kept, err = l.stream.Deliver(frame, loan)
 	if err != nil && e.shared {
 		l.Reset(err) // The endpoint's other links are sound.

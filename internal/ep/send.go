@@ -74,7 +74,7 @@ func (e *Endpoint) sendAll() {
 		if e.unsent.buf == nil {
 			e.unsent = e.compose()
 		}
-		if e.unsent.buf == nil {
+		if e.unsent.buf == nil || e.state != open { // Composing may have released the lock.
 			return
 		}
 		if err := e.post(e.unsent); err != nil {

@@ -17,6 +17,7 @@ import (
 	"bytes"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -43,7 +44,7 @@ type domain struct {
 	// endpoints, whose completions stay queued after they close.
 	contexts unsafe.Pointer
 	ops      int
-	lastKey  C.uint64_t
+	lastKey  atomic.Uint64
 
 	muted   bool // see fd.MuteSignal
 	drained bool // the last call was a poll that had room to spare
@@ -285,12 +286,12 @@ func (d *domain) Register(size int) (Region, error) {
 		return r, nil
 	}
 	// No remote access is granted: no key can reach this memory.
-	d.lastKey++
+	key := C.uint64_t(d.lastKey.Add(1))
 	mr, err := create("fi_mr_reg", func(out **C.struct_fid_mr) C.int {
-		return C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, d.lastKey, 0, out, nil)
+		return C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, key, 0, out, nil)
 	})
 	if err != nil {
-		r.Close()
+		r.Unmap()
 		return nil, err
 	}
 	r.mr = mr
@@ -307,9 +308,10 @@ func (r *region) Desc() uintptr {
 	return *(*uintptr)(unsafe.Pointer(&r.mr.mem_desc))
 }
 
-func (r *region) Close() {
+func (r *region) Deregister() {
 	if r.mr != nil {
 		C.fi_close(&r.mr.fid)
 	}
-	C.munmap(unsafe.Pointer(&r.mem[0]), C.size_t(len(r.mem)))
 }
+
+func (r *region) Unmap() { C.munmap(unsafe.Pointer(&r.mem[0]), C.size_t(len(r.mem))) }

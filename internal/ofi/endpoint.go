@@ -201,7 +201,9 @@ func (e *endpoint) Close() {
 	if e.d.spec.RDM {
 		e.d.abandonQueue()
 	}
-	e.d.drained = false
+	if e.d.muted {
+		e.d.drained = false
+	}
 	e.sock.Unclaim()
 	C.fi_close(&e.ep.fid)
 }

@@ -48,8 +48,8 @@ type Spec struct {
 	// serves every address, and the socket's state is ours to set and read.
 	// What a call on such a domain leaves to do ends no Sleep: poll after it.
 	KernelSockets bool
-	// ThreadSafe asks for a domain whose endpoints may be opened beside other
-	// calls on it.
+	// ThreadSafe asks for a domain on which the calls that set up and tear down
+	// endpoints and regions need no serializing.
 	ThreadSafe bool
 	// ConnectionManager is set if the RDMA connection manager makes the
 	// connections. It ties a listener to the device that has its address.
@@ -99,8 +99,7 @@ type Domain interface {
 	Traits() Traits
 	// Register maps and registers size bytes outside the Go heap.
 	Register(size int) (Region, error)
-	// Open creates an endpoint. Where Spec.ThreadSafe is set it needs no
-	// serializing.
+	// Open creates an endpoint.
 	Open(Path) (Endpoint, error)
 
 	// Poll drives the provider and reads completions. A short result may
@@ -137,7 +136,9 @@ type Domain interface {
 type Region interface {
 	Bytes() []byte
 	Desc() uintptr
-	Close()
+	Deregister()
+	// Unmap follows Deregister, and needs no serializing.
+	Unmap()
 }
 
 // A Post is one operation on registered memory. The provider owns Buf until

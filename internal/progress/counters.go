@@ -72,10 +72,10 @@ func ReadCounters() Counters {
 	running.Unlock()
 
 	for _, s := range shards {
-		s.mu.Lock()
+		s.Lock()
 		total.add(&s.counters)
 		inUse, free := s.pool.Count()
-		s.mu.Unlock()
+		s.release()
 		total[BuffersInUse] += int64(inUse)
 		total[BuffersFree] += int64(free)
 	}

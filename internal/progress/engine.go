@@ -1,213 +1,158 @@
 package progress
 
 import (
-	"runtime"
+	"sync/atomic"
 	"time"
 )
 
-// engine is the state of a shard's progress goroutine.
+// A mode says who will notice the next completion.
+type mode uint8
+
+const (
+	// armed: nobody polls, and a completion wakes the shard's goroutine.
+	armed mode = iota
+	// leased: nobody polls, and nothing wakes, because the last poller is
+	// expected back. The shard's goroutine takes over if it is not back in time.
+	leased
+	// callerPolls: a goroutine in Wait polls for itself, and for all others.
+	callerPolls
+	// shardPolls: the shard's goroutine polls, or has been told to.
+	shardPolls
+	// retired: the shard has closed, or is about to.
+	retired
+)
+
+func (m mode) unattended() bool { return m == armed || m == leased }
+
+// engine is the state that says who polls a shard. The shard's lock guards all
+// but the atomic fields.
 //
-// Whenever the lock is free and a goroutine is parked or a member is awaiting,
-// one of these holds: a caller is spinning, the progress goroutine is running
-// or about to, or the domain is armed with no work left over.
+// Whenever the lock is free, pending work has someone who will come to it: a
+// poller, a goroutine that will retake the lock, a wake-up, or the alarm.
 type engine struct {
-	parked   int // goroutines asleep in wait
-	awaiting int // members that wait for the peer or the provider
+	mode    mode
+	wakeUps bool // The domain is armed.
+	// gathering is set while the poller of a crowded shard has yielded to other
+	// goroutines. It will flush what they write, so they need not.
+	gathering bool
 
-	spinner
-	stepping  bool          // the progress goroutine is at work, though it may not hold the lock
-	gathering bool          // it is runnable, and will flush what is written meanwhile
-	served    connection    // the last to get a frame in this round
-	patience  time.Duration // how long it polls a loaded shard that has gone silent
-	crowd     int           // rounds for which the shard still counts as loaded
-	armed     bool
-	alarm     Time
-	retry     time.Duration
-	retired   bool
+	parked     atomic.Int32 // goroutines that are parked in Wait
+	contenders atomic.Int32 // goroutines that wait for the lock
+	awaiting   int          // members that wait for the peer or the provider
+	// woken lists the waiters to unpark when the lock is released. lastWoken is
+	// its end, and stays set.
+	woken, lastWoken *Waiter
+
+	demand demand
+	yields yields
+	spin   Spin // It is the policy of the shard's goroutine, with the last waiter's limit.
+	// flushesAsked counts the calls of MarkDirty, which tells a poller that others are at work.
+	flushesAsked uint64
+
+	cores    int // usableCores, as of coresAt
+	coresAt  Time
+	parkedAt Time // when a wait last parked for the sake of Go's own poller
+
+	alarm Time
+	retry time.Duration // the pause before the next poll that only a timer can bring about
 }
 
-// run is the progress goroutine.
-func (s *Shard) run() {
-	for step := s.step; ; s.domain.Sleep(step) {
-		s.mu.Lock()
-		retired := s.retired
-		s.setAlarm(Never)
-		if retired {
-			s.close()
-		}
-		s.mu.Unlock()
-		if retired {
-			return
-		}
+// handOver leaves the shard so that its work gets done without this goroutine.
+func (s *Shard) handOver() {
+	if s.gathering || s.mode == retired {
+		return
 	}
-}
-
-// step works until the shard is idle. It reports whether the shard has retired.
-func (s *Shard) step() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.counters[Wakeups]++
-	s.stepping, s.eventsAt = true, s.clock() // It asks for them on its way back to sleep.
-	s.eventsDue = s.eventsDue || s.provider.WakesByEvent
-	for round := 0; !s.retired && s.work(); round++ {
-		// Let in whoever wants the lock and, under load, the goroutines that it
-		// has woken. Their short writes then go out together on the next round.
-		yield := s.gathering || round > 3
-		idle := s.gathering && s.served == connection{}
-		s.mu.Unlock()
-		if idle {
-			YieldThread()
-		}
-		if yield {
-			runtime.Gosched()
-		}
-		s.mu.Lock()
-		s.gathering = false
+	s.Flush()
+	s.closeEnded()
+	// A send's completion is often there already, and a poll is far cheaper
+	// than waking a thread for it.
+	for i := 0; i < 2 && s.pollDue && s.mode.unattended() && (s.mode == armed || s.awaiting > 0); i++ {
+		s.Poll()
 	}
-	s.stepping = false
-
-	next := s.due
-	if s.spinning {
-		next = min(next, s.clock()+lease)
-	} else if !s.armed {
-		next = min(next, s.spunAt+lease)
+	if s.mode == leased && s.leaseEnd() == 0 {
+		s.endLease()
 	}
-	if !s.mustRetry() {
-		s.retry = 0
-	} else {
-		s.retry = min(max(2*s.retry, firstRetry), lastRetry)
-		next = min(next, s.clock()+s.retry)
+	if s.mode.unattended() && s.retry == 0 && s.mustRetry() {
+		s.wakeBy(0) // The goroutine sets the pace of the retries.
 	}
-	s.setAlarm(next)
-	return s.retired
-}
-
-// work does one round of the progress goroutine's job, and reports whether
-// it may not sleep yet.
-func (s *Shard) work() bool {
-	now := s.clock()
-	if now >= s.due {
-		if s.tick(now); s.retired {
-			return false
-		}
-	}
-	if s.spinning || !s.armed && now < s.spunAt+lease && !s.depended() {
-		s.ReadEvents()
-		s.Flush()
-		s.closeEnded()
-		return !s.spinning && s.depended()
-	}
-	s.served = connection{}
-	s.catchUpOnEvents(now)
-	s.Poll()
-	if s.gathering = s.loaded(now); s.gathering || s.pollDue {
-		if s.gathering && s.armed && s.provider.ArmingIsFree { // That spares the peer a wake-up.
-			s.armed = false
-			s.domain.Disarm()
-		}
-		return true
-	}
-	// Providers do a bounded amount of work in a call, and may leave their
-	// descriptor readable with no new edge to come: so ask that too.
-	idle := s.arm()
-	work, events := s.domain.Ready()
-	s.eventsDue = s.eventsDue || events || !idle
-	return work || !idle
-}
-
-// catchUpOnEvents comes before a poll, which then settles what it stirs up.
-func (s *Shard) catchUpOnEvents(now Time) {
-	if now-s.eventsAt > eventsEvery {
-		s.ReadEvents()
+	if s.mode != shardPolls {
+		s.wakeBy(s.nextWork())
 	}
 }
 
-// A connection tells one of a shard's connections from the others.
-type connection struct {
-	slot *Slot
-	id   uint32
+// endLease gives the shard back to its goroutine: to sleep on, or to poll if
+// there is work or a crowd.
+func (s *Shard) endLease() {
+	if s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() || !s.arm() {
+		s.mode = shardPolls
+		s.wakeBy(0)
+	}
+}
+
+// renewLease puts off an alarm that is about to end the lease for nothing.
+func (s *Shard) renewLease(now Time) {
+	if end := s.leaseEnd(); s.alarm > now && s.alarm-now < (end-now)/4 && s.retry == 0 {
+		s.setAlarm(min(s.due, end))
+	}
+}
+
+// nextWork returns when the shard's goroutine has to run if nothing wakes it.
+// Zero means now.
+func (s *Shard) nextWork() Time {
+	switch {
+	case s.mode == shardPolls, s.mode == armed && s.pollDue:
+		return 0
+	case s.mode == leased:
+		return min(s.due, s.leaseEnd())
+	}
+	return s.due
+}
+
+// leaseEnd returns until when the shard may go unwatched, or 0 if it may not.
+func (s *Shard) leaseEnd() Time {
+	if s.awaiting > 0 {
+		return 0
+	}
+	return s.demand.leaseEnd(s.parked.Load() > 0)
+}
+
+// arm turns wake-ups on, and reports false if there is work already.
+func (s *Shard) arm() bool {
+	s.counters[Calls]++
+	s.mode, s.wakeUps, s.pollDue = armed, true, false
+	return s.domain.Arm()
+}
+
+func (s *Shard) disarm() {
+	if s.wakeUps {
+		s.wakeUps = false
+		s.domain.Disarm()
+	}
+}
+
+// mustRetry reports whether something is due that no wake-up will announce.
+func (s *Shard) mustRetry() bool {
+	return len(s.refused) > 0 || s.expecting != nil && s.expecting()
 }
 
 // Gathering reports whether the shard is about to flush without being asked.
 func (s *Shard) Gathering() bool { return s.gathering }
 
-// noteDelivery counts toward loaded.
-func (s *Shard) noteDelivery(l connection) {
-	if s.served != (connection{}) && s.served != l {
-		s.crowd = crowdRounds
+// wakeBy has the shard's goroutine run at the given time at the latest.
+func (s *Shard) wakeBy(at Time) {
+	if at < s.alarm && s.mode != retired {
+		s.setAlarm(at)
 	}
-	s.served = l
-}
-
-// loaded reports whether the last round served one of many connections at
-// work, and not a conversation in which each message waits for the last.
-// Such a shard also polls through a lull, as a lone caller would.
-func (s *Shard) loaded(now Time) bool {
-	if s.crowd == 0 {
-		return false
-	}
-	if s.served == (connection{}) {
-		return now-s.polledAt < s.patience
-	}
-	s.crowd--
-	return true
-}
-
-func (s *Shard) depended() bool { return s.parked > 0 || s.awaiting > 0 }
-
-func (s *Shard) mustRetry() bool {
-	return len(s.refused) > 0 || s.expecting != nil && s.expecting()
-}
-
-func (s *Shard) arm() bool {
-	s.counters[Calls]++
-	s.armed, s.pollDue = true, false
-	return s.domain.Arm()
 }
 
 func (s *Shard) setAlarm(at Time) {
 	if at == s.alarm {
 		return
 	}
-	if s.alarm = at; at == Never {
+	s.alarm = at
+	if at == Never {
 		s.domain.SetAlarm(time.Time{})
 	} else {
 		s.domain.SetAlarm(time.Now().Add(at - s.clock()))
-	}
-}
-
-func (s *Shard) handOver() {
-	if s.gathering { // The progress goroutine is about to do all of this.
-		return
-	}
-	s.Flush()
-	s.closeEnded()
-	if s.stepping {
-		return
-	}
-	if s.spinning { // The spinner comes here when it stops.
-		s.wakeBy(s.due)
-		return
-	}
-	// A send's completion is often there already, and a poll is far cheaper
-	// than waking a thread for it.
-	for i := 0; s.pollDue && (s.armed || s.awaiting > 0) && i < 2; i++ {
-		s.Poll()
-	}
-	switch {
-	case s.mustRetry() && s.retry == 0, s.armed && s.pollDue:
-		s.wakeBy(0)
-	case s.armed:
-	case !s.depended():
-		s.wakeBy(s.spunAt + lease)
-	case !s.arm():
-		s.wakeBy(0)
-	}
-	s.wakeBy(s.due)
-}
-
-func (s *Shard) wakeBy(at Time) {
-	if at < s.alarm {
-		s.setAlarm(at)
 	}
 }

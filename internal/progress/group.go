@@ -1,19 +1,24 @@
 package progress
 
 import (
-	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A group is the shards of one provider on one device.
 type group struct {
 	reusable bool // Reserve can find its shards.
 
-	mu     sync.Mutex
+	// reserving is held through Reserve, which can take milliseconds to open a
+	// domain. No shard's lock is held while it is taken.
+	reserving sync.Mutex
+
+	mu     sync.Mutex // It guards shards and their counts of reservations.
 	shards []*Shard
 }
 
@@ -24,51 +29,63 @@ type groupKey struct {
 
 var groups sync.Map // groupKey to *group
 
-// spread is how many shards share the load before any is full.
-func spread() int { return min(runtime.GOMAXPROCS(0), 8) }
-
-// shardSize returns the number of slots in a device's n'th shard.
-func shardSize(p *provider.Provider, n int) int {
-	switch {
-	case p.Library().Version().Before(p.SlowPollBefore):
-		return slowPollShard
-	case p.PinsQueues && n < spread():
-		return smallPinnedShard
-	}
-	return p.ShardSize
-}
+// pinnedQueues is the bytes that all shards' completion queues pin, by estimate.
+var pinnedQueues atomic.Int64
 
 // Reserve promises the caller a slot on the path's device. It must follow with
 // [Shard.Admit] or [Shard.Unreserve].
 func Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
 	found, _ := groups.LoadOrStore(groupKey{p, path.Device()}, &group{reusable: true})
 	g := found.(*group)
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.reserving.Lock()
+	defer g.reserving.Unlock()
 
-	var best *Shard
-	for _, s := range g.shards {
-		if s.reserved < s.size && (best == nil || s.reserved < best.reserved) {
-			best = s
-		}
+	plan := layout{provider: p, cores: usableCores(), spareQueues: ring.QueueAllowance() - pinnedQueues.Load()}
+	if p.Library().Version().Before(p.SlowPollBefore) {
+		plan.fixedSize = slowPollShard
 	}
-	if best == nil || best.reserved > 0 && len(g.shards) < spread() {
-		size := shardSize(p, len(g.shards))
-		d, err := path.OpenDomain(Ops(p, size))
-		if err == nil {
-			best = newShard(Config{Provider: p, Device: p.DeviceOf(path), Domain: d, Size: size})
-			g.start(best)
-		} else if best == nil {
+	s, size := g.reserve(plan)
+	if s != nil {
+		return s, nil
+	}
+	d, err := path.OpenDomain(Ops(p, size))
+	if err != nil {
+		plan.cores = 0 // Then a shard that has room must do.
+		if s, _ = g.reserve(plan); s == nil {
 			return nil, err
 		}
+		return s, nil
 	}
-	best.reserved++
-	return best, nil
+	s = newShard(Config{Provider: p, Device: p.DeviceOf(path), Domain: d, Size: size})
+	s.reserved = 1
+	g.start(s)
+	return s, nil
 }
 
-// start adds s to the group, which is new or locked, and runs it.
+// reserve takes a slot in one of the group's shards, or else returns the size
+// of the shard to open for it.
+func (g *group) reserve(plan layout) (s *Shard, size int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	loads := make([]load, len(g.shards))
+	for i, s := range g.shards {
+		loads[i] = load{s.reserved, s.size}
+	}
+	index, size := plan.place(loads)
+	if size > 0 {
+		return nil, size
+	}
+	g.shards[index].reserved++
+	return g.shards[index], 0
+}
+
+// start adds s to the group, and runs it.
 func (g *group) start(s *Shard) {
-	s.group, g.shards = g, append(g.shards, s)
+	s.group = g
+	g.mu.Lock()
+	g.shards = append(g.shards, s)
+	g.mu.Unlock()
+	pinnedQueues.Add(queueBytes(s.provider, s.size))
 	addRunning(s)
 	go s.run()
 }
@@ -89,5 +106,6 @@ func (g *group) remove(s *Shard) bool {
 		return false
 	}
 	g.shards = slices.DeleteFunc(g.shards, func(other *Shard) bool { return other == s })
+	pinnedQueues.Add(-queueBytes(s.provider, s.size))
 	return true
 }

@@ -97,12 +97,13 @@ func (s *Shard) blameOrphans() {
 	}
 }
 
-// Flush flushes the members that have asked for it.
+// Flush flushes the members that have asked for it. It releases the lock for
+// large copies and for registration.
 func (s *Shard) Flush() {
 	for s.dirty.Len() > 0 {
 		slot := s.dirty.Pop()
 		slot.dirty = false
-		slot.member.Flush()
+		slot.flush()
 	}
 }
 

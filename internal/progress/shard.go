@@ -81,12 +81,12 @@ func newShard(cfg Config) *Shard {
 		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, clock: cfg.Clock,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
 		due: Never, trimAt: Never, retireAt: Never,
-		engine: engine{armed: true, alarm: Never},
+		engine: engine{wakeUps: true, alarm: Never},
 	}
 	if s.clock == nil {
 		s.clock = Now
 	}
-	s.pool = ring.NewPool(s.domain, s.domain.Traits().Pins)
+	s.pool = ring.NewPool(memory{s}, s.domain.Traits().Pins)
 	return s
 }
 
@@ -102,17 +102,20 @@ func (s *Shard) Domain() ofi.Domain { return s.domain }
 // Pool returns the shard's registered memory, which the lock guards.
 func (s *Shard) Pool() *ring.Pool { return s.pool }
 
-// Lock takes the shard's lock.
-func (s *Shard) Lock() { s.mu.Lock() }
-
-// Unlock releases the lock, and leaves unfinished work to the shard's goroutine.
-func (s *Shard) Unlock() {
-	if !s.retired {
-		s.handOver()
-	}
-	s.mu.Unlock()
-}
-
 // Posts returns room to describe n operations, up to the provider's depth.
 // All members share it, so it is good only until the lock is released.
 func (s *Shard) Posts(n int) []ofi.Post { return s.posts[:n] }
+
+// memory registers and frees the pool's regions, outside the lock as far as
+// the domain allows.
+type memory struct{ s *Shard }
+
+func (m memory) Register(size int) (r ofi.Region, err error) {
+	m.s.Blocking(func() { r, err = m.s.domain.Register(size) })
+	return r, err
+}
+
+func (m memory) Free(r ofi.Region) {
+	m.s.Blocking(r.Deregister)
+	m.s.Unlocked(r.Unmap)
+}

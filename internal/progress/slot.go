@@ -3,7 +3,7 @@ package progress
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
 // A Member is an endpoint that a shard drives. Its methods are called with the
-// shard's lock held.
+// shard's lock held. Only Flush and Close may release it for a while.
 type Member interface {
 	// OnCompletion takes the completion of its operation op, as given to [Slot.Op].
 	OnCompletion(op int, c ofi.Completion)
@@ -31,6 +31,9 @@ type Slot struct {
 	awaiting bool // It counts in shard.awaiting.
 	dialing  bool // It counts in shard.dialing.
 	ending   bool // It is, or has been, in shard.ending.
+
+	// A slot is busy while one of its member's calls may have released the lock.
+	busy, flushWaits, closeWaits bool
 }
 
 // Admit turns a reservation into a slot. The lock must be held.
@@ -58,6 +61,7 @@ func (sl *Slot) Op(op int) int { return sl.index*sl.shard.opsPerSlot + op }
 // MarkDirty asks for a flush, by the time the lock is released or, under load,
 // on the shard's next round.
 func (sl *Slot) MarkDirty() {
+	sl.shard.flushesAsked++
 	if !sl.dirty {
 		sl.dirty = true
 		sl.shard.dirty.Push(sl)
@@ -102,11 +106,42 @@ func (sl *Slot) Schedule(at Time) {
 // End asks for the member to be drained and closed. It is called once.
 func (sl *Slot) End() {
 	sl.ending = true
-	sl.shard.ending = append(sl.shard.ending, sl)
+	if sl.busy {
+		sl.closeWaits = true
+	} else {
+		sl.shard.ending = append(sl.shard.ending, sl)
+	}
 }
 
-// NoteDelivery says that something has come for the member's connection id.
-func (sl *Slot) NoteDelivery(id uint32) { sl.shard.noteDelivery(connection{sl, id}) }
+// Blocking is [Shard.Blocking] for a call on the member's libfabric endpoint.
+// The member is neither flushed nor closed meanwhile.
+func (sl *Slot) Blocking(f func()) {
+	sl.whileBusy(func() { sl.shard.Blocking(f) })
+}
+
+// whileBusy runs f, which may release the lock, and then asks again for the
+// flush and the close that had to wait for it.
+func (sl *Slot) whileBusy(f func()) {
+	sl.busy = true
+	f()
+	sl.busy = false
+	if sl.flushWaits {
+		sl.flushWaits = false
+		sl.MarkDirty()
+	}
+	if sl.closeWaits {
+		sl.closeWaits = false
+		sl.End()
+	}
+}
+
+func (sl *Slot) flush() {
+	if sl.busy {
+		sl.flushWaits = true
+	} else {
+		sl.whileBusy(sl.member.Flush)
+	}
+}
 
 // close frees everything but the slot's index.
 func (sl *Slot) close() {

@@ -1,169 +1,164 @@
 package progress
 
-import (
-	"runtime"
-	"runtime/metrics"
-	"sync/atomic"
-	"time"
-)
+import "time"
 
-// A Spin learns whether polling pays for one kind of wait. After each failure
-// in a row, it sits out twice as many waits.
+// A Spin learns whether polling pays for one kind of wait. It reads no clock.
 //
-// A spin lasts a quarter of Limit, unless quick successes have earned it more.
-// That rides out a hiccup, after which both ends would find the other asleep
-// and too slow to wait for, yet burns little CPU on waits that are always long.
+// It keeps a balance of time: a spin that finds something earns a little, and
+// one that gives up loses what it burnt. Waits sit out while there is a debt.
+// So no pattern of traffic can make it waste much more than a wake-up would cost.
 type Spin struct {
-	Limit                time.Duration // not above zero means never
-	transfer             time.Duration // that one message may take to arrive or leave
-	skip, penalty, score uint8
+	limit    time.Duration
+	balance  time.Duration
+	lastWait Time
+	lively   bool  // The last two waits were close together.
+	eager    uint8 // the waits that are still to begin by yielding the P
 }
 
-// A quick success scores 1.
-const (
-	maxSpinScore = 64
-	longSpinCost = 4
-)
+// NewSpin returns a Spin that polls through a silence of limit at most, and
+// never if that is not above zero.
+func NewSpin(limit time.Duration) Spin { return Spin{limit: min(limit, time.Second)} }
 
-// The most waits to sit out after a spin that found nothing, and after one
-// that gave way to other goroutines, which costs little to try again.
-const (
-	futilePenalty = 127
-	busyPenalty   = 15
-)
+// Limit returns what NewSpin was given, within reason.
+func (sp *Spin) Limit() time.Duration { return sp.limit }
 
-func (sp *Spin) due() bool {
-	if sp == nil || sp.Limit <= 0 {
-		return false
-	}
-	if sp.skip > 0 {
-		if sp.skip--; sp.skip == 0 && sp.penalty == futilePenalty {
-			sp.score = 2 * longSpinCost // To find out whether the peer is only asleep.
-		}
-		return false
-	}
-	return true
-}
+// solvent reports whether the next wait would poll.
+func (sp *Spin) solvent() bool { return sp.limit > 0 && sp.balance >= 0 }
 
-func (sp *Spin) patience() time.Duration {
-	if sp.score >= longSpinCost {
-		return sp.Limit
-	}
-	return sp.quick()
-}
-
-func (sp *Spin) quick() time.Duration { return min(sp.Limit, sp.Limit/4+sp.transfer) }
-
-func (sp *Spin) succeed(took time.Duration) {
-	if took <= sp.quick() {
-		sp.penalty, sp.score = sp.penalty/4, min(sp.score+1, maxSpinScore)
-	} else {
-		sp.score -= min(sp.score, longSpinCost)
-	}
-}
-
-func (sp *Spin) fail(most uint8) {
-	sp.skip, sp.penalty = min(sp.penalty/2, most), min(2*sp.penalty+1, futilePenalty)
-}
-
-const (
-	// A spinner offers its CPU to other threads at this interval, and on every
-	// poll once one has taken it: that may be its peer's.
-	yieldEvery = 12 * time.Microsecond
-	yieldTaken = 5 * time.Microsecond // a yield that lasts this long ran someone
-	// lookEvery is how often a spinner looks for goroutines that could run.
-	lookEvery = 5 * time.Microsecond
-	// longRun is how long a goroutine may find all its waits ending in spins.
-	// Then it goes through the scheduler, before the runtime forces it to.
-	longRun = lease * 3 / 4
-)
-
-// spinners counts the goroutines that are spinning, in all shards.
-var spinners atomic.Int32
-
-// spinner is the state of whichever goroutine is polling a shard for itself.
-type spinner struct {
-	spinning  bool
-	spunAt    Time // when the last spin ended
-	sleptAt   Time // when a waiter last went through the scheduler
-	sharedCPU bool
-	samples   [2]metrics.Sample
-}
-
-// spin polls the shard until w is woken or polling stops being worth it.
-func (s *Shard) spin(w *Waiter, deadline Time, sp *Spin) {
-	now := s.clock()
-	runnable, procs := s.load()
-	if procs == 1 && now-s.sleptAt > longRun {
-		return // With one P, Go polls the network only when every goroutine sleeps.
-	}
-	defer spinners.Add(-1)
-	if spinners.Add(1) > int32(procs+1)/2 || runnable {
-		sp.fail(busyPenalty)
-		return
-	}
-	if s.spinning = true; s.armed {
-		s.armed = false
-		s.domain.Disarm()
-	}
-	if now-s.sleptAt > longRun {
-		s.sleptAt = now
-		if !s.stepping && s.alarm > now && !s.mustRetry() {
-			s.setAlarm(min(s.due, now+lease))
-		}
-		s.mu.Unlock()
-		runtime.Gosched()
-		s.mu.Lock()
-	}
-
-	start, since, yielded, looked, seen := now, now, now, now, 0
-	for seen < 2 && now-since < sp.patience() && now-start < longRun && (deadline == 0 || now < deadline) {
-		s.catchUpOnEvents(now)
-		found := s.Poll()
-		if w.woken() {
-			break
-		}
-		s.mu.Unlock()
-		if now = s.clock(); found {
-			since = now // It is working, not waiting.
-		} else if s.sharedCPU || now-yielded >= yieldEvery {
-			YieldThread()
-			yielded = s.clock()
-			s.sharedCPU = yielded-now > yieldTaken
-		}
-		// A goroutine that another P is about to run is seen only once.
-		if now-looked >= lookEvery {
-			if looked = now; s.runnable() {
-				seen++
-			} else {
-				seen = 0
-			}
-		}
-		s.mu.Lock()
-	}
-	s.spinning, s.spunAt = false, now
+// due is called for each wait, and reports whether it should poll.
+func (sp *Spin) due(now Time, y *yields) bool {
+	sp.lively, sp.lastWait = now-sp.lastWait < livelyPeriod, now
 	switch {
-	case w.woken():
-		sp.succeed(now - since)
-	case seen >= 2 || now-start >= longRun:
-		sp.fail(busyPenalty)
+	case sp.solvent():
+		return true
+	case y.p.dear(now):
+		sp.earn(sp.limit / dearRestShare)
 	default:
-		sp.score /= 4
-		sp.fail(futilePenalty)
+		sp.earn(sp.limit / restShare)
+	}
+	return false
+}
+
+func (sp *Spin) earn(d time.Duration) { sp.balance = min(sp.balance+max(d, 1), maxSavings*sp.limit) }
+
+// patience returns the silence that a spin may poll through.
+func (sp *Spin) patience(now Time, y *yields, crowded bool) time.Duration {
+	switch {
+	case y.p.dear(now): // To park is to queue behind computing goroutines.
+		return sp.limit
+	case y.cpu.dear(now): // It would keep the CPU from others, and a sleeper gets it back sooner.
+		return sp.limit / dearShare
+	case y.contended(now): // It yields at every poll, so it takes only time that nobody wants.
+		return sp.limit
+	case sp.lively || crowded:
+		return sp.limit / livelyShare
+	}
+	return sp.limit / quietShare
+}
+
+// An action is what a poller does after a poll.
+type action uint8
+
+const (
+	pollAgain action = iota
+	yieldP           // to other goroutines
+	yieldCPU         // to other threads
+	stop
+)
+
+// A run is one spell of polling. It says what to do after each poll, and is
+// told how long that took. It reads no clock.
+type run struct {
+	spin     *Spin
+	yields   *yields
+	patience time.Duration
+
+	silentSince Time
+	given       time.Duration // the part of this silence in which others ran
+
+	gapP, gapCPU   time.Duration // between yields; a gapCPU of zero means at every poll
+	nextP, nextCPU Time
+	// promptYields are yields of the P to make without a gap. A write by another
+	// goroutine renews them to maxPromptYields.
+	promptYields, maxPromptYields int
+	yieldedCPU                    bool // That was the last action.
+}
+
+// begin starts a run. On a crowded shard, many waiters depend on it.
+func (sp *Spin) begin(now Time, y *yields, crowded bool) run {
+	r := run{spin: sp, yields: y, patience: sp.patience(now, y, crowded), silentSince: now}
+	if !crowded { // Otherwise it yields whenever it has woken somebody, which is enough.
+		r.maxPromptYields = eagerYields
+	}
+	if sp.eager > 0 {
+		sp.eager--
+		r.promptYields = r.maxPromptYields
+	}
+	r.gapP = min(yieldPEvery, r.patience/2)
+	shared := y.takeShared()
+	if !shared && !crowded && !y.contended(now) {
+		r.gapCPU = min(yieldCPUEvery, r.patience/2)
+	}
+	r.nextP, r.nextCPU = min(now+r.gapP, y.yieldedPAt+longRun), now+r.gapCPU
+	return r
+}
+
+// next follows a poll that did not end the wait. It may have found something
+// all the same, and there may be others that wait for this P or for the lock.
+func (r *run) next(now Time, found, others bool) action {
+	if found {
+		r.succeed(now)
+	}
+	r.yieldedCPU = false
+	mayYieldP := !r.yields.p.dear(now)
+	switch {
+	case now-r.silentSince >= r.patience:
+		r.fail(now)
+		return stop
+	case others && !mayYieldP:
+		return stop
+	case mayYieldP && (others || r.promptYields > 0 || now >= r.nextP):
+		return yieldP
+	case !found && now >= r.nextCPU && !r.yields.cpu.dear(now):
+		return yieldCPU
+	}
+	return pollAgain
+}
+
+// resume follows an action that lasted from start to end, during which other
+// goroutines asked for so many flushes.
+func (r *run) resume(did action, start, end Time, flushes int) {
+	switch did {
+	case yieldP:
+		r.yields.noteP(start, end, flushes)
+		r.nextP, r.promptYields = end+r.gapP, max(r.promptYields-1, 0)
+	case yieldCPU:
+		r.yields.noteCPU(start, end, flushes)
+		r.nextCPU, r.yieldedCPU = end+r.gapCPU, true
+	}
+	if did != pollAgain && end-start > yieldTaken {
+		r.given += end - start
+	}
+	if flushes > 0 { // Only now can an answer be expected.
+		r.spin.eager, r.promptYields = eagerWaits, r.maxPromptYields
+		r.endSilence(end)
 	}
 }
 
-func (s *spinner) runnable() bool {
-	runnable, _ := s.load()
-	return runnable
+// succeed follows a poll that found something.
+func (r *run) succeed(now Time) {
+	if r.yields.p.dear(now) {
+		r.spin.earn(r.spin.limit)
+	} else {
+		r.spin.earn(r.spin.limit / gainShare)
+	}
+	if r.gapCPU > 0 && now > r.silentSince {
+		r.yields.noteShared(r.yieldedCPU)
+	}
+	r.endSilence(now)
 }
 
-// load asks the runtime whether any goroutine waits for a P, and how many Ps it has.
-func (s *spinner) load() (runnable bool, procs int) {
-	s.samples[0].Name, s.samples[1].Name = "/sched/goroutines/runnable:goroutines", "/sched/gomaxprocs:threads"
-	metrics.Read(s.samples[:])
-	if s.samples[0].Value.Kind() != metrics.KindUint64 || s.samples[1].Value.Kind() != metrics.KindUint64 {
-		return false, runtime.GOMAXPROCS(0)
-	}
-	return s.samples[0].Value.Uint64() > 0, int(s.samples[1].Value.Uint64())
-}
+// fail ends a run that has found nothing since its silence began.
+func (r *run) fail(now Time) { r.spin.balance -= max(now-r.silentSince-r.given, 0) }
+
+func (r *run) endSilence(now Time) { r.silentSince, r.given, r.nextCPU = now, 0, now+r.gapCPU }

@@ -56,16 +56,16 @@ func (s *Shard) scheduleRetire() {
 
 func (s *Shard) inUse() bool {
 	buffers, _ := s.pool.Count()
-	return buffers > 0 || s.spinning
+	return buffers > 0 || s.mode == callerPolls
 }
 
 // retire marks the shard for closing, if it is still empty.
 func (s *Shard) retire() {
 	s.retireAt = Never
 	switch {
-	case !s.inUse():
-		s.retired = s.group.remove(s)
-	case len(s.byEndpoint) == 0:
+	case !s.inUse() && s.group.remove(s):
+		s.mode = retired
+	case s.inUse() && len(s.byEndpoint) == 0:
 		s.scheduleRetire() // A reader is still copying from a loan.
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -16,80 +17,88 @@ const (
 	defaultLimit = 1 << 30
 )
 
-// budget counts the registered memory of all pools.
-var budget ledger
+// theLedger counts the registered memory of all pools.
+var theLedger ledger
 
+// A ledger is read without its lock, because the data path asks it for room.
 type ledger struct {
-	mu                 sync.Mutex
-	ready              bool
-	limit              int64
-	limitErr           error // from a malformed limitEnv, until SetLimit overrides it
-	locked             int64 // the locked-memory limit
-	registered, pinned int64
+	load sync.Once
+
+	mu                 sync.Mutex // It is held to change any of these.
+	limit              atomic.Int64
+	limitErr           error        // It comes from a malformed limitEnv, until SetLimit overrides that.
+	locked             atomic.Int64 // the locked-memory limit
+	registered, pinned atomic.Int64
 }
 
-// lock reads the environment on first use, so that importing costs nothing.
-func (l *ledger) lock() {
-	l.mu.Lock()
-	if l.ready {
-		return
-	}
-	l.ready, l.limit, l.locked = true, defaultLimit, lockedLimit()
-	if text := os.Getenv(limitEnv); text != "" {
+// budget returns the ledger. It reads the environment on first use, so that
+// importing costs nothing.
+func budget() *ledger {
+	l := &theLedger
+	l.load.Do(func() {
+		l.limit.Store(defaultLimit)
+		l.locked.Store(lockedLimit())
+		text := os.Getenv(limitEnv)
 		if limit, ok := parseSize(text); ok {
-			l.limit = limit
-		} else {
+			l.limit.Store(limit)
+		} else if text != "" {
 			l.limitErr = fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB or 1GiB", limitEnv, text)
 		}
-	}
+	})
+	return l
 }
 
-// pinnedLimit leaves an eighth for the queues, which hardware pins too.
-func (l *ledger) pinnedLimit() int64 { return l.locked - l.locked/8 }
+// queueShare is the part of the locked-memory limit that is left to the queues,
+// which hardware pins too.
+func (l *ledger) queueShare() int64  { return l.locked.Load() / 8 }
+func (l *ledger) pinnedLimit() int64 { return l.locked.Load() - l.queueShare() }
 
+// QueueAllowance returns the bytes that completion queues may pin for the sake
+// of speed. As much again is left to the endpoints' queues.
+func QueueAllowance() int64 { return budget().queueShare() / 2 }
+
+// underHalf reports whether size more bytes would leave half of the budget free.
 func (l *ledger) underHalf(size int64, pins bool) bool {
-	return l.registered+size <= l.limit/2 && (!pins || l.pinned+size <= l.pinnedLimit()/2)
-}
-
-func (l *ledger) roomy(pins bool) bool {
-	l.lock()
-	defer l.mu.Unlock()
-	return l.underHalf(0, pins)
+	return l.registered.Load()+size <= l.limit.Load()/2 && (!pins || l.pinned.Load()+size <= l.pinnedLimit()/2)
 }
 
 var errHalfUsed = errors.New("half of the registered-memory budget is in use")
 
 func (l *ledger) take(bytes int, pins, needed bool) error {
 	size := int64(bytes)
-	l.lock()
+	if !needed && !l.underHalf(size, pins) {
+		return errHalfUsed // A busy connection asks again for each message, so this takes no lock.
+	}
+	l.mu.Lock()
 	defer l.mu.Unlock()
 	if needed && pins {
-		l.locked = lockedLimit() // The user may have followed the advice.
+		l.locked.Store(lockedLimit()) // The user may have followed the advice.
 	}
 	switch {
 	case l.limitErr != nil:
 		return l.limitErr
 	case !needed && !l.underHalf(size, pins):
 		return errHalfUsed
-	case l.registered+size > l.limit:
+	case l.registered.Load()+size > l.limit.Load():
 		return fmt.Errorf("the registered-memory limit of %s is reached: raise it with %s or fabricnet.SetMemoryLimit: %w",
-			formatSize(l.limit), limitEnv, syscall.ENOMEM)
-	case pins && l.pinned+size > l.pinnedLimit():
+			formatSize(l.limit.Load()), limitEnv, syscall.ENOMEM)
+	case pins && l.pinned.Load()+size > l.pinnedLimit():
 		return LockedMemoryError(syscall.ENOMEM)
 	}
-	l.registered += size
-	if pins {
-		l.pinned += size
-	}
+	l.add(size, pins)
 	return nil
 }
 
 func (l *ledger) give(size int, pins bool) {
-	l.lock()
+	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.registered -= int64(size)
+	l.add(-int64(size), pins)
+}
+
+func (l *ledger) add(size int64, pins bool) {
+	l.registered.Add(size)
 	if pins {
-		l.pinned -= int64(size)
+		l.pinned.Add(size)
 	}
 }
 
@@ -106,13 +115,14 @@ func LockedMemoryError(err error) error {
 // SetLimit sets the limit on registered memory unless bytes is negative, and
 // returns the previous one.
 func SetLimit(bytes int64) int64 {
-	budget.lock()
-	defer budget.mu.Unlock()
-	previous := budget.limit
-	if bytes >= 0 {
-		budget.limit, budget.limitErr = bytes, nil
+	l := budget()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if bytes < 0 {
+		return l.limit.Load()
 	}
-	return previous
+	l.limitErr = nil
+	return l.limit.Swap(bytes)
 }
 
 // Usage is the process's registered memory and its limits, in bytes.
@@ -120,9 +130,8 @@ type Usage struct{ Registered, Limit, PinnedLimit int64 }
 
 // ReadUsage returns the current Usage.
 func ReadUsage() Usage {
-	budget.lock()
-	defer budget.mu.Unlock()
-	return Usage{budget.registered, budget.limit, min(budget.limit, budget.pinnedLimit())}
+	l := budget()
+	return Usage{l.registered.Load(), l.limit.Load(), min(l.limit.Load(), l.pinnedLimit())}
 }
 
 // parseSize reads a whole number with an optional unit. K, KB and KiB all

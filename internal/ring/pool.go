@@ -42,9 +42,11 @@ type slab struct {
 	used   bool // since the last Trim
 }
 
-// Memory is where a pool gets its slabs: a domain.
+// Memory is where a pool gets its slabs. Its methods may let other calls on the
+// pool run before they return.
 type Memory interface {
 	Register(size int) (ofi.Region, error)
+	Free(ofi.Region)
 }
 
 // A Pool shares one domain's registered memory among its connections.
@@ -70,7 +72,8 @@ func (p *Pool) Count() (inUse, free int) { return p.inUse, p.free }
 func (p *Pool) Reserve() (*Buf, error) {
 	if len(p.open[0]) == 0 {
 		if err := p.grow(0, true); err != nil {
-			if p.Flush(); p.grow(0, true) != nil {
+			p.Flush()
+			if p.grow(0, true) != nil {
 				return nil, err
 			}
 		}
@@ -82,7 +85,7 @@ func (p *Pool) Reserve() (*Buf, error) {
 // faster, or nil. It leaves half of the budget to Reserve.
 func (p *Pool) Borrow(size int) *Buf {
 	class := classOf(size)
-	if class == 0 && !budget.roomy(p.pins) {
+	if class == 0 && !budget().underHalf(0, p.pins) {
 		return nil // Its free buffers are what new connections live on.
 	}
 	if len(p.open[class]) == 0 && (p.strained || p.grow(class, false) != nil) {
@@ -103,12 +106,12 @@ func (p *Pool) Lendable() int64 {
 func (p *Pool) grow(class int, needed bool) error {
 	bufSize := MinBuf << class
 	size := max(minSlab, bufSize)
-	if err := budget.take(size, p.pins, needed); err != nil {
+	if err := budget().take(size, p.pins, needed); err != nil {
 		return err
 	}
 	region, err := p.memory.Register(size)
 	if err != nil {
-		budget.give(size, p.pins)
+		budget().give(size, p.pins)
 		p.strained = true
 		if errors.Is(err, syscall.ENOMEM) && p.pins {
 			return fmt.Errorf("cannot register %s more: %w", formatSize(int64(size)), LockedMemoryError(err))
@@ -133,7 +136,8 @@ func (p *Pool) take(class int) *Buf {
 	open := p.open[class]
 	s := open[len(open)-1]
 	b := s.free[len(s.free)-1]
-	if s.free = s.free[:len(s.free)-1]; len(s.free) == 0 {
+	s.free = s.free[:len(s.free)-1]
+	if len(s.free) == 0 {
 		p.open[class] = open[:len(open)-1]
 	}
 	s.used = true
@@ -145,7 +149,8 @@ func (p *Pool) take(class int) *Buf {
 // Release returns b to its pool. No provider may still own it.
 func (b *Buf) Release() {
 	s, p := b.slab, b.slab.pool
-	if s.free = append(s.free, b); len(s.free) == 1 {
+	s.free = append(s.free, b)
+	if len(s.free) == 1 {
 		p.open[s.class] = append(p.open[s.class], s)
 	}
 	p.inUse--
@@ -163,6 +168,7 @@ func (p *Pool) Trim() (again bool) {
 func (p *Pool) Flush() { p.drop(true) }
 
 func (p *Pool) drop(all bool) (kept bool) {
+	var unused []ofi.Region
 	for class := range p.open {
 		p.open[class] = slices.DeleteFunc(p.open[class], func(s *slab) bool {
 			if len(s.free) < s.bufs {
@@ -172,11 +178,15 @@ func (p *Pool) drop(all bool) (kept bool) {
 				s.used, kept = false, true
 				return false
 			}
-			budget.give(len(s.region.Bytes()), p.pins)
-			s.region.Close()
+			unused = append(unused, s.region)
 			p.free -= s.bufs
 			return true
 		})
+	}
+	for _, region := range unused {
+		size := len(region.Bytes())
+		p.memory.Free(region)
+		budget().give(size, p.pins)
 	}
 	return kept
 }

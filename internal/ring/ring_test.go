@@ -55,7 +55,9 @@ type heapRegion []byte
 func (h heap) Register(size int) (ofi.Region, error) { return make(heapRegion, size), h.err }
 func (r heapRegion) Bytes() []byte                   { return r }
 func (heapRegion) Desc() uintptr                     { return 0 }
-func (heapRegion) Close()                            {}
+func (heapRegion) Deregister()                       {}
+func (heapRegion) Unmap()                            {}
+func (heap) Free(ofi.Region)                         {}
 
 func TestBorrowingLeavesHalfOfTheBudgetToNewConnections(t *testing.T) {
 	defer SetLimit(SetLimit(1 << 20))

@@ -58,7 +58,7 @@ func (s *Stream) CloseRead() error {
 	s.shutRead = true
 	s.inbox.clear()
 	s.raiseLimit()
-	s.reading.waiter.Wake()
+	s.shard.Wake(&s.reading.waiter)
 	return nil
 }
 
@@ -75,7 +75,7 @@ func (s *Stream) CloseWrite() error {
 
 func (s *Stream) finishWriting() {
 	s.shutWrite, s.held = true, false
-	s.writing.waiter.Wake()
+	s.shard.Wake(&s.writing.waiter)
 	s.expectAck()
 	s.link.Ready()
 }
@@ -155,7 +155,7 @@ func (s *Stream) awaitDelivery() {
 	if s.linger < 0 {
 		patience = stalls.patience(start, link.Peer, link.Heard)
 	}
-	spin := progress.Spin{Limit: s.spin.Limit}
+	spin := progress.NewSpin(s.spin.Limit())
 	for since := start; s.err == nil; {
 		now := s.shard.Now()
 		if s.progressed() {
@@ -166,7 +166,8 @@ func (s *Stream) awaitDelivery() {
 			return
 		}
 		// Progress wakes nobody, so look for it a few times.
-		s.link.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), &spin)
+		s.shard.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), &spin)
+		s.shard.Lock()
 	}
 }
 

@@ -5,7 +5,7 @@ import "time"
 // These are the defaults of Config.
 const (
 	defaultKeepAlive    = 15 * time.Second
-	defaultSpin         = 200 * time.Microsecond
+	defaultSpin         = 500 * time.Microsecond
 	defaultReadBuffer   = 4 << 20
 	defaultWriteBuffer  = 256 << 10
 	defaultSendTimeout  = 2 * time.Minute

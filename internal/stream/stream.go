@@ -24,7 +24,6 @@ import (
 type Link interface {
 	Ready()
 	Flush()
-	Wait(w *progress.Waiter, deadline progress.Time, spin *progress.Spin)
 	Schedule(time.Duration)
 	Probe()
 	Status() ep.Status
@@ -73,7 +72,7 @@ type direction struct {
 // New returns the stream for a link of a shard whose lock is held.
 func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 	s := &Stream{shard: shard, link: link, broke: cfg.Broke}
-	spin := progress.Spin{Limit: cmp.Or(cfg.Spin, defaultSpin)}
+	spin := progress.NewSpin(cmp.Or(cfg.Spin, defaultSpin))
 	s.reader = reader{
 		window: wire.InitialWindow, granted: wire.InitialWindow, spins: [2]progress.Spin{spin, spin},
 		maxWindow: max(wire.InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
@@ -115,17 +114,18 @@ func (s *Stream) usable(d *direction) error {
 	return nil
 }
 
+// wait returns without the lock.
 func (s *Stream) wait(d *direction, spin *progress.Spin, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()
 	}
-	s.link.Wait(&d.waiter, progress.Time(d.deadline.Load()), spin)
+	s.shard.Wait(&d.waiter, progress.Time(d.deadline.Load()), spin)
 }
 
 func (s *Stream) wakeAll() {
-	s.reading.waiter.Wake()
-	s.writing.waiter.Wake()
-	s.closeWaiter.Wake()
+	s.shard.Wake(&s.reading.waiter)
+	s.shard.Wake(&s.writing.waiter)
+	s.shard.Wake(&s.closeWaiter)
 }
 
 // Ended implements [ep.Stream].

@@ -107,6 +107,7 @@ func (s *Stream) drain() error {
 		}
 		start := s.shard.Now()
 		s.wait(&s.writing, &s.spin, "fabricnet.write")
+		s.shard.Lock()
 		waited := s.shard.Now() - start
 		s.blocked += waited
 		s.shard.Count(progress.BlockedNanoseconds, int64(waited))
@@ -173,7 +174,7 @@ func (s *Stream) opened() {
 	if len(s.source) > 0 {
 		s.link.Ready()
 		if s.sourceFits() {
-			s.writing.waiter.Wake()
+			s.shard.Wake(&s.writing.waiter)
 		}
 	}
 }
@@ -212,7 +213,7 @@ func (s *Stream) Fill(p []byte) (int, bool) {
 	s.source, s.held, n = s.source[m:], false, n+m
 	s.accept(m)
 	if s.source != nil && n > 0 && s.sourceFits() {
-		s.writing.waiter.Wake()
+		s.shard.Wake(&s.writing.waiter)
 	}
 
 	ack := false

@@ -47,8 +47,9 @@ func (*Domain) Register(size int) (ofi.Region, error) { return make(region, size
 func (r region) Bytes() []byte                        { return r }
 func (region) Desc() uintptr                          { return 0 }
 
-// Close spoils the memory, so that a use after it shows as wrong bytes.
-func (r region) Close() { clear(r) }
+// Unmap spoils the memory, so that a use after it shows as wrong bytes.
+func (r region) Unmap()    { clear(r) }
+func (region) Deregister() {}
 
 func (d *Domain) Poll(out []ofi.Completion) int {
 	defer d.lock()()

@@ -1,0 +1,105 @@
+package progress
+
+import "runtime"
+
+// run is the shard's goroutine. It runs the timers, and polls when no caller does.
+func (s *Shard) run() {
+	step := s.step
+	for {
+		s.domain.Sleep(step)
+		s.Lock()
+		if s.mode == retired {
+			s.close()
+			s.release()
+			return
+		}
+		s.setAlarm(Never)
+		s.release()
+	}
+}
+
+// step follows each wake-up, and works until the shard is idle or a caller
+// polls it. It reports whether the shard has retired.
+func (s *Shard) step() bool {
+	s.Lock()
+	defer s.release()
+	s.counters[Wakeups]++
+	s.eventsDue = s.eventsDue || s.provider.WakesByEvent
+	for round := 1; ; round++ {
+		s.work()
+		if s.mode == retired {
+			return true
+		}
+		// Whoever set the alarm while work had released the lock is overruled
+		// here, so the state has to be judged afresh.
+		if next := s.nextWork(); next > 0 {
+			s.setAlarm(min(next, s.nextRetry()))
+			return false
+		}
+		s.pause(round)
+	}
+}
+
+// work does one round of the goroutine's job.
+func (s *Shard) work() {
+	if now := s.clock(); now >= s.due {
+		s.tick(now)
+	}
+	now := s.clock()
+	switch {
+	case s.mode == retired:
+		return
+	case s.mode == callerPolls || s.mode == leased && now < s.leaseEnd():
+		// Callers read the completions, but may not get to the events.
+		s.ReadEvents()
+		s.Flush()
+		s.closeEnded()
+		return
+	case s.mode == armed:
+		s.eventsAt = now // If the wake-up was for an event, Ready says so below.
+	}
+
+	s.mode = shardPolls
+	s.catchUpOnEvents(now)
+	s.Poll()
+	if s.worthPollingForCrowd(now) && s.spin.due(now, &s.yields) && s.mayPoll(now) {
+		s.pollForCrowd(now)
+	}
+	if s.pollDue {
+		return
+	}
+	// Providers do a bounded amount of work in a call, and may leave their
+	// descriptor readable with no new edge to come: so ask that too.
+	idle := s.arm()
+	work, events := s.domain.Ready()
+	s.eventsDue = s.eventsDue || events || !idle
+	if work || !idle {
+		s.mode = shardPolls
+	}
+}
+
+// pause lets others have the lock between two rounds, and after a few rounds
+// the P. A reader that it has woken can then take the polling over.
+func (s *Shard) pause(round int) {
+	if s.mode == shardPolls {
+		s.mode = leased
+		s.demand.endLease()
+	}
+	start, before := s.clock(), s.flushesAsked
+	if round < roundsPerYield && s.contenders.Load() == 0 || s.yields.p.dear(start) {
+		s.Unlocked(func() {})
+		return
+	}
+	s.Unlocked(runtime.Gosched)
+	s.yields.noteP(start, s.clock(), int(s.flushesAsked-before))
+}
+
+// nextRetry returns when to poll for something that no wake-up will announce.
+func (s *Shard) nextRetry() Time {
+	if s.mode == callerPolls || !s.mustRetry() {
+		s.retry = 0
+		return Never
+	}
+	s.retry = min(max(2*s.retry, firstRetry), lastRetry)
+	return s.clock() + s.retry
+}

@@ -1,0 +1,114 @@
+package progress
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// A Waiter is where one goroutine at a time waits for something to change.
+// The zero value is ready to use.
+type Waiter struct {
+	state atomic.Int32
+	ch    chan struct{} // It is made when the waiter first parks.
+	timer *time.Timer
+	next  *Waiter // in Shard.woken
+}
+
+const (
+	waiterIdle = iota
+	waiterWoken
+	waiterParked
+)
+
+// Wake ends the current or else the next wait. It is for callers that do not
+// hold the shard's lock: see [Shard.Wake].
+func (w *Waiter) Wake() {
+	if w.markWoken() {
+		w.unpark()
+	}
+}
+
+// markWoken reports whether w is parked. The caller must then unpark it.
+func (w *Waiter) markWoken() bool { return !w.woken() && w.state.Swap(waiterWoken) == waiterParked }
+
+func (w *Waiter) woken() bool { return w.state.Load() == waiterWoken }
+
+func (w *Waiter) unpark() { w.ch <- struct{}{} }
+
+// markParked reports false if w has been woken. Otherwise park must follow.
+func (w *Waiter) markParked() bool {
+	if w.ch == nil {
+		w.ch = make(chan struct{}, 1)
+	}
+	return w.state.CompareAndSwap(waiterIdle, waiterParked)
+}
+
+func (w *Waiter) park(timeout time.Duration) {
+	if timeout != Never {
+		if w.timer == nil {
+			w.timer = time.AfterFunc(timeout, w.Wake)
+		} else {
+			w.timer.Reset(timeout)
+		}
+		defer w.timer.Stop()
+	}
+	<-w.ch
+}
+
+// Wake ends the current or else the next wait on w. The lock must be held.
+// A parked goroutine is unparked once it is free, since that can take a system call.
+func (s *Shard) Wake(w *Waiter) {
+	if !w.markWoken() {
+		return
+	}
+	if s.woken == nil {
+		s.woken = w
+	} else {
+		s.lastWoken.next = w
+	}
+	s.demand.noteWake(s.polledAt, w != s.lastWoken)
+	s.lastWoken = w
+}
+
+// Wait releases the lock, and returns without it when w is woken or the
+// deadline, if not zero, has passed. It may return earlier. It polls for itself
+// before it parks, as far as sp finds that this pays.
+func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
+	// The caller looks at its state again after this, so a Wake is not lost.
+	defer w.state.Store(waiterIdle)
+	if !s.gathering {
+		s.Flush()
+	}
+	s.pollBeforeParking(w, deadline, sp)
+	if s.mode == retired || !w.markParked() {
+		s.Unlock()
+		return
+	}
+
+	timeout := Never
+	if deadline != 0 {
+		timeout = deadline - s.clock()
+	}
+	s.counters[Sleeps]++
+	s.demand.notePark()
+	s.parked.Add(1)
+	s.Unlock()
+	w.park(timeout)
+	s.parked.Add(-1)
+}
+
+func (s *Shard) pollBeforeParking(w *Waiter, deadline Time, sp *Spin) {
+	s.spin.limit = sp.limit
+	if w.woken() || s.mode == retired || sp.limit <= 0 {
+		return
+	}
+	now := s.clock()
+	switch {
+	case s.mode.unattended() && sp.due(now, &s.yields) && s.mayPoll(now):
+		s.pollFor(w, now, deadline, sp)
+	case s.demand.crowded(now):
+		// The poller may be a long way down a run queue, and this P is about to
+		// need something to run.
+		s.Poll()
+	}
+}
