@@ -1,8 +1,6 @@
 package progress
 
 import (
-	"sync"
-
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/ring"
@@ -36,7 +34,7 @@ type Shard struct {
 	group      *group
 	reserved   int // Slots that are taken or promised. group.mu guards it.
 
-	mu         sync.Mutex // It guards all below.
+	mu         mutex // It guards all below.
 	pool       *ring.Pool
 	slots      []*Slot
 	freeSlots  ring.Ring[int] // They are reused last, so that a stale completion finds nobody.
