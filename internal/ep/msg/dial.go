@@ -73,7 +73,7 @@ func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
 func (d *dial) discard() {
 	d.shard.Lock()
 	defer d.shard.Unlock()
-	d.raw.Close()
+	d.shard.Blocking(d.raw.Close)
 	d.shard.Unreserve()
 }
 
