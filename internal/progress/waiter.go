@@ -72,7 +72,7 @@ func (s *Shard) Wake(w *Waiter) {
 
 // Wait releases the lock, and returns without it when w is woken or the
 // deadline, if not zero, has passed. It may return earlier. It polls for itself
-// before it parks, as far as sp finds that this pays.
+// before it parks, if there is an sp and that finds that this pays.
 func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 	// The caller looks at its state again after this, so a Wake is not lost.
 	defer w.state.Store(waiterIdle)
@@ -98,6 +98,9 @@ func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 }
 
 func (s *Shard) pollBeforeParking(w *Waiter, deadline Time, sp *Spin) {
+	if sp == nil {
+		return
+	}
 	s.spin.limit = sp.limit
 	if w.woken() || s.mode == retired || sp.limit <= 0 {
 		return

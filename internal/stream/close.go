@@ -138,7 +138,7 @@ func (s *Stream) onPeerClosed() {
 	s.peerClosed = true
 	// Bytes on their way would have drawn a reset from a TCP peer.
 	s.bounced = s.outbox.len > 0
-	s.outbox.clear()
+	s.dropOutbox()
 	s.held = false
 	s.wakeAll()
 	if s.closed.Load() {

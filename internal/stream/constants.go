@@ -19,6 +19,11 @@ const (
 	maxLoaned  = 4 << 20
 	loanPeriod = 250 * time.Millisecond
 
+	// spillStep is how much of that is copied in one hold of the lock.
+	spillStep = 64 << 10
+
+	// chunkSize is the unit of ordinary memory for bytes that wait.
+	chunkSize = 16 << 10
 	// unlockedCopy is the least copy that is worth releasing the lock for.
 	unlockedCopy = 16 << 10
 )

@@ -1,17 +1,19 @@
 package stream
 
 import (
+	"bytes"
 	"sync"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A chunk is ordinary memory for bytes that wait.
-type chunk [16 << 10]byte
+type chunk [chunkSize]byte
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
-// A segment is a run of bytes, in a chunk or in a receive buffer on loan.
+// A segment is a run of bytes, in a chunk, in a receive buffer on loan, or
+// in memory of its own.
 type segment struct {
 	data  []byte
 	chunk *chunk
@@ -22,7 +24,7 @@ type segment struct {
 func (s segment) release() {
 	if s.loan != nil {
 		s.loan.Release()
-	} else {
+	} else if s.chunk != nil {
 		chunks.Put(s.chunk)
 	}
 }
@@ -80,35 +82,57 @@ func (q *queue) count(s segment, sign int) {
 // read moves bytes from the front into p.
 func (q *queue) read(p []byte) (n int) {
 	for n < len(p) && q.len > 0 {
-		first := q.segments.At(0)
-		m := copy(p[n:], first.data)
-		first.data, q.len, n = first.data[m:], q.len-m, n+m
-		if len(first.data) == 0 {
-			q.pop().release()
-		}
+		m := copy(p[n:], q.segments.At(0).data)
+		q.discard(m)
+		n += m
 	}
 	return n
 }
 
-// spill moves the bytes that are on loan to ordinary memory.
-func (q *queue) spill() {
-	if q.loaned == 0 {
-		return
+// peek appends to pieces the first n bytes, which stay in the queue.
+func (q *queue) peek(pieces [][]byte, n int) [][]byte {
+	for i := 0; n > 0; i++ {
+		data := q.segments.At(i).data
+		data = data[:min(n, len(data))]
+		pieces, n = append(pieces, data), n-len(data)
 	}
-	var spilled queue
-	for q.segments.Len() > 0 {
-		if s := q.pop(); s.loan == nil {
-			spilled.push(s)
-		} else {
-			spilled.write(s.data)
-			s.release()
+	return pieces
+}
+
+// discard drops the first n bytes.
+func (q *queue) discard(n int) {
+	for n > 0 {
+		first := q.segments.At(0)
+		m := min(n, len(first.data))
+		first.data, q.len, n = first.data[m:], q.len-m, n-m
+		if len(first.data) == 0 {
+			q.pop().release()
 		}
 	}
-	*q = spilled
+}
+
+// takeAll moves all of other's segments to the back of q.
+func (q *queue) takeAll(other *queue) {
+	for other.segments.Len() > 0 {
+		q.push(other.pop())
+	}
 }
 
 func (q *queue) clear() {
 	for q.segments.Len() > 0 {
 		q.pop().release()
+	}
+}
+
+// spill moves segments that are on loan to ordinary memory, until it has
+// copied limit bytes or none is left.
+func (q *queue) spill(limit int) {
+	for i := 0; q.loaned > 0 && limit > 0; i++ {
+		if s := q.segments.At(i); s.loan != nil {
+			q.loaned, limit = q.loaned-len(s.loan.Bytes), limit-len(s.data)
+			data := bytes.Clone(s.data)
+			s.release()
+			*s = segment{data: data}
+		}
 	}
 }

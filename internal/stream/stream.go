@@ -134,8 +134,8 @@ func (s *Stream) Ended(err error) {
 		return
 	}
 	s.err = err
-	s.inbox.spill() // The reader may take its time, and the pool cannot wait.
-	s.outbox.clear()
+	s.spill() // The reader may take its time, and the pool cannot wait.
+	s.dropOutbox()
 	s.wakeAll()
 	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
 		s.broke(err)

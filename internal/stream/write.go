@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // writer is the sending half. Offsets count bytes from the start.
@@ -20,6 +19,10 @@ type writer struct {
 	outbox   queue
 	maxQueue int
 	source   []byte
+	// While Fill copies without the lock, the front of the outbox must stay where
+	// it is, and so must the caller's buffer if it is lent.
+	filling, sourceLent bool
+	awaitingSource      bool // Write would return, but for that.
 
 	accepted uint64 // the offset after the last byte that Write has taken on
 	limit    uint64 // the offset up to which the peer has room
@@ -62,6 +65,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 	s.source, s.held = p, false
 	err := s.drain()
+	s.awaitSource()
 	n := len(p) - len(s.source)
 	s.source, s.wroteAt = nil, s.shard.Now()
 	return n, err
@@ -101,9 +105,7 @@ func (s *Stream) drain() error {
 			return err
 		}
 		if s.sourceFits() {
-			s.enqueue(s.source)
-			s.source = nil
-			return nil
+			return s.enqueueSource()
 		}
 		start := s.shard.Now()
 		s.wait(&s.writing, &s.spin, "fabricnet.write")
@@ -122,6 +124,42 @@ func (s *Stream) drain() error {
 
 func (s *Stream) sourceFits() bool {
 	return len(s.source) <= min(s.room(), s.maxQueue-s.outbox.len)
+}
+
+// enqueueSource moves the rest of s.source to the outbox, unless it fails.
+func (s *Stream) enqueueSource() error {
+	rest := s.source
+	if len(rest) < unlockedCopy {
+		s.enqueue(rest)
+		s.source = nil
+		return nil
+	}
+	var copied queue
+	s.source = rest[:0] // The link must not send these bytes too.
+	s.shard.Unlocked(func() { copied.write(rest) })
+	s.source = rest
+	if err := s.writable(); err != nil {
+		copied.clear()
+		return err
+	}
+	s.outbox.takeAll(&copied)
+	s.accept(len(rest))
+	s.source = nil
+	// The link and the watchdog may have found nothing to do meanwhile.
+	s.expectAck()
+	s.link.Ready()
+	return nil
+}
+
+// awaitSource returns once the link has finished copying from the caller's
+// buffer. That takes microseconds, so no deadline ends it.
+func (s *Stream) awaitSource() {
+	for s.sourceLent {
+		s.awaitingSource = true
+		s.shard.Wait(&s.writing.waiter, 0, nil)
+		s.shard.Lock()
+		s.awaitingSource = false
+	}
 }
 
 func (s *Stream) enqueue(p []byte) {
@@ -167,82 +205,6 @@ func (s *Stream) bounce(p []byte) (int, error) {
 		return n, syscallError("write", syscall.EPIPE)
 	}
 	return n, nil
-}
-
-// opened follows a rise of the peer's limit.
-func (s *Stream) opened() {
-	if len(s.source) > 0 {
-		s.link.Ready()
-		if s.sourceFits() {
-			s.shard.Wake(&s.writing.waiter)
-		}
-	}
-}
-
-// sendable returns how many bytes the link may take from source.
-func (s *Stream) sendable() int {
-	if s.shutWrite {
-		return 0 // The call that it belongs to is about to fail.
-	}
-	return min(len(s.source), s.room())
-}
-
-func (s *Stream) blockedUntold() bool {
-	return !s.shutWrite && len(s.source) > s.room() && s.saidBlocked != s.limit
-}
-
-// Pending implements [ep.Stream].
-func (s *Stream) Pending() int {
-	if s.peerClosed || s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
-		return 0
-	}
-	if n := s.outbox.len + s.sendable(); n > 0 && !s.held || s.limitDue() || s.closingFlags() != s.sentFlags || s.blockedUntold() {
-		return wire.FrameHeaderLen + n
-	}
-	return 0
-}
-
-// Fill implements [ep.Stream].
-func (s *Stream) Fill(p []byte) (int, bool) {
-	s.granted = max(s.granted, s.allowance())
-	h := wire.FrameHeader{Limit: s.granted}
-
-	payload := p[wire.FrameHeaderLen:]
-	n := s.outbox.read(payload)
-	m := copy(payload[n:], s.source[:s.sendable()])
-	s.source, s.held, n = s.source[m:], false, n+m
-	s.accept(m)
-	if s.source != nil && n > 0 && s.sourceFits() {
-		s.shard.Wake(&s.writing.waiter)
-	}
-
-	ack := false
-	if n > 0 && n < len(payload) && n <= maxHeld {
-		s.burst++
-		ack = s.burst >= burstFrames && s.unacked == 0
-	}
-	if s.room() == 0 && s.blockedUntold() {
-		h.Flags, s.saidBlocked = wire.FlagBlocked, s.limit
-	}
-	if s.outbox.len == 0 {
-		s.sentFlags = s.closingFlags()
-		h.Flags |= s.sentFlags
-		ack = ack || s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0
-	}
-	if ack {
-		s.unacked++
-	}
-	h.Put(p)
-	return wire.FrameHeaderLen + n, ack
-}
-
-// Acked implements [ep.Stream].
-func (s *Stream) Acked() {
-	s.unacked--
-	s.release()
-	if s.unacked == 0 && s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
-		s.finish()
-	}
 }
 
 // syscallError wraps an errno as the system call's would be.
