@@ -20,9 +20,9 @@ type Config struct {
 	KeepAlive time.Duration
 
 	// Spin is the longest that a blocked call polls a silent fabric before it
-	// sleeps. Polling stops early when other goroutines have work, and is
-	// skipped while it does not pay. Most spins get a quarter of this time.
-	// The default is 200 microseconds.
+	// sleeps. It lets other goroutines and threads run meanwhile, and polling
+	// is skipped while it does not pay. A busy connection usually gets half of
+	// this time, and a quiet one a tenth. The default is 500 microseconds.
 	Spin time.Duration
 
 	// ReadBuffer is the most unread bytes that a connection holds. The

@@ -50,7 +50,7 @@ func reportRival(b *testing.B, fabric, plain time.Duration) {
 	b.ReportMetric(float64(plain)/float64(fabric), "x-net")
 }
 
-// The target on tcp is 1.25 x-net, with no allocation.
+// The target on tcp is 1.4 x-net, with no allocation.
 func BenchmarkRoundTrip(b *testing.B) {
 	fabric, plain := rivals(b, echoing)
 	msg := make([]byte, 64)
@@ -78,7 +78,7 @@ func pour(b *testing.B, c net.Conn, msg []byte, n int) time.Duration {
 	return time.Since(start)
 }
 
-// The targets on tcp are 20 x-net for small writes and 1 x-net for large ones.
+// The targets on tcp are 40 x-net for small writes and 0.6 x-net for large ones.
 func BenchmarkStream(b *testing.B) {
 	for _, size := range []int{64, mib} {
 		b.Run(fmt.Sprintf("%dB", size), func(b *testing.B) {

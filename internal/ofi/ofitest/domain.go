@@ -13,6 +13,7 @@ type Domain struct {
 	cq     []ofi.Completion
 	eq     []ofi.Event
 	armed  bool
+	arms   int
 	alarm  time.Time
 	edge   bool
 	wake   chan struct{}
@@ -79,7 +80,14 @@ func (d *Domain) Event() (e ofi.Event, ok bool) {
 func (d *Domain) Arm() bool {
 	defer d.lock()()
 	d.armed = true
+	d.arms++
 	return len(d.cq)+len(d.eq) == 0
+}
+
+// Arms returns how often Arm has been called.
+func (d *Domain) Arms() int {
+	defer d.lock()()
+	return d.arms
 }
 
 func (d *Domain) Disarm() {

@@ -1,0 +1,236 @@
+package progress
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A member wakes the waiter whose number a completion has.
+type member struct {
+	fabric *ofitest.Fabric
+	domain *ofitest.Domain
+	raw    *ofitest.Endpoint
+	shard  *Shard
+	slot   *Slot
+
+	waiters [4]Waiter
+	onFlush func()
+	calls   []string
+}
+
+func (m *member) OnCompletion(op int, _ ofi.Completion) { m.shard.Wake(&m.waiters[op]) }
+func (m *member) OnEvent(ofi.Event)                     {}
+func (m *member) Draining() bool                        { return false }
+func (m *member) Tick(Time)                             { m.calls = append(m.calls, "tick") }
+func (m *member) Close()                                { m.calls = append(m.calls, "close") }
+
+func (m *member) Flush() {
+	m.calls = append(m.calls, "flush")
+	if f := m.onFlush; f != nil {
+		m.onFlush = nil
+		f()
+	}
+}
+
+// onShard runs test on a shard with one member, and then waits for the shard to close.
+func onShard(t *testing.T, test func(t *testing.T, m *member)) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &member{fabric: ofitest.New(0)}
+		m.domain = m.fabric.NewDomain()
+		m.raw, _ = m.fabric.Connect(m.domain, m.domain)
+		p := &provider.Provider{Spec: ofi.Spec{Depth: ofitest.Depth}}
+		m.shard = Start(Config{Provider: p, Domain: m.domain, Size: 1, Clock: m.fabric.Now})
+		m.locked(func() { m.slot = m.shard.Admit(m) })
+		synctest.Wait()
+		test(t, m)
+		m.locked(func() {
+			if !m.slot.ending {
+				m.slot.End()
+			}
+		})
+		<-m.domain.Closed()
+	})
+}
+
+func (m *member) locked(f func()) {
+	m.shard.Lock()
+	defer m.shard.Unlock()
+	f()
+}
+
+func (m *member) complete(waiter int) { m.raw.Report([]ofi.Completion{{Op: int32(waiter)}}) }
+
+func (m *member) count(c Counter) (n int64) {
+	m.locked(func() { n = m.shard.counters[c] })
+	return n
+}
+
+// park returns once a goroutine is parked on the waiter. The result is closed when that wakes.
+func (m *member) park(waiter int) <-chan struct{} {
+	woken := make(chan struct{})
+	go func() {
+		defer close(woken)
+		m.shard.Lock()
+		m.shard.Wait(&m.waiters[waiter], 0, nil)
+	}()
+	synctest.Wait()
+	return woken
+}
+
+// converse has a caller poll n times, and find its answer each time.
+func (m *member) converse(n int) {
+	spin := NewSpin(limit)
+	for range n {
+		m.shard.Lock()
+		m.complete(0)
+		m.shard.Wait(&m.waiters[0], 0, &spin)
+	}
+}
+
+// timeTo returns how long it takes until c is closed.
+func timeTo(c <-chan struct{}) time.Duration {
+	start := time.Now()
+	<-c
+	return time.Since(start)
+}
+
+func TestACompletionWakesAParkedWaiterAtOnce(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := m.park(1)
+		m.complete(1)
+		assert.Zero(t, timeTo(woken))
+	})
+}
+
+func TestAWaitEndsAtItsDeadline(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		start, spin := m.shard.Now(), NewSpin(limit)
+		m.shard.Lock()
+		m.shard.Wait(&m.waiters[0], start+time.Second, &spin)
+		assert.InDelta(t, time.Second, m.shard.Now()-start, float64(10*µs))
+	})
+}
+
+func TestAWakeBeforeTheWaitIsNotLost(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.waiters[1].Wake()
+		assert.Zero(t, timeTo(m.park(1)))
+	})
+}
+
+func TestParkingEndsALease(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.converse(100)
+		woken := m.park(1)
+		m.complete(1)
+		assert.Zero(t, timeTo(woken))
+	})
+}
+
+func TestAnAwaitingMemberEndsALease(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.converse(100)
+		m.locked(func() { m.slot.SetAwaiting(true) })
+		m.complete(1)
+		synctest.Wait()
+		assert.True(t, m.waiters[1].woken())
+	})
+}
+
+func TestACallerThatPollsOnceLeavesParkedWaitersWatched(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := m.park(1)
+		m.converse(1)
+		m.complete(1)
+		assert.Zero(t, timeTo(woken))
+	})
+}
+
+// Each idle HTTP connection has a parked reader.
+func TestAParkedWaiterCostsAPromptCallerNoArming(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := m.park(1)
+		m.converse(100)
+		arms := m.domain.Arms()
+		m.converse(1000)
+		assert.Less(t, m.domain.Arms()-arms, 100)
+
+		m.complete(1)
+		assert.LessOrEqual(t, timeTo(woken), shortLease, "the caller has left for good")
+	})
+}
+
+func TestACallerThatPollsServesParkedWaiters(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := m.park(1)
+		m.converse(100)
+		m.complete(1)
+		m.converse(1)
+		assert.Zero(t, timeTo(woken))
+	})
+}
+
+func TestTheShardPollsForACrowdAndThenSleeps(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.converse(1) // The shard takes its limit from a waiter.
+		first, second := m.park(1), m.park(2)
+		calls := m.count(Calls)
+		m.raw.Report([]ofi.Completion{{Op: 1}, {Op: 2}})
+		assert.Zero(t, timeTo(first)+timeTo(second))
+		synctest.Wait()
+		assert.Greater(t, m.count(Calls)-calls, int64(10))
+
+		time.Sleep(lease)
+		wakeups := m.count(Wakeups)
+		time.Sleep(time.Hour)
+		assert.Equal(t, wakeups, m.count(Wakeups))
+		assert.Zero(t, pollers.Load())
+	})
+}
+
+func TestTimersRunDuringALease(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.converse(100)
+		m.locked(func() { m.slot.Schedule(m.shard.Now() + ms) })
+		time.Sleep(ms + µs)
+		m.locked(func() { assert.Equal(t, []string{"tick"}, m.calls) })
+	})
+}
+
+func TestAMemberIsNeitherFlushedNorClosedWhileItsFlushHasReleasedTheLock(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.onFlush = func() {
+			m.shard.Unlocked(func() {
+				m.locked(m.slot.MarkDirty)
+				m.locked(m.slot.End)
+			})
+			m.calls = append(m.calls, "back")
+		}
+		m.locked(m.slot.MarkDirty)
+		m.locked(func() { require.Equal(t, []string{"flush", "back", "flush", "close"}, m.calls) })
+	})
+}
+
+func TestPollersTakeHalfOfTheCoresAtMost(t *testing.T) {
+	for cores, want := range map[int]int{1: 1, 2: 1, 3: 2, 192: 96} {
+		got := 0
+		for addPoller(cores) {
+			got++
+		}
+		assert.Equal(t, want, got)
+		for range got {
+			removePoller()
+		}
+	}
+}
