@@ -132,8 +132,8 @@ func (a *actor) readSome(size int) {
 
 var sizes = rapid.OneOf(rapid.IntRange(1, 200), rapid.IntRange(1900, 2200), rapid.IntRange(1, 70<<10), rapid.IntRange(1, 1<<20))
 
-// The fabric delays deliveries and completions, reorders completions and
-// refuses sends. Whatever the order, each byte that Write took must arrive,
+// The fabric delays deliveries and completions, reorders completions, refuses
+// sends and is slow to register memory. Whatever the order, each byte that Write took must arrive,
 // then EOF, and that must need none of the transport's slow timers.
 func TestStreamsSurviveAnyOrderOfEvents(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, runModel) })
@@ -144,6 +144,7 @@ func runModel(t *rapid.T) {
 	defer ring.SetLimit(ring.SetLimit(limit))
 	f, done := newFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
 	defer done()
+	f.SlowRegistration = rapid.Bool().Draw(t, "slowRegistration")
 	x, y := connect(t, f, stream.Config{
 		Spin:        rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "spin"),
 		WriteBuffer: rapid.SampledFrom([]int{1, 0}).Draw(t, "writeBuffer"),

@@ -1,6 +1,7 @@
 package ep_test
 
 import (
+	"errors"
 	"io"
 	"math"
 	"net"
@@ -163,6 +164,25 @@ func TestCreditAheadOfSendCompletionsReusesNoBuffer(t *testing.T) {
 		pumpFor(50*time.Millisecond, 10, a, b)
 		require.NoError(t, <-wrote)
 		require.NoError(t, <-read)
+	})
+}
+
+func TestMessagesMayArriveWhileTheRingIsBeingRefilled(t *testing.T) {
+	onFake(t, stream.Config{}, func(t *testing.T, f *fake, a, b party) {
+		f.SlowRegistration = true
+		wrote := a.startWrite(1 << 20)
+		synctest.Wait()
+		require.Equal(t, 2, a.Deliver(2, false)) // They ask for larger receives.
+		synctest.Wait()
+		require.Equal(t, 2, a.Deliver(2, false))
+		b.shard.Lock()
+		require.True(t, b.shard.Poll(), "another goroutine found them first")
+		b.shard.Unlock()
+
+		read := b.startRead(1 << 20)
+		pumpFor(50*time.Millisecond, 100, a, b)
+		require.Len(t, read, 1, "the transfer stalled")
+		require.NoError(t, errors.Join(<-wrote, <-read))
 	})
 }
 

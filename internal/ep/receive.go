@@ -20,18 +20,21 @@ type receiver struct {
 
 // replenish posts receives up to the ring's depth, a batch in each call.
 func (e *Endpoint) replenish() {
-	first := e.receives.Len()
+	added := 0
 	for e.receives.Len() < e.depth {
 		next := e.receiveBuffer()
 		if next.buf == nil {
 			break // All of its own are posted, which is enough.
 		}
 		e.receives.Push(next)
+		added++
 	}
-	if e.receives.Len() == first {
+	if added == 0 {
 		return
 	}
-	posts := e.shard.Posts(e.receives.Len() - first)
+	// Finding buffers may have released the lock, and older receives may have gone.
+	first := e.receives.Len() - added
+	posts := e.shard.Posts(added)
 	for i := range posts {
 		buf := e.receives.At(first + i).buf
 		posts[i] = ofi.Post{Op: e.receiveOp(e.inbound.Received() + uint64(first+i)), Buf: buf.Bytes, Desc: buf.Desc}

@@ -119,7 +119,7 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	if !d.spec.NoWait {
 		err = d.openWaitingCQ()
 	}
-	// Only RDM has a side connection to wake it instead.
+	// Only RDM has a control socket to wake it instead.
 	if d.cq == nil && d.spec.RDM {
 		d.cq, err = d.openCQ(C.FI_WAIT_NONE)
 	}

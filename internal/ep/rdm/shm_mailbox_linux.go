@@ -166,7 +166,7 @@ func (e mailEndpoint) Inject(b []byte) error {
 	return e.m.send(func() error { return e.Endpoint.Inject(b) })
 }
 
-// Silence is none: the peer's death would have closed the side connection.
+// Silence is none: the peer's death would have closed the control socket.
 func (mailEndpoint) Silence() (time.Duration, bool) { return 0, true }
 
 // Close has to wait for a peer in this process to leave, because the provider

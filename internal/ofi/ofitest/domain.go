@@ -44,9 +44,15 @@ func (d *Domain) Closed() <-chan struct{} { return d.closed }
 
 type region []byte
 
-func (*Domain) Register(size int) (ofi.Region, error) { return make(region, size), nil }
-func (r region) Bytes() []byte                        { return r }
-func (region) Desc() uintptr                          { return 0 }
+func (d *Domain) Register(size int) (ofi.Region, error) {
+	if d.f.SlowRegistration {
+		time.Sleep(time.Microsecond)
+	}
+	return make(region, size), nil
+}
+
+func (r region) Bytes() []byte { return r }
+func (region) Desc() uintptr   { return 0 }
 
 // Unmap spoils the memory, so that a use after it shows as wrong bytes.
 func (r region) Unmap()    { clear(r) }

@@ -18,6 +18,10 @@ type Fabric struct {
 	// Flooded makes every poll find a full batch, of completions that are nobody's.
 	Flooded atomic.Bool
 
+	// SlowRegistration, if set before use, makes registering memory take time, so
+	// that the test acts meanwhile. No lock may be held round that call then.
+	SlowRegistration bool
+
 	inject int
 	epoch  time.Time
 	// skew lets time pass for a goroutine that polls, which in a bubble it would not.
