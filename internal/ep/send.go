@@ -68,9 +68,14 @@ func (e *Endpoint) Flush() {
 	e.slot.SetAwaiting(e.ready.Len() > 0 || e.hangUps.Len() > 0 || e.ackWaiters.Len() > 0 || e.sends.Len() > 0 || e.inHandshake())
 }
 
-// sendAll posts messages until none is due or one has to wait.
+// sendAll posts messages until none is due or one has to wait. Credit can come
+// back as fast as it is used, so after MaxInFlight bytes it lets others have a turn.
 func (e *Endpoint) sendAll() {
-	for e.state == open {
+	for bytes := 0; e.state == open; {
+		if bytes >= e.provider.MaxInFlight {
+			e.slot.MarkDirty()
+			return
+		}
 		if e.unsent.buf == nil {
 			e.unsent = e.compose()
 		}
@@ -81,6 +86,7 @@ func (e *Endpoint) sendAll() {
 			e.onPostError(err)
 			return
 		}
+		bytes += e.unsent.len
 		e.unsent = operation{}
 	}
 }

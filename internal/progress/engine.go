@@ -100,7 +100,7 @@ func (s *Shard) renewLease(now Time) {
 // Zero means now.
 func (s *Shard) nextWork() Time {
 	switch {
-	case s.mode == shardPolls, s.mode == armed && s.pollDue:
+	case s.mode == shardPolls, s.mode == armed && s.pollDue, s.mode.unattended() && s.dirty.Len() > 0:
 		return 0
 	case s.mode == leased:
 		return min(s.due, s.leaseEnd())

@@ -30,7 +30,7 @@ type member struct {
 }
 
 func (m *member) OnCompletion(op int, _ ofi.Completion) { m.shard.Wake(&m.waiters[op]) }
-func (m *member) OnEvent(ofi.Event)                     {}
+func (m *member) OnEvent(ofi.Event)                     { m.calls = append(m.calls, "event") }
 func (m *member) Draining() bool                        { return false }
 func (m *member) Tick(Time)                             { m.calls = append(m.calls, "tick") }
 func (m *member) Close()                                { m.calls = append(m.calls, "close") }
@@ -51,7 +51,10 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 		m.raw, _ = m.fabric.Connect(m.domain, m.domain)
 		p := &provider.Provider{Spec: ofi.Spec{Depth: ofitest.Depth}}
 		m.shard = Start(Config{Provider: p, Domain: m.domain, Size: 1, Clock: m.fabric.Now})
-		m.locked(func() { m.slot = m.shard.Admit(m) })
+		m.locked(func() {
+			m.slot = m.shard.Admit(m)
+			m.slot.Bind(m.raw)
+		})
 		synctest.Wait()
 		test(t, m)
 		m.locked(func() {
@@ -199,6 +202,37 @@ func TestTheShardPollsForACrowdAndThenSleeps(t *testing.T) {
 	})
 }
 
+// A peer that wakes this end and dies leaves two things to read, and one wake-up.
+func TestEveryEventBehindOneWakeUpIsReadDuringALease(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.domain.Watched = true
+		m.converse(100)
+		event := ofi.Event{Kind: ofi.Disconnected, Endpoint: m.raw.ID()}
+		m.raw.Report(nil, event, event)
+		synctest.Wait()
+		m.locked(func() { assert.Equal(t, []string{"event", "event"}, m.calls) })
+	})
+}
+
+func TestAnEndlessFlushIsLeftToTheShardsGoroutine(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		callerLeft := make(chan struct{})
+		var again func()
+		again = func() {
+			select {
+			case <-callerLeft:
+			default:
+				m.onFlush = again
+				m.slot.MarkDirty()
+			}
+		}
+		m.locked(again)
+		close(callerLeft)
+		synctest.Wait()
+		m.locked(func() { assert.Nil(t, m.onFlush, "the last request was not served") })
+	})
+}
+
 func TestTimersRunDuringALease(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		m.converse(100)
@@ -218,7 +252,7 @@ func TestAMemberIsNeitherFlushedNorClosedWhileItsFlushHasReleasedTheLock(t *test
 			m.calls = append(m.calls, "back")
 		}
 		m.locked(m.slot.MarkDirty)
-		m.locked(func() { require.Equal(t, []string{"flush", "back", "flush", "close"}, m.calls) })
+		m.locked(func() { require.Equal(t, []string{"flush", "back", "close"}, m.calls) })
 	})
 }
 

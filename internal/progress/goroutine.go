@@ -26,13 +26,13 @@ func (s *Shard) step() bool {
 	s.counters[Wakeups]++
 	s.eventsDue = s.eventsDue || s.provider.WakesByEvent
 	for round := 1; ; round++ {
-		s.work()
+		eventsLeft := s.work()
 		if s.mode == retired {
 			return true
 		}
 		// Whoever set the alarm while work had released the lock is overruled
 		// here, so the state has to be judged afresh.
-		if next := s.nextWork(); next > 0 {
+		if next := s.nextWork(); next > 0 && !eventsLeft {
 			s.setAlarm(min(next, s.nextRetry()))
 			return false
 		}
@@ -40,21 +40,23 @@ func (s *Shard) step() bool {
 	}
 }
 
-// work does one round of the goroutine's job.
-func (s *Shard) work() {
+// work does one round of the goroutine's job. It reports whether a watched
+// descriptor is still readable, which no further wake-up would say.
+func (s *Shard) work() (eventsLeft bool) {
 	if now := s.clock(); now >= s.due {
 		s.tick(now)
 	}
 	now := s.clock()
 	switch {
 	case s.mode == retired:
-		return
+		return false
 	case s.mode == callerPolls || s.mode == leased && now < s.leaseEnd():
 		// Callers read the completions, but may not get to the events.
 		s.ReadEvents()
+		_, eventsLeft = s.domain.Ready()
 		s.Flush()
 		s.closeEnded()
-		return
+		return eventsLeft
 	case s.mode == armed:
 		s.eventsAt = now // If the wake-up was for an event, Ready says so below.
 	}
@@ -65,8 +67,8 @@ func (s *Shard) work() {
 	if s.worthPollingForCrowd(now) && s.spin.due(now, &s.yields) && s.mayPoll(now) {
 		s.pollForCrowd(now)
 	}
-	if s.pollDue {
-		return
+	if s.pollDue || s.dirty.Len() > 0 {
+		return false
 	}
 	// Providers do a bounded amount of work in a call, and may leave their
 	// descriptor readable with no new edge to come: so ask that too.
@@ -76,6 +78,7 @@ func (s *Shard) work() {
 	if work || !idle {
 		s.mode = shardPolls
 	}
+	return false
 }
 
 // pause lets others have the lock between two rounds, and after a few rounds

@@ -97,10 +97,11 @@ func (s *Shard) blameOrphans() {
 	}
 }
 
-// Flush flushes the members that have asked for it. It releases the lock for
-// large copies and for registration.
+// Flush flushes the members that have asked for it so far. It releases the lock
+// for large copies and for registration. Requests that come meanwhile are left
+// for the next call, so that nobody is kept at other connections' work.
 func (s *Shard) Flush() {
-	for s.dirty.Len() > 0 {
+	for n := s.dirty.Len(); n > 0 && s.dirty.Len() > 0; n-- {
 		slot := s.dirty.Pop()
 		slot.dirty = false
 		slot.flush()

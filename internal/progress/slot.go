@@ -136,9 +136,11 @@ func (sl *Slot) whileBusy(f func()) {
 }
 
 func (sl *Slot) flush() {
-	if sl.busy {
+	switch {
+	case sl.ending:
+	case sl.busy:
 		sl.flushWaits = true
-	} else {
+	default:
 		sl.whileBusy(sl.member.Flush)
 	}
 }

@@ -85,14 +85,14 @@ func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 		return
 	}
 
-	timeout := Never
-	if deadline != 0 {
-		timeout = deadline - s.clock()
-	}
 	s.counters[Sleeps]++
 	s.demand.notePark()
 	s.parked.Add(1)
 	s.Unlock()
+	timeout := Never
+	if deadline != 0 {
+		timeout = deadline - s.clock()
+	}
 	w.park(timeout)
 	s.parked.Add(-1)
 }

@@ -65,9 +65,9 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 	s.source, s.held = p, false
 	err := s.drain()
-	s.awaitSource()
 	n := len(p) - len(s.source)
 	s.source, s.wroteAt = nil, s.shard.Now()
+	s.awaitSource()
 	return n, err
 }
 

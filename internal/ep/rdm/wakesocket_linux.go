@@ -74,7 +74,7 @@ func (w *wakeSocket) read(use func([]byte)) (ofi.Event, bool) {
 	switch {
 	case n > 0:
 		use(w.buf[:n])
-		return ofi.Event{Kind: ofi.Woken}, n == len(w.buf) // A short read has left nothing behind.
+		return ofi.Event{Kind: ofi.Woken}, n == len(w.buf) // After a short read, Ready tells if the end follows.
 	case err == unix.EAGAIN || err == unix.EINTR: //nolint:errorlint // They are bare.
 		return ofi.Event{}, false
 	}

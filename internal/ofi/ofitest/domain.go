@@ -9,6 +9,11 @@ import (
 // A Domain wakes its sleeper only while armed, and only on an edge.
 type Domain struct {
 	ofi.Domain
+	// Watched makes events come as they do from a watched socket: they wake the
+	// sleeper whether it is armed or not, Arm misses them, and one read takes one.
+	Watched   bool
+	endOfRead bool
+
 	f      *Fabric
 	cq     []ofi.Completion
 	eq     []ofi.Event
@@ -21,7 +26,7 @@ type Domain struct {
 }
 
 func (d *Domain) complete(c ofi.Completion) { d.cq = append(d.cq, c); d.signal(d.armed) }
-func (d *Domain) event(e ofi.Event)         { d.eq = append(d.eq, e); d.signal(d.armed) }
+func (d *Domain) event(e ofi.Event)         { d.eq = append(d.eq, e); d.signal(d.armed || d.Watched) }
 
 func (d *Domain) signal(edge bool) {
 	d.edge = d.edge || edge
@@ -76,9 +81,11 @@ func (d *Domain) Poll(out []ofi.Completion) int {
 
 func (d *Domain) Event() (e ofi.Event, ok bool) {
 	defer d.lock()()
-	if len(d.eq) == 0 {
+	if len(d.eq) == 0 || d.endOfRead {
+		d.endOfRead = false
 		return e, false
 	}
+	d.endOfRead = d.Watched
 	e, d.eq = d.eq[0], d.eq[1:]
 	return e, true
 }
@@ -87,7 +94,7 @@ func (d *Domain) Arm() bool {
 	defer d.lock()()
 	d.armed = true
 	d.arms++
-	return len(d.cq)+len(d.eq) == 0
+	return len(d.cq) == 0 && (len(d.eq) == 0 || d.Watched)
 }
 
 // Arms returns how often Arm has been called.
