@@ -1,0 +1,81 @@
+package stream
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+func TestClosingFlagsGoWithTheLastByte(t *testing.T) {
+	const full = maxFrame - wire.FrameHeaderLen
+	for name, c := range map[string]struct {
+		end  func(*script)
+		last shape
+	}{
+		"CloseWrite":             {func(p *script) { require.NoError(p.t, p.s.CloseWrite()) }, shape{1, fin, false}},
+		"Close":                  {func(p *script) { p.s.Abandon() }, shape{1, fin | closed, true}},
+		"Close with data unread": {func(p *script) { p.send(0, pattern(1)); p.s.Abandon() }, shape{1, reset, true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, Config{}, func(t *testing.T, p *script, _ *Stream) {
+				p.stall()
+				p.write(pattern(full + 1))
+				c.end(p)
+				p.resume()
+				assert.Equal(t, []shape{{size: full}, c.last}, p.shapes())
+			})
+		})
+	}
+}
+
+func TestCloseWaitsForTheAnswer(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		began, done := time.Now(), make(chan error, 1)
+		go func() { done <- s.Close() }()
+		require.Equal(t, []shape{{0, fin | closed, true}}, p.shapes())
+		require.Empty(t, done)
+		require.False(t, p.isClosed())
+		p.locked(s.Acked)
+		require.NoError(t, <-done)
+		assert.Zero(t, time.Since(began))
+		assert.True(t, p.isClosed())
+		assert.Empty(t, p.breaks())
+	})
+}
+
+func TestCloseGivesUpOnASilentPeer(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		began := time.Now()
+		require.NoError(t, s.Close())
+		assert.Equal(t, closePatience, time.Since(began))
+		time.Sleep(defaultCloseTimeout - closePatience - 1)
+		require.False(t, p.isClosed())
+		time.Sleep(time.Nanosecond)
+		assert.True(t, p.isClosed())
+		assert.Equal(t, []error{syscall.ETIMEDOUT}, p.breaks())
+	})
+}
+
+func TestCloseWithoutLingerSendsNothing(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		require.NoError(t, s.SetLinger(0))
+		require.NoError(t, s.Close())
+		assert.Empty(t, p.sent())
+		assert.True(t, p.isClosed())
+	})
+}
+
+func TestOnlyTheFirstWriteToAClosedPeerSucceeds(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.send(fin|closed, nil)
+		p.write(pattern(1))
+		_, err := s.Write(pattern(1))
+		assert.ErrorIs(t, err, syscall.EPIPE)
+		assert.Empty(t, p.sent())
+	})
+}
