@@ -13,10 +13,13 @@ func usableCores() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) }
 // than freePolling or have yielded.
 var pollers atomic.Int32
 
-// addPoller reports whether there is room for one more. Go polls the network
-// only on a P that has nothing to run, so pollers get half of the cores at most.
+// roomFor reports whether n goroutines may poll at once. Go polls the network
+// only on a P that has nothing to run, so they get half of the cores at most.
+func roomFor(n int32, cores int) bool { return int(n) <= (cores+1)/2 }
+
+// addPoller counts one more poller, if there is room.
 func addPoller(cores int) bool {
-	if int(pollers.Add(1)) > (cores+1)/2 {
+	if !roomFor(pollers.Add(1), cores) {
 		removePoller()
 		return false
 	}
@@ -30,6 +33,9 @@ func removePoller() { pollers.Add(-1) }
 func (s *Shard) mayPoll(now Time) bool {
 	if s.cores == 0 || now-s.coresAt > coresPeriod {
 		s.cores, s.coresAt = usableCores(), now
+	}
+	if !roomFor(pollers.Load()+1, s.cores) {
+		return false // Turning wake-ups off and on again would cost more than a moment's polling gains.
 	}
 	if s.cores > 1 || now-s.parkedAt < longRun {
 		return true

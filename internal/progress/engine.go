@@ -83,7 +83,7 @@ func (s *Shard) handOver() {
 // endLease gives the shard back to its goroutine: to sleep on, or to poll if
 // there is work or a crowd.
 func (s *Shard) endLease() {
-	if s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() || !s.arm() {
+	if s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() && roomFor(pollers.Load()+1, s.cores) || !s.arm() {
 		s.mode = shardPolls
 		s.wakeBy(0)
 	}

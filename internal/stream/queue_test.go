@@ -16,7 +16,7 @@ import (
 // heap is a pool's memory.
 type heap struct{}
 
-func (heap) Register(size int) (ofi.Region, error) { return new(ofitest.Domain).Register(size) }
+func (heap) Register(size int) (ofi.Region, error) { return ofitest.New(0).NewDomain().Register(size) }
 func (heap) Free(r ofi.Region)                     { r.Unmap() }
 
 func TestQueueBehavesAsASlice(t *testing.T) {
