@@ -96,7 +96,7 @@ func (sp *Spin) begin(now Time, y *yields, crowded bool) run {
 	}
 	r.gapP = min(yieldPEvery, r.patience/2)
 	shared := y.takeShared()
-	if !shared && !crowded && !y.contended(now) {
+	if !shared && !y.contended(now) {
 		r.gapCPU = min(yieldCPUEvery, r.patience/2)
 	}
 	r.nextP, r.nextCPU = min(now+r.gapP, y.yieldedPAt+longRun), now+r.gapCPU

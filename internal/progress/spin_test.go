@@ -17,10 +17,9 @@ const (
 
 // A host plays waits through the policy, on a clock of its own.
 type host struct {
-	now     Time
-	spin    Spin
-	yields  yields
-	crowded bool
+	now    Time
+	spin   Spin
+	yields yields
 
 	yieldP, yieldCPU time.Duration // what each takes
 	peerOnThisCPU    bool          // The answer comes only during a yield of the CPU.
@@ -46,7 +45,7 @@ func (h *host) wait(answer time.Duration) (caught bool) {
 	if !h.spin.due(h.now, &h.yields) {
 		return false
 	}
-	r := h.spin.begin(h.now, &h.yields, h.crowded)
+	r := h.spin.begin(h.now, &h.yields, false)
 	for last := pollAgain; ; {
 		if h.now-start >= answer && (!h.peerOnThisCPU || last == yieldCPU) {
 			r.succeed(h.now)
@@ -201,12 +200,20 @@ func TestASpinYieldsFirstWhereOthersWrite(t *testing.T) {
 	assert.Equal(t, pollAgain, r.next(h.now, false, false), "nobody writes any more")
 }
 
-func TestACrowdedOrContendedSpinYieldsItsCPUAtEveryPoll(t *testing.T) {
-	crowded, contended := newHost(), newHost()
-	crowded.crowded = true
-	contended.yields.noteCPU(contended.now-100*µs, contended.now, 0)
-	for _, h := range []*host{crowded, contended} {
-		require.True(t, h.wait(10*µs))
-		assert.Equal(t, 10, h.actions[yieldCPU])
-	}
+func TestASpinYieldsAtEveryPollWhileOthersHaveWorkForItsCPU(t *testing.T) {
+	h := newHost()
+	h.yields.noteCPU(h.now-100*µs, h.now, 0)
+	require.True(t, h.wait(10*µs))
+	assert.Equal(t, 10, h.actions[yieldCPU])
+
+	h.waits(1, contendedPeriod, 10*µs)
+	assert.Equal(t, 10, h.actions[yieldCPU], "they have had none since")
+}
+
+func TestACrowdsSpinYieldsItsPOnlyForThoseItHasWoken(t *testing.T) {
+	h := newHost()
+	r := h.spin.begin(h.now, &h.yields, true)
+	require.Equal(t, yieldP, r.next(h.now, true, true))
+	r.resume(yieldP, h.now, h.now+µs, 1)
+	assert.Equal(t, pollAgain, r.next(h.now+µs, false, false))
 }
