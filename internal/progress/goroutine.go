@@ -63,7 +63,7 @@ func (s *Shard) work() (eventsLeft bool) {
 
 	s.mode = shardPolls
 	s.catchUpOnEvents(now)
-	s.Poll()
+	s.pollAt(now)
 	if s.worthPollingForCrowd(now) && s.spin.due(now, &s.yields) && s.mayPoll(now) {
 		s.pollForCrowd(now)
 	}

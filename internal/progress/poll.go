@@ -5,8 +5,11 @@ import "github.com/fabricnet/fabricnet/internal/ofi"
 // All methods in this file need the lock.
 
 // Poll polls once and acts on what it finds. It reports whether that was anything.
-func (s *Shard) Poll() bool {
-	found := s.readCompletions()
+func (s *Shard) Poll() bool { return s.pollAt(s.clock()) }
+
+// pollAt spares a message that has arrived the wait for a reading of the clock.
+func (s *Shard) pollAt(now Time) bool {
+	found := s.readCompletions(now)
 	if s.eventsDue {
 		found = s.ReadEvents() || found
 	}
@@ -30,7 +33,7 @@ func (s *Shard) ReadEventsSoon() { s.eventsDue = true }
 // PolledAt returns when a poll last found something. It is cheaper than the clock.
 func (s *Shard) PolledAt() Time { return s.polledAt }
 
-func (s *Shard) readCompletions() bool {
+func (s *Shard) readCompletions(now Time) bool {
 	n := s.domain.Poll(s.completions[:])
 	s.counters[Calls]++
 	s.pollDue = n == len(s.completions)
@@ -38,7 +41,7 @@ func (s *Shard) readCompletions() bool {
 		return false
 	}
 	s.counters[Completions] += int64(n)
-	s.polledAt, s.retry = s.clock(), 0
+	s.polledAt, s.retry = now, 0
 	for _, c := range s.completions[:n] {
 		index, op := int(c.Op)/s.opsPerSlot, int(c.Op)%s.opsPerSlot
 		if c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil {
@@ -116,13 +119,13 @@ func (s *Shard) closeEnded() {
 		s.ending = nil
 		for _, slot := range batch {
 			// A disconnect can be reported ahead of the data that came before it.
-			for slot.member.Draining() && s.readCompletions() {
+			for slot.member.Draining() && s.readCompletions(s.clock()) {
 			}
 			slot.close()
 		}
 		// Entries for closed endpoints must be gone before their slots and
 		// addresses can mean anyone else.
-		for s.readCompletions() {
+		for s.readCompletions(s.clock()) {
 		}
 		s.ReadEvents()
 		for _, slot := range batch {

@@ -38,7 +38,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 	}()
 	for now := start; ; {
 		s.catchUpOnEvents(now)
-		found := s.Poll() || s.dirty.Len() > 0
+		found := s.pollAt(now) || s.dirty.Len() > 0
 		if w != nil && w.woken() {
 			r.succeed(now)
 			return now

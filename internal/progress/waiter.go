@@ -112,6 +112,6 @@ func (s *Shard) pollBeforeParking(w *Waiter, deadline Time, sp *Spin) {
 	case s.demand.crowded(now):
 		// The poller may be a long way down a run queue, and this P is about to
 		// need something to run.
-		s.Poll()
+		s.pollAt(now)
 	}
 }

@@ -46,10 +46,26 @@ func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32))
 // Write takes on only bytes that the peer has room for, so that delivering
 // them never depends on the peer's application.
 func (s *Stream) Write(p []byte) (int, error) {
-	s.writing.turn.Lock()
-	defer s.writing.turn.Unlock()
 	s.shard.Lock()
 	defer s.shard.Unlock()
+	// While bytes are held, no other Write is under way and neither end has shut
+	// this direction. So one that joins them needs no turn.
+	if s.held && s.mayHold(len(p)) && s.err == nil && s.usable(&s.writing) == nil {
+		s.replied = true
+		s.enqueue(p)
+		return len(p), nil
+	}
+	if !s.writing.turn.TryLock() {
+		s.shard.Unlock()
+		s.writing.turn.Lock()
+		s.shard.Lock()
+	}
+	defer s.writing.turn.Unlock()
+	return s.write(p)
+}
+
+// write needs the turn and the lock.
+func (s *Stream) write(p []byte) (int, error) {
 	if err := s.writable(); err != nil || len(p) == 0 {
 		return 0, err
 	}
