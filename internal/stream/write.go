@@ -48,9 +48,7 @@ func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32))
 func (s *Stream) Write(p []byte) (int, error) {
 	s.shard.Lock()
 	defer s.shard.Unlock()
-	// While bytes are held, no other Write is under way and neither end has shut
-	// this direction. So one that joins them needs no turn.
-	if s.held && s.mayHold(len(p)) && s.err == nil && s.usable(&s.writing) == nil {
+	if s.mayJoinOutbox(len(p)) {
 		s.replied = true
 		s.enqueue(p)
 		return len(p), nil
@@ -87,18 +85,30 @@ func (s *Stream) write(p []byte) (int, error) {
 	return n, err
 }
 
-// mayHold reports whether n bytes can wait to share a frame with later ones.
-func (s *Stream) mayHold(n int) bool {
-	if n > shortWrite || n > s.room() || s.outbox.len+n > min(maxHeld, s.maxQueue) {
-		return false
-	}
+// mayJoinOutbox reports whether a write of n bytes can just go behind bytes that
+// wait already, and leave with them. It needs no turn, being done in one step.
+func (s *Stream) mayJoinOutbox(n int) bool {
+	return s.outbox.len > 0 && s.source == nil && !s.shutWrite && !s.outboxDropped() && s.short(n) && s.usable(&s.writing) == nil
+}
+
+// short reports whether n bytes are few enough to wait for later ones, and have room to.
+func (s *Stream) short(n int) bool {
+	limit := s.maxQueue
 	if s.held {
-		return true
+		limit = min(limit, maxHeld)
+	}
+	return n <= min(shortWrite, s.room(), limit-s.outbox.len)
+}
+
+// mayHold reports whether n bytes can begin to wait for later ones to share a frame.
+func (s *Stream) mayHold(n int) bool {
+	if s.outbox.len > 0 || !s.short(n) {
+		return false
 	}
 	if s.burst > 0 && s.shard.Now()-s.wroteAt > burstGap {
 		s.burst = 0
 	}
-	return s.burst >= burstFrames && s.unacked > 0 && s.outbox.len == 0
+	return s.burst >= burstFrames && s.unacked > 0
 }
 
 // release sends what has been held back.
