@@ -36,7 +36,7 @@ func (s *Shard) step() bool {
 			s.setAlarm(min(next, s.nextRetry()))
 			return false
 		}
-		s.pause(round)
+		s.betweenRounds(round)
 	}
 }
 
@@ -81,16 +81,16 @@ func (s *Shard) work() (eventsLeft bool) {
 	return false
 }
 
-// pause lets others have the lock between two rounds, and after a few rounds
+// betweenRounds lets others have the lock, and after a few rounds
 // the P. A reader that it has woken can then take the polling over.
-func (s *Shard) pause(round int) {
+func (s *Shard) betweenRounds(round int) {
 	if s.mode == shardPolls {
 		s.mode = leased
 		s.demand.endLease()
 	}
 	start, before := s.clock(), s.flushesAsked
 	if round < roundsPerYield && s.contenders.Load() == 0 || s.yields.p.dear(start) {
-		s.Unlocked(func() {})
+		s.Pause()
 		return
 	}
 	s.Unlocked(runtime.Gosched)

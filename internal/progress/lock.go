@@ -26,6 +26,9 @@ func (s *Shard) Unlocked(f func()) {
 	s.Lock()
 }
 
+// Pause lets others have the lock, which must be held, for a moment.
+func (s *Shard) Pause() { s.Unlocked(func() {}) }
+
 // Blocking runs f, a slow call into libfabric, without the lock if the domain
 // allows that. The lock must be held, and so must a slot or a reservation.
 func (s *Shard) Blocking(f func()) {

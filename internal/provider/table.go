@@ -37,7 +37,9 @@ var table = []*Provider{
 		Behaviour: Behaviour{
 			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true,
 			// Larger messages need the right to ptrace the peer, and outlive it badly.
-			MaxMessage: 4 << 10, MaxInFlight: maxInFlight,
+			MaxMessage: 4 << 10,
+			// Its messages are too small to be copied without the lock, so turns are short.
+			MaxInFlight: 64 << 10,
 		},
 		Needs: needs("16 MiB free in /dev/shm for each CPU"),
 	},

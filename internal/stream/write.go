@@ -123,12 +123,17 @@ func (s *Stream) release() {
 func (s *Stream) drain() error {
 	for {
 		s.expectAck()
+		before := len(s.source)
 		s.link.Flush()
 		if len(s.source) == 0 {
 			return nil
 		}
 		if err := s.writable(); err != nil {
 			return err
+		}
+		if len(s.source) < before { // The link may only have paused to let others have the lock.
+			s.shard.Pause()
+			continue
 		}
 		if s.sourceFits() {
 			return s.enqueueSource()
