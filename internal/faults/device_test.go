@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"testing"
 	"time"
 
@@ -87,6 +88,12 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	requireServesAgain(t, wildcard)
 
 	t.Log("the device goes")
+	// No domain can be opened on a half-removed device, by the dialer either. So
+	// these keep the shards open that the next connection will use.
+	for range runtime.GOMAXPROCS(0) {
+		dial(t, bound.Addr().String())
+		accept(t, bound)
+	}
 	devices := len(deviceFiles(t))
 	require.NoError(t, exec.Command("rdma", "link", "delete", "spare").Start()) // It ends after this process.
 	eventually(t, patience(), func() error {
