@@ -26,7 +26,7 @@ func (s *Shard) step() bool {
 	s.counters[Wakeups]++
 	s.eventsDue = s.eventsDue || s.provider.WakesByEvent
 	for round := 1; ; round++ {
-		eventsLeft := s.work()
+		eventsLeft := s.work(round)
 		if s.mode == retired {
 			return true
 		}
@@ -42,7 +42,7 @@ func (s *Shard) step() bool {
 
 // work does one round of the goroutine's job. It reports whether a watched
 // descriptor is still readable, which no further wake-up would say.
-func (s *Shard) work() (eventsLeft bool) {
+func (s *Shard) work(round int) (eventsLeft bool) {
 	if now := s.clock(); now >= s.due {
 		s.tick(now)
 	}
@@ -57,12 +57,12 @@ func (s *Shard) work() (eventsLeft bool) {
 		s.Flush()
 		s.closeEnded()
 		return eventsLeft
-	case s.mode == armed:
-		s.eventsAt = now // If the wake-up was for an event, Ready says so below.
 	}
 
 	s.mode = shardPolls
-	s.catchUpOnEvents(now)
+	if round > 1 { // A wake-up is usually for a message. If not, Ready says so below.
+		s.catchUpOnEvents(now)
+	}
 	s.pollAt(now)
 	if s.worthPollingForCrowd(now) && s.spin.due(now, &s.yields) && s.mayPoll(now) {
 		s.pollForCrowd(now)
@@ -75,6 +75,9 @@ func (s *Shard) work() (eventsLeft bool) {
 	idle := s.arm()
 	work, events := s.domain.Ready()
 	s.eventsDue = s.eventsDue || events || !idle
+	if !s.eventsDue {
+		s.eventsAt = now
+	}
 	if work || !idle {
 		s.mode = shardPolls
 	}

@@ -26,7 +26,8 @@ func (s *Shard) Unlocked(f func()) {
 	s.Lock()
 }
 
-// Pause lets others have the lock, which must be held, for a moment.
+// Pause releases the lock and retakes it. A goroutine that is spinning for it
+// gets in, and so does one that has been parked on it for a millisecond.
 func (s *Shard) Pause() { s.Unlocked(func() {}) }
 
 // Blocking runs f, a slow call into libfabric, without the lock if the domain

@@ -53,7 +53,7 @@ type Shard struct {
 	posts       []ofi.Post
 	completions [64]ofi.Completion
 	polledAt    Time // when a poll last found something
-	eventsAt    Time // when events were last read
+	eventsAt    Time // when events were last read, or found to be none
 	pollDue     bool // There may be work that no wake-up announces.
 	eventsDue   bool // There may be events to read.
 

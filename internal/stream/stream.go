@@ -63,7 +63,7 @@ type Stream struct {
 
 // A direction is what Read and Write each have for waiting.
 type direction struct {
-	// turn is held through a call, so that calls do not interleave.
+	// turn is held through any call that may release the lock, so that calls do not interleave.
 	turn     sync.Mutex
 	deadline atomic.Int64 // a progress.Time, or zero
 	waiter   progress.Waiter

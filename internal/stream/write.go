@@ -47,10 +47,10 @@ func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32))
 // them never depends on the peer's application.
 func (s *Stream) Write(p []byte) (int, error) {
 	s.shard.Lock()
-	defer s.shard.Unlock()
 	if s.mayJoinOutbox(len(p)) {
 		s.replied = true
 		s.enqueue(p)
+		s.shard.Unlock()
 		return len(p), nil
 	}
 	if !s.writing.turn.TryLock() {
@@ -58,7 +58,9 @@ func (s *Stream) Write(p []byte) (int, error) {
 		s.writing.turn.Lock()
 		s.shard.Lock()
 	}
+	// Handing the turn over can yield the P, so the shard's lock goes first.
 	defer s.writing.turn.Unlock()
+	defer s.shard.Unlock()
 	return s.write(p)
 }
 
@@ -131,7 +133,7 @@ func (s *Stream) drain() error {
 		if err := s.writable(); err != nil {
 			return err
 		}
-		if len(s.source) < before { // The link may only have paused to let others have the lock.
+		if len(s.source) < before { // The link may only have come to the end of its turn.
 			s.shard.Pause()
 			continue
 		}
