@@ -87,7 +87,8 @@ func (q *acceptQueue) setDeadline(t time.Time) error {
 	if q.timer != nil {
 		q.timer.Stop()
 	}
-	if q.deadline = t; !t.IsZero() {
+	q.deadline = t
+	if !t.IsZero() {
 		// From here on the monotonic clock counts, as it does for the timer.
 		now := time.Now()
 		q.deadline = now.Add(t.Sub(now))

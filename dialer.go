@@ -118,7 +118,8 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 		if !ok {
 			return nil, &net.AddrError{Err: "mismatched local address type", Addr: d.LocalAddr.String()}
 		}
-		if r.local = netutil.AddrPort(local); r.local.Addr().IsUnspecified() {
+		r.local = netutil.AddrPort(local)
+		if r.local.Addr().IsUnspecified() {
 			r.local = netip.AddrPortFrom(netip.Addr{}, r.local.Port())
 		}
 	}

@@ -89,7 +89,8 @@ func (s *side) Write(p []byte) (written int, err error) {
 			s.writeErr = err
 		}
 		s.mu.Unlock()
-		if written += n; !interrupted {
+		written += n
+		if !interrupted {
 			return written, err
 		}
 	}

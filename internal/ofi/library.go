@@ -198,7 +198,8 @@ func (l *library) find(s Spec, local, remote netip.AddrPort) (*C.struct_fi_info,
 		if err != nil {
 			return nil, err
 		}
-		if template, ok = l.templates.LoadOrStore(s, info); ok {
+		template, ok = l.templates.LoadOrStore(s, info)
+		if ok {
 			C.fn_freeinfo(info)
 		}
 	}

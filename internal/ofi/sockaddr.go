@@ -36,7 +36,8 @@ func parseSockaddr(b []byte) netip.AddrPort {
 	case len(b) >= unix.SizeofSockaddrInet4 && binary.NativeEndian.Uint16(b) == unix.AF_INET:
 		ip = netip.AddrFrom4([4]byte(b[4:]))
 	case len(b) >= unix.SizeofSockaddrInet6 && binary.NativeEndian.Uint16(b) == unix.AF_INET6:
-		if ip = netip.AddrFrom16([16]byte(b[8:])).Unmap(); ip.Is6() && ip.IsLinkLocalUnicast() {
+		ip = netip.AddrFrom16([16]byte(b[8:])).Unmap()
+		if ip.Is6() && ip.IsLinkLocalUnicast() {
 			ip = ip.WithZone(zoneName(binary.NativeEndian.Uint32(b[24:])))
 		}
 	default:

@@ -35,7 +35,8 @@ func (d *demand) noteWake(now Time, another bool) {
 
 func (d *demand) crowded(now Time) bool { return now < d.crowdedUntil }
 
-func (d *demand) endLease() { d.leftAt = 0 }
+// forgetCaller ends the last caller's lease.
+func (d *demand) forgetCaller() { d.leftAt = 0 }
 
 // leaseEnd returns until when the shard may go unwatched, or 0 if it may not.
 func (d *demand) leaseEnd(anyParked bool) Time {

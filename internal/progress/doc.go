@@ -6,6 +6,6 @@
 // flushes and timers.
 //
 // The shard's lock guards the shard, its pool, its members and all that they
-// carry. It is taken before a group's lock, never after. No user code runs
-// under either.
+// carry. No user code runs under it. docs/architecture.md has the order of
+// the locks, and the engine's states.
 package progress

@@ -83,7 +83,12 @@ func (s *Shard) handOver() {
 // endLease gives the shard back to its goroutine: to sleep on, or to poll if
 // there is work or a crowd.
 func (s *Shard) endLease() {
-	if s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() && roomFor(pollers.Load()+1, s.cores) || !s.arm() {
+	poll := s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() && roomFor(pollers.Load()+1, s.cores)
+	if !poll {
+		idle := s.arm()
+		poll = !idle
+	}
+	if poll {
 		s.mode = shardPolls
 		s.wakeBy(0)
 	}

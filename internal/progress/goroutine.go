@@ -84,12 +84,12 @@ func (s *Shard) work(round int) (eventsLeft bool) {
 	return false
 }
 
-// betweenRounds lets others have the lock, and after a few rounds
-// the P. A reader that it has woken can then take the polling over.
+// betweenRounds lets others have the lock, and after a few rounds the P. A reader
+// that it has woken can then take the polling over.
 func (s *Shard) betweenRounds(round int) {
 	if s.mode == shardPolls {
 		s.mode = leased
-		s.demand.endLease()
+		s.demand.forgetCaller()
 	}
 	start, before := s.clock(), s.flushesAsked
 	if round < roundsPerYield && s.contenders.Load() == 0 || s.yields.p.dear(start) {

@@ -51,7 +51,8 @@ func Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
 	d, err := path.OpenDomain(Ops(p, size))
 	if err != nil {
 		plan.cores = 0 // Then a shard that has room must do.
-		if s, _ = g.reserve(plan); s == nil {
+		s, _ = g.reserve(plan)
+		if s == nil {
 			return nil, err
 		}
 		return s, nil

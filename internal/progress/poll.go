@@ -1,139 +1,89 @@
 package progress
 
-import "github.com/fabricnet/fabricnet/internal/ofi"
+import "runtime"
 
-// All methods in this file need the lock.
-
-// Poll polls once and acts on what it finds. It reports whether that was anything.
-func (s *Shard) Poll() bool { return s.pollAt(s.clock()) }
-
-// pollAt spares a message that has arrived the wait for a reading of the clock.
-func (s *Shard) pollAt(now Time) bool {
-	found := s.readCompletions(now)
-	if s.eventsDue {
-		found = s.ReadEvents() || found
+// pollFor has a caller poll until w is woken or polling stops being worth it.
+func (s *Shard) pollFor(w *Waiter, now, deadline Time, sp *Spin) {
+	s.mode = callerPolls
+	s.demand.noteReturn(now)
+	s.renewLease(now)
+	end := s.poll(sp, now, func(now Time) bool { return deadline != 0 && now >= deadline }, w)
+	s.mode = leased
+	s.demand.noteLeave(end)
+	if w.woken() {
+		s.counters[Spins]++
 	}
-	for _, slot := range s.refused {
-		slot.refused = false
-		slot.MarkDirty()
-	}
-	clear(s.refused)
-	s.refused = s.refused[:0]
-	s.Flush()
-	s.closeEnded()
-	return found
 }
 
-// PollSoon says that there may be work which no wake-up will announce.
-func (s *Shard) PollSoon() { s.pollDue = true }
+// pollForCrowd has the shard's goroutine poll for many waiters, until they fall
+// silent or a timer is due.
+func (s *Shard) pollForCrowd(now Time) {
+	s.poll(&s.spin, now, func(now Time) bool { return now >= s.due || !s.worthPollingForCrowd(now) }, nil)
+}
 
-// ReadEventsSoon has the next poll read events too.
-func (s *Shard) ReadEventsSoon() { s.eventsDue = true }
+func (s *Shard) worthPollingForCrowd(now Time) bool {
+	return s.demand.crowded(now) && !s.yields.p.dear(now)
+}
 
-// PolledAt returns when a poll last found something. It is cheaper than the clock.
-func (s *Shard) PolledAt() Time { return s.polledAt }
-
-func (s *Shard) readCompletions(now Time) bool {
-	n := s.domain.Poll(s.completions[:])
-	s.counters[Calls]++
-	s.pollDue = n == len(s.completions)
-	if n == 0 {
-		return false
-	}
-	s.counters[Completions] += int64(n)
-	s.polledAt, s.retry = now, 0
-	for _, c := range s.completions[:n] {
-		index, op := int(c.Op)/s.opsPerSlot, int(c.Op)%s.opsPerSlot
-		if c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil {
-			s.slots[index].member.OnCompletion(op, c)
+// poll is the polling loop. It goes on until w, if there is one, is woken, until
+// over says so, or until sp gives up. It returns the time at which it ended.
+func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time {
+	s.disarm()
+	r := sp.begin(start, &s.yields, s.demand.crowded(start))
+	counted := false
+	defer func() {
+		if counted {
+			removePoller()
 		}
-	}
-	return true
-}
-
-// ReadEvents passes on the connection events, and reports whether there were any.
-func (s *Shard) ReadEvents() (found bool) {
-	s.eventsAt, s.eventsDue = s.clock(), false
-	if s.provider.EventsMoveData {
-		s.pollDue = true
-	}
-	for more := true; more; {
-		e, ok := s.domain.Event()
-		if !ok {
-			break
+	}()
+	for now := start; ; {
+		s.catchUpOnEvents(now)
+		found := s.pollAt(now) || s.dirty.Len() > 0
+		if w != nil && w.woken() {
+			r.succeed(now)
+			return now
 		}
-		found, s.polledAt = true, s.clock()
-		more = s.dispatch(e)
-	}
-	s.blameOrphans()
-	return found
-}
-
-// dispatch acts on an event, and reports whether to read another now.
-func (s *Shard) dispatch(e ofi.Event) (more bool) {
-	slot := s.byEndpoint[e.Endpoint]
-	switch {
-	case e.Kind == ofi.Woken: // A peer can keep these coming, and the lock must not wait.
-		s.eventsDue = true
-		return false
-	case slot != nil:
-		slot.member.OnEvent(e)
-	case e.Endpoint != 0 || e.Kind != ofi.Failed: // Its endpoint has closed.
-	case s.orphans >= s.dialing:
-		return false // It is the queue's own failure, and may repeat for ever.
-	default:
-		s.orphans, s.orphanCode = s.orphans+1, e.Code
-	}
-	return true
-}
-
-// blameOrphans fails the dials that are left, once the failures can only be theirs.
-func (s *Shard) blameOrphans() {
-	if s.orphans == 0 || s.orphans < s.dialing {
-		return
-	}
-	s.orphans = 0
-	for _, slot := range s.slots {
-		if slot != nil && slot.dialing {
-			slot.member.OnEvent(ofi.Event{Kind: ofi.Failed, Code: s.orphanCode})
+		next := r.next(now, found, s.woken != nil || s.contenders.Load() > 0)
+		if next == stop || over(now) || now-start >= longRun {
+			return now
 		}
-	}
-}
-
-// Flush flushes the members that have asked for it so far. It releases the lock
-// for large copies and for registration. Requests that come meanwhile are left
-// for the next call, so that nobody is kept at other connections' work.
-func (s *Shard) Flush() {
-	for n := s.dirty.Len(); n > 0 && s.dirty.Len() > 0; n-- {
-		slot := s.dirty.Pop()
-		slot.dirty = false
-		slot.flush()
-	}
-}
-
-// closeEnded closes the members that have ended. Nothing is reposted while it
-// empties the queues, so that does end.
-func (s *Shard) closeEnded() {
-	for len(s.ending) > 0 {
-		batch := s.ending
-		s.ending = nil
-		for _, slot := range batch {
-			// A disconnect can be reported ahead of the data that came before it.
-			for slot.member.Draining() && s.readCompletions(s.clock()) {
+		if !counted && (next != pollAgain || now-start > freePolling) {
+			counted = addPoller(s.cores)
+			if !counted {
+				r.fail(now)
+				return now
 			}
-			slot.close()
 		}
-		// Entries for closed endpoints must be gone before their slots and
-		// addresses can mean anyone else.
-		for s.readCompletions(s.clock()) {
-		}
+		s.wakeBy(s.due) // The poll may have set a timer.
+		end, flushes := s.perform(next, now)
+		r.resume(next, now, end, flushes)
+		now = end
+	}
+}
+
+// perform releases the lock for the length of an action. It returns the time
+// after it, and how many flushes others have asked for meanwhile.
+func (s *Shard) perform(a action, now Time) (end Time, flushes int) {
+	before := s.flushesAsked
+	s.gathering = a == yieldP && s.demand.crowded(now)
+	s.release()
+	switch a {
+	case yieldP:
+		runtime.Gosched()
+	case yieldCPU:
+		YieldThread()
+	}
+	end = s.clock()
+	s.Lock()
+	s.gathering = false
+	flushes = int(s.flushesAsked - before)
+	s.Flush()
+	return end, flushes
+}
+
+// catchUpOnEvents comes before a poll, which then settles what it stirs up.
+func (s *Shard) catchUpOnEvents(now Time) {
+	if now-s.eventsAt > eventsEvery {
 		s.ReadEvents()
-		for _, slot := range batch {
-			s.slots[slot.index] = nil
-			s.freeSlots.Push(slot.index)
-			s.Unreserve()
-		}
-		s.ScheduleTrim()
-		s.Flush()
 	}
 }

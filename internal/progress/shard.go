@@ -103,17 +103,3 @@ func (s *Shard) Pool() *ring.Pool { return s.pool }
 // Posts returns room to describe n operations, up to the provider's depth.
 // All members share it, so it is good only until the lock is released.
 func (s *Shard) Posts(n int) []ofi.Post { return s.posts[:n] }
-
-// memory registers and frees the pool's regions, outside the lock as far as
-// the domain allows.
-type memory struct{ s *Shard }
-
-func (m memory) Register(size int) (r ofi.Region, err error) {
-	m.s.Blocking(func() { r, err = m.s.domain.Register(size) })
-	return r, err
-}
-
-func (m memory) Free(r ofi.Region) {
-	m.s.Blocking(r.Deregister)
-	m.s.Unlocked(r.Unmap)
-}

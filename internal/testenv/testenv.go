@@ -16,7 +16,8 @@ import (
 // FABRICNET_PROVIDERS lists, or else tcp.
 func Provider() string {
 	first, _, _ := strings.Cut(os.Getenv("FABRICNET_PROVIDERS"), ",")
-	if first = strings.TrimSpace(first); first == "" {
+	first = strings.TrimSpace(first)
+	if first == "" {
 		return "tcp"
 	}
 	return first

@@ -53,7 +53,8 @@ func repeat(n, limit int, open func() (op func() error, err error)) (load, error
 					w.err = w.op()
 					now := time.Since(start)
 					w.times.add(now - last)
-					if last = now; now >= d || w.times.count >= limit {
+					last = now
+					if now >= d || w.times.count >= limit {
 						return
 					}
 				}

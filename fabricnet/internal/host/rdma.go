@@ -38,7 +38,8 @@ func Ports(sys fs.FS) []Port {
 		case p.LinkLayer == "Ethernet":
 			p.Protocols = roceVersions(sys, dir)
 		}
-		if p.Interface = netdev(sys, device, p.Port); p.Interface != "" {
+		p.Interface = netdev(sys, device, p.Port)
+		if p.Interface != "" {
 			p.MTU, _ = strconv.Atoi(read(sys, "class/net", p.Interface, "mtu"))
 		}
 		ports = append(ports, p)

@@ -43,7 +43,8 @@ func (*Endpoint) Silence() (time.Duration, bool)      { return 0, false }
 
 func (e *Endpoint) Recv(posts []ofi.Post) (int, error) {
 	defer e.lock()()
-	if e.receives = append(e.receives, posts...); len(e.receives) > Depth {
+	e.receives = append(e.receives, posts...)
+	if len(e.receives) > Depth {
 		e.d.f.faultf("%d receives are posted", len(e.receives))
 	}
 	return len(posts), nil
@@ -65,7 +66,8 @@ func (e *Endpoint) post(m message) error {
 		return ofi.ErrAgain
 	}
 	// The peer's receive may be used the instant that the message is posted.
-	if e.wire = append(e.wire, m); len(e.wire) > len(e.peer.receives) && !e.peer.closed {
+	e.wire = append(e.wire, m)
+	if len(e.wire) > len(e.peer.receives) && !e.peer.closed {
 		e.d.f.faultf("%d messages are on their way to %d receives", len(e.wire), len(e.peer.receives))
 	}
 	return nil
@@ -102,7 +104,8 @@ func (e *Endpoint) Deliver(n int, reversed bool) int {
 			e.sent = append(e.sent, ofi.Completion{Op: int32(m.post.Op)})
 		}
 	}
-	if e.wire = e.wire[n:]; reversed {
+	e.wire = e.wire[n:]
+	if reversed {
 		slices.Reverse(e.peer.arrived)
 	}
 	e.peer.flushArrived()
