@@ -101,8 +101,8 @@ func (l *listener) bindSocket(backlog, waitFD int) (err error) {
 	if err := l.listen(backlog); err != nil {
 		return err
 	}
-	l.handshakes = fd.NewHandshakes(waitFD)
-	return nil
+	l.handshakes, err = fd.NewHandshakes(waitFD, l.WaitSet, fd.HandshakeLimit(backlog))
+	return err
 }
 
 func (l *listener) create() (err error) {
@@ -137,7 +137,12 @@ func (l *listener) drive(call func()) (changed bool) {
 
 // read takes one event, and reports whether the provider got anywhere.
 func (l *listener) read(e *C.struct_fn_event) (got, moved bool) {
-	moved = l.drive(func() { got = C.fn_event(l.eq, e) != 0 })
+	moved = l.drive(func() {
+		got = C.fn_event(l.eq, e) != 0
+		if !got && l.handshakes != nil {
+			l.handshakes.Settle()
+		}
+	})
 	return got, moved || got
 }
 
@@ -168,7 +173,6 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 			}
 			var alarm time.Time
 			if l.handshakes != nil {
-				l.handshakes.Settle()
 				alarm = l.handshakes.Evict(l.patience)
 			}
 			var quiet bool

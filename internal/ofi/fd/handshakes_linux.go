@@ -1,6 +1,7 @@
 package fd
 
 import (
+	"container/list"
 	"net/netip"
 	"slices"
 	"time"
@@ -13,99 +14,175 @@ import (
 // them, and leaks them when the listener closes. No call returns them, but
 // they are in the provider's epoll set, whose members /proc lists.
 //
+// That list can only be read whole, and is read after every call. To keep it
+// short, a silent socket is parked in a set of ours until it is readable.
+//
 // Only the listener's goroutine calls into that provider, so a descriptor
 // stays valid from one survey to its next call.
 type Handshakes struct {
-	sets     []*epollSet          // the provider's
-	fixtures map[member]bool      // the provider's own descriptors in them
-	waiting  map[member]time.Time // since when
-	left     []int                // gone from the sets, and perhaps about to be reported
+	sets     []*epollSet     // the provider's
+	fixtures map[member]bool // the provider's own descriptors in them
+	parking  int             // our epoll set
+	limit    int
+
+	active map[member]*handshake // in the provider's sets
+	parked map[int]*handshake    // in ours, by descriptor
+	byAge  list.List             // those of both kinds that have not been shut down
+	left   []*handshake          // open, in no set, and probably about to be reported
+}
+
+// A handshake is one accepted socket.
+type handshake struct {
+	member
+	set    *epollSet // the provider's set that it belongs in
+	file   fileID
+	client netip.AddrPort
+	since  time.Time
+	place  *list.Element // in byAge
 }
 
 // NewHandshakes takes note of what belongs to the provider itself. It must run
 // before the first client is accepted. Without /proc it finds no socket to look after.
-func NewHandshakes(epollFD int) *Handshakes {
-	h := &Handshakes{fixtures: map[member]bool{}, waiting: map[member]time.Time{}}
-	for queue := []int{epollFD}; len(queue) > 0; queue = queue[1:] {
-		set, err := openEpollSet(queue[0])
-		if err != nil {
-			continue
-		}
-		members := set.members()
-		if len(members) == 0 {
-			set.close()
-			continue
-		}
-		h.sets = append(h.sets, set)
-		for _, m := range members {
-			h.fixtures[m] = true
-			queue = append(queue, m.fd)
-		}
+// Parked sockets wake s. Beyond limit, each new socket evicts the oldest.
+func NewHandshakes(epollFD int, s *WaitSet, limit int) (*Handshakes, error) {
+	parking, err := newEpollFD()
+	if err != nil {
+		return nil, err
 	}
-	return h
+	if err := s.Watch(parking); err != nil {
+		_ = unix.Close(parking)
+		return nil, err
+	}
+	h := &Handshakes{
+		fixtures: map[member]bool{}, parking: parking, limit: limit,
+		active: map[member]*handshake{}, parked: map[int]*handshake{},
+	}
+	var members []member
+	h.sets, members = openEpollTree(epollFD)
+	for _, m := range members {
+		h.fixtures[m] = true
+	}
+	return h, nil
+}
+
+// HandshakeLimit returns how many sockets a listener should hold in handshake:
+// enough for a burst of dials, but few enough to leave the process descriptors.
+func HandshakeLimit(backlog int) int {
+	return max(1, min(max(backlog, minHandshakes), descriptorLimit()/handshakeShare))
 }
 
 // Survey follows each call into the provider, and reports whether a socket
-// has come or gone. The provider reads from a socket in a later call than
-// the one that accepts it, so it never finds one blocking.
+// has come, gone or become readable. The provider reads from a socket in a later
+// call than the one that accepts it, so it never finds one blocking.
 func (h *Handshakes) Survey() (changed bool) {
-	before := h.waiting
-	h.waiting = make(map[member]time.Time, len(before)+1)
+	gone := h.active
+	h.active = make(map[member]*handshake, len(gone)+1)
 	for _, set := range h.sets {
 		for _, m := range set.members() {
-			if h.fixtures[m] {
-				continue
+			if s, known := gone[m]; known {
+				delete(gone, m)
+				h.park(s)
+			} else if !h.fixtures[m] {
+				h.admit(set, m)
+				changed = true
 			}
-			since, known := before[m]
-			if !known {
-				since, changed = time.Now(), true
-				unix.CloseOnExec(m.fd)
-				_ = unix.SetNonblock(m.fd, true) // The receive timeout stands behind this.
-			}
-			h.waiting[m] = since
 		}
 	}
-	for m := range before {
-		if _, ok := h.waiting[m]; !ok {
-			h.left, changed = append(h.left, m.fd), true
+	for _, s := range gone {
+		h.byAge.Remove(s.place)
+		if s.isOpen() {
+			h.left = append(h.left, s)
 		}
 	}
-	return changed
+	for h.byAge.Len() > h.limit {
+		h.evictOldest()
+	}
+	resumed := h.resume()
+	return changed || resumed || len(gone) > 0
 }
 
+func (h *Handshakes) admit(set *epollSet, m member) {
+	unix.CloseOnExec(m.fd)
+	_ = unix.SetNonblock(m.fd, true) // The receive timeout stands behind this.
+	peer, _ := unix.Getpeername(m.fd)
+	s := &handshake{member: m, set: set, file: identify(m.fd), client: addrOf(peer), since: time.Now()}
+	s.place = h.byAge.PushBack(s)
+	h.active[m] = s
+}
+
+// park takes s out of the provider's set. If the kernel refuses, it stays there.
+func (h *Handshakes) park(s *handshake) {
+	if unix.EpollCtl(h.parking, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(s.fd)}) != nil {
+		h.active[s.member] = s
+		return
+	}
+	s.set.remove(s.member)
+	h.parked[s.fd] = s
+}
+
+// resume gives the provider back some of the parked sockets that are readable.
+func (h *Handshakes) resume() (resumed bool) {
+	if len(h.parked) == 0 {
+		return false
+	}
+	var ready [resumeBatch]unix.EpollEvent
+	n, _ := unix.EpollWait(h.parking, ready[:], 0) // What it misses stays readable.
+	for _, e := range ready[:max(n, 0)] {
+		s := h.parked[int(e.Fd)]
+		if s.set.restore(s.member) != nil {
+			continue
+		}
+		_ = unix.EpollCtl(h.parking, unix.EPOLL_CTL_DEL, s.fd, nil) // Removing a member cannot fail.
+		delete(h.parked, s.fd)
+		h.active[s.member], resumed = s, true
+	}
+	return resumed
+}
+
+// isOpen reports false once the provider has closed s.
+func (s *handshake) isOpen() bool { return s.file != fileID{} && identify(s.fd) == s.file }
+
 // Find returns the socket of a client that the provider has reported, or [NoSocket].
-// Depending on the release, it has left the epoll set by then or not.
+// The caller takes it over.
 func (h *Handshakes) Find(port uint16, client netip.AddrPort) Socket {
-	is := func(fd int) bool {
-		peer, _ := unix.Getpeername(fd)
-		if addrOf(peer) != netip.AddrPortFrom(client.Addr().WithZone(""), client.Port()) || isClaimed(fd) {
-			return false
-		}
-		local, _ := unix.Getsockname(fd)
-		return addrOf(local).Port() == port
-	}
-	if i := slices.IndexFunc(h.left, is); i >= 0 {
-		return Socket(h.left[i])
-	}
-	for m := range h.waiting {
-		if is(m.fd) {
-			return Socket(m.fd)
-		}
-	}
+	client = netip.AddrPortFrom(client.Addr().WithZone(""), client.Port())
 	if len(h.sets) == 0 {
-		for fd := range allInheritable() {
-			if is(fd) {
-				unix.CloseOnExec(fd)
-				return Socket(fd)
-			}
+		return searchAccepted(port, client)
+	}
+	i := slices.IndexFunc(h.left, func(s *handshake) bool { return s.client == client && s.isOpen() })
+	if i < 0 {
+		h.left = nil // It may be any of them, so Settle must close none.
+		return NoSocket
+	}
+	s := h.left[i]
+	h.left = slices.Delete(h.left, i, i+1)
+	return Socket(s.fd)
+}
+
+// searchAccepted is Find without /proc.
+func searchAccepted(port uint16, client netip.AddrPort) Socket {
+	for fd := range allInheritable() {
+		peer, _ := unix.Getpeername(fd)
+		local, _ := unix.Getsockname(fd)
+		if addrOf(peer) == client && addrOf(local).Port() == port {
+			unix.CloseOnExec(fd)
+			return Socket(fd)
 		}
 	}
 	return NoSocket
 }
 
-// Settle forgets the sockets that have left. The provider must have nothing
-// more to report.
-func (h *Handshakes) Settle() { h.left = h.left[:0] }
+// Settle closes the sockets that have left and were never reported. Since release
+// 1.18 the provider forgets a client that sends a header without its data.
+// The provider must have nothing more to report.
+func (h *Handshakes) Settle() {
+	for _, s := range h.left {
+		if s.isOpen() {
+			_ = unix.Close(s.fd)
+		}
+	}
+	h.left = nil
+}
 
 func addrOf(sa unix.Sockaddr) netip.AddrPort {
 	switch sa := sa.(type) {
@@ -120,22 +197,27 @@ func addrOf(sa unix.Sockaddr) netip.AddrPort {
 // Evict shuts down the sockets that have waited for patience, which makes the
 // provider close them. It returns when the next is due, or the zero time.
 func (h *Handshakes) Evict(patience time.Duration) (next time.Time) {
-	for m, since := range h.waiting {
-		due := since.Add(patience)
-		if !time.Now().Before(due) {
-			_ = unix.Shutdown(m.fd, unix.SHUT_RDWR) // It fails only if the client has gone.
-		} else if next.IsZero() || due.Before(next) {
-			next = due
+	for h.byAge.Len() > 0 {
+		due := h.byAge.Front().Value.(*handshake).since.Add(patience)
+		if time.Now().Before(due) {
+			return due
 		}
+		h.evictOldest()
 	}
-	return next
+	return time.Time{}
+}
+
+func (h *Handshakes) evictOldest() {
+	s := h.byAge.Remove(h.byAge.Front()).(*handshake)
+	_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // It fails only if the client has gone.
 }
 
 // Len returns the number of sockets that are in handshake.
-func (h *Handshakes) Len() int { return len(h.waiting) }
+func (h *Handshakes) Len() int { return len(h.active) + len(h.parked) }
 
 // Close frees what h has opened, and none of the sockets.
 func (h *Handshakes) Close() {
+	_ = unix.Close(h.parking)
 	for _, set := range h.sets {
 		set.close()
 	}

@@ -1,7 +1,6 @@
 package fd
 
 import (
-	"net/netip"
 	"testing"
 	"time"
 
@@ -15,14 +14,22 @@ type acceptor struct {
 	*Handshakes
 	listener, inner int
 	port            uint16
+	wakes           *WaitSet
 }
 
 func newAcceptor(t *testing.T) acceptor {
 	listener := newListener(t)
 	inner := newEpoll(t, listener)
-	h := NewHandshakes(newEpoll(t, inner))
+	wakes := newWaitSet(t)
+	h, err := NewHandshakes(newEpoll(t, inner), wakes, 100)
+	require.NoError(t, err)
 	t.Cleanup(h.Close)
-	return acceptor{h, listener, inner, localAddr(t, listener).Port()}
+	return acceptor{h, listener, inner, localAddr(t, listener).Port(), wakes}
+}
+
+// release takes a socket out of the set, as the provider does when it has read from it.
+func (a acceptor) release(t *testing.T, server int) {
+	require.NoError(t, unix.EpollCtl(a.inner, unix.EPOLL_CTL_DEL, server, nil))
 }
 
 func (a acceptor) accept(t *testing.T) (client, server int) {
@@ -65,36 +72,75 @@ func TestSurveyNoticesThatANumberIsReused(t *testing.T) {
 	assert.True(t, marked(t, server))
 }
 
-func TestFindMatchesBothAddressesOfAnUnclaimedSocket(t *testing.T) {
+func TestFindHandsOverTheClientsSocketOnce(t *testing.T) {
 	a := newAcceptor(t)
-	a.accept(t)
+	_, other := a.accept(t)
 	client, server := a.accept(t)
 	a.Survey()
-	from := localAddr(t, client)
-	assert.Equal(t, Socket(server), a.Find(a.port, from))
-	assert.Equal(t, NoSocket, a.Find(a.port+1, from))
-	assert.Equal(t, NoSocket, a.Find(a.port, netip.AddrPortFrom(from.Addr(), a.port)))
-	assert.Equal(t, NoSocket, a.Find(a.port, netip.AddrPortFrom(from.Addr().Next(), from.Port())))
-
-	Socket(server).Claim()
-	defer Socket(server).Unclaim()
-	assert.Equal(t, NoSocket, a.Find(a.port, from))
-}
-
-func TestSocketThatHasLeftIsFoundUntilSettle(t *testing.T) {
-	a := newAcceptor(t)
-	client, server := a.accept(t)
-	a.Survey()
-	require.NoError(t, unix.EpollCtl(a.inner, unix.EPOLL_CTL_DEL, server, nil))
+	a.release(t, other)
+	a.release(t, server)
 	assert.True(t, a.Survey())
 	assert.Zero(t, a.Len())
 	assert.Equal(t, Socket(server), a.Find(a.port, localAddr(t, client)))
-	a.Settle()
 	assert.Equal(t, NoSocket, a.Find(a.port, localAddr(t, client)))
+
+	a.Settle()
+	write(t, server, "open")
+	assert.Equal(t, "open", read(t, client))
+}
+
+func TestSettleClosesOnlyASocketThatWasForgotten(t *testing.T) {
+	a := newAcceptor(t)
+	client, forgotten := a.accept(t)
+	_, reused := a.accept(t)
+	a.Survey()
+	a.release(t, forgotten)
+	a.release(t, reused)
+	a.Survey()
+	require.NoError(t, unix.Dup3(a.listener, reused, 0))
+
+	a.Settle()
+	assert.Empty(t, read(t, client))
+	assert.Equal(t, identify(a.listener), identify(reused))
+	require.NoError(t, unix.Dup3(a.listener, forgotten, 0)) // The cleanup closes that number.
+}
+
+func TestSilentSocketIsParkedUntilItSpeaks(t *testing.T) {
+	a := newAcceptor(t)
+	client, server := connect(t, a.listener)
+	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: -2, Pad: -3}
+	require.NoError(t, unix.EpollCtl(a.inner, unix.EPOLL_CTL_ADD, server, &event))
+	a.Survey()
+	assert.False(t, a.Survey())
+	assert.Equal(t, 1, a.Len())
+	assert.Len(t, a.sets[1].members(), 1, "only the listening socket should be left")
+
+	write(t, client, "hello")
+	a.wakes.SetAlarm(time.Now().Add(patience))
+	a.wakes.Sleep(a.Survey)
+	ready := make([]unix.EpollEvent, 2)
+	n, err := unix.EpollWait(a.inner, ready, 0)
+	require.NoError(t, err)
+	assert.Equal(t, []unix.EpollEvent{event}, ready[:n])
+	assert.Equal(t, 1, a.Len())
+}
+
+func TestSocketBeyondTheLimitEvictsTheOldest(t *testing.T) {
+	a := newAcceptor(t)
+	a.limit = 2
+	var clients, servers [3]int
+	for i := range clients {
+		clients[i], servers[i] = a.accept(t)
+		a.Survey()
+	}
+	assert.Empty(t, read(t, clients[0]))
+	write(t, servers[1], "open")
+	assert.Equal(t, "open", read(t, clients[1]))
 }
 
 func TestFindSearchesTheTableWhenNoSetCanBeRead(t *testing.T) {
-	h := NewHandshakes(-1)
+	h, err := NewHandshakes(-1, newWaitSet(t), 1)
+	require.NoError(t, err)
 	defer h.Close()
 	listener := newListener(t)
 	client, server := connect(t, listener)
@@ -112,11 +158,7 @@ func TestEvictShutsDownOnlyTheSocketsThatAreDue(t *testing.T) {
 	acceptedAgo := func(age time.Duration) (client, server int) {
 		client, server = a.accept(t)
 		a.Survey()
-		for m := range a.waiting {
-			if m.fd == server {
-				a.waiting[m] = now.Add(-age)
-			}
-		}
+		a.byAge.Back().Value.(*handshake).since = now.Add(-age)
 		return client, server
 	}
 	overdue, _ := acceptedAgo(4 * time.Hour)
@@ -137,6 +179,7 @@ func TestClosingHandshakesLeavesTheSocketsOpen(t *testing.T) {
 	client, server := a.accept(t)
 	a.Survey()
 	a.Close()
+	a.parking = -1 // The cleanup closes it again.
 	write(t, server, "open")
 	assert.Equal(t, "open", read(t, client))
 }

@@ -76,9 +76,22 @@ func tableSize() int {
 			return n
 		}
 	}
+	return descriptorLimit()
+}
+
+func descriptorLimit() int {
 	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // Zero then searches nothing.
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // It fails only for a bad argument.
 	return int(min(limit.Cur, 1<<20))
+}
+
+// A fileID tells apart the files that one number has stood for. It is zero for none.
+type fileID struct{ device, inode uint64 }
+
+func identify(fd int) fileID {
+	var stat unix.Stat_t
+	_ = unix.Fstat(fd, &stat)
+	return fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // It is narrower on MIPS.
 }
 
 // A Snapshot lists, in order, the descriptors that were inheritable at one time.

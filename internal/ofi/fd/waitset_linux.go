@@ -24,9 +24,9 @@ type WaitSet struct {
 
 // NewWaitSet returns an empty set that is armed.
 func NewWaitSet() (*WaitSet, error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	fd, err := newEpollFD()
 	if err != nil {
-		return nil, os.NewSyscallError("epoll_create1", err)
+		return nil, err
 	}
 	err = unix.SetNonblock(fd, true) // Or os.NewFile will not poll it.
 	s := &WaitSet{fd: fd, file: os.NewFile(uintptr(fd), "libfabric"), armed: true}
