@@ -24,7 +24,7 @@ var benchCommand = command{
 	help: `Run each workload on fabricnet and on package net's TCP in turn, and print
 medians, means and the ratio by total time. With no address, the server is a
 second process on loopback, or for verbs on $RDMA_ADDR. The default run takes
-about two minutes, or three on shm. --sweep makes it four times as long.
+about three minutes, or four on shm. --sweep makes it three times as long.
 
 Workloads:
 ` + bench.Describe(),
@@ -50,6 +50,26 @@ var busyCommand = command{
 
 func busyProcess(ctx context.Context) *exec.Cmd { return self(ctx, busyCommand.name) }
 
+// freshCommand is either end of the idle workload.
+var freshCommand = command{
+	name: "bench-fresh",
+	run: func(ctx context.Context, flags *flagSet, args []string) error {
+		providers := flags.providers()
+		if _, err := flags.parse(args, 0); err != nil {
+			return err
+		}
+		return bench.RunFresh(ctx, providers.config(), os.Stdin, os.Stdout)
+	},
+}
+
+func freshProcess(providers *providerList) bench.FreshCommand {
+	args := []string{freshCommand.name}
+	if len(*providers) > 0 {
+		args = append(args, "--providers", providers.String())
+	}
+	return func(ctx context.Context) *exec.Cmd { return self(ctx, args...) }
+}
+
 func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	o := bench.Options{Match: regexp.MustCompile(""), Busy: busyProcess}
 	p := newPair(flags)
@@ -62,6 +82,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	flags.BoolVar(&o.Sweep, "sweep", false, "add a range of sizes, and of numbers of connections and clients")
 	flags.BoolVar(&o.Unix, "unix", false, "compare with Unix sockets too, as is always done for shm")
 	flags.BoolVar(&o.Alone, "alone", false, "compare with nothing, so that a profile shows fabricnet only")
+	flags.IntVar(&o.IdleConns, "idle-conns", 3000, "`number` of connections that the idle workload opens")
 	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
 	asJSON := flags.Bool("json", false, "print JSON")
 	svg := flags.String("svg", "", "plot the ratio by total time against message size in this `file`; implies --sweep")
@@ -70,6 +91,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 		return err
 	}
 	o.Config, o.Sweep = p.providers.config(), o.Sweep || *svg != ""
+	o.Fresh = freshProcess(p.providers)
 	if err := checkBench(&o, *svg != ""); err != nil {
 		return err
 	}
@@ -92,7 +114,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 		if err != nil {
 			return err
 		}
-		return p.serve(ctx, ln, (&bench.Server{Config: o.Config, Busy: busyProcess}).Serve)
+		return p.serve(ctx, ln, (&bench.Server{Config: o.Config, Busy: busyProcess, Fresh: o.Fresh}).Serve)
 	}
 
 	if p.address == "" {
@@ -126,6 +148,8 @@ func checkBench(o *bench.Options, plot bool) error {
 		return usagef("--repeats must be at least 1")
 	case o.Duration <= 0:
 		return usagef("--duration must be positive, such as 500ms")
+	case o.IdleConns < 1:
+		return usagef("--idle-conns must be at least 1")
 	case o.Alone && (o.Unix || plot):
 		return usagef("--alone leaves nothing to compare with: drop it, or --unix and --svg")
 	case len(names) == 0:

@@ -5,10 +5,13 @@ package main
 import (
 	"bufio"
 	"encoding/xml"
+	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,11 +33,13 @@ func quickBench(t *testing.T, args ...string) *process {
 
 func TestBenchRunsEveryWorkload(t *testing.T) {
 	t.Parallel()
-	want, args := (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), []string{"--json"}
+	want, args := (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), []string{"--json", "--idle-conns", "50"}
 	if testing.Short() { // An emulated machine takes too long over these.
-		want = slices.DeleteFunc(want, regexp.MustCompile("^(http-300|many-procs|busy-)").MatchString)
-		args = append(args, "--run", "^("+strings.Join(want, "|")+")$")
+		want = slices.DeleteFunc(want, regexp.MustCompile("^(http-300|many-procs|busy-|beside-bulk|idle)").MatchString)
 	}
+	// This one depends on the descriptor limit, and has a test of its own.
+	want = slices.DeleteFunc(want, func(name string) bool { return name == "connect-paced-files" })
+	args = append(args, "--run", "^("+strings.Join(want, "|")+")$")
 	report := decode[bench.Report](t, quickBench(t, args...).succeeds())
 	assert.Empty(t, report.Omitted)
 	assert.Equal(t, testenv.Provider(), report.Provider)
@@ -48,12 +53,76 @@ func TestBenchRunsEveryWorkload(t *testing.T) {
 		require.NotNil(t, r.Net, r.Name)
 		assert.Equal(t, report.Provider == "shm", r.Unix != nil, r.Name)
 		assert.Positive(t, r.Fabricnet.Mean, r.Name)
-		assert.Equal(t, r.Name != "allocs", r.Ratio > 0, r.Name)
-		assert.Equal(t, r.Name != "paced", r.TotalRatio.Median > 0, r.Name)
-		assert.Equal(t, r.Name != "paced" && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
+		if r.Name != "idle" { // So few connections may take less memory than the runtime frees meanwhile.
+			assert.Equal(t, r.Name != "allocs", r.Ratio > 0, r.Name)
+		}
+		timed := !strings.HasSuffix(r.Name, "paced")
+		assert.Equal(t, timed, r.TotalRatio.Median > 0, r.Name)
+		assert.Equal(t, timed && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
 		assert.Equal(t, report.Provider != "kernel", r.Fabricnet.Counts.Messages > 0, r.Name)
 	}
 	assert.Equal(t, want, names)
+}
+
+// withFileLimit has p run under "ulimit -n limit".
+func withFileLimit(t *testing.T, limit int, p *process) *process {
+	t.Helper()
+	shell, err := exec.LookPath("sh")
+	require.NoError(t, err)
+	script := fmt.Sprintf(`ulimit -n %d && exec "$@"`, limit)
+	p.Args = slices.Concat([]string{shell, "-c", script, shell, p.Path}, p.Args[1:])
+	p.Path = shell
+	return p
+}
+
+func skipUnlessLinux(t *testing.T) {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("the idle workload reads /proc")
+	}
+}
+
+func TestBenchCountsWhatIdleConnectionsHold(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	skipUnlessLinux(t)
+	report := decode[bench.Report](t, quickBench(t, "--json", "--run", "^idle$", "--idle-conns", "200").succeeds())
+	require.Len(t, report.Results, 1)
+	ours, theirs := report.Results[0].Fabricnet.Idle, report.Results[0].Net.Idle
+	assert.Equal(t, 200, ours.Connections)
+	assert.Positive(t, ours.Client.Go)
+	assert.Positive(t, ours.Server.Go)
+	for _, end := range []bench.Footprint{theirs.Client, theirs.Server} {
+		assert.InDelta(t, 1, end.Descriptors, 0.02)
+		assert.Less(t, end.Go, 2048.0, "a goroutine's stack alone is this large")
+	}
+}
+
+func TestBenchLeavesOutWhatTheFileLimitForbids(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	skipUnlessLinux(t)
+	limited := func(pattern string) *process {
+		return withFileLimit(t, 128, quickBench(t, "--providers", "kernel", "--run", pattern))
+	}
+	stdout := limited("^(roundtrip|idle|connect-paced.*)$").succeeds()
+	assert.Contains(t, stdout, "\nconnect-paced ")
+	assert.Regexp(t, `Left out idle: only \d+ of 3000 connections opened`, stdout)
+	assert.Regexp(t, `Left out connect-paced-files: .*ulimit -n`, stdout)
+
+	_, stderr := limited("files").exits(1)
+	assert.Contains(t, stderr, "cannot run connect-paced-files")
+}
+
+func TestBenchDialsBesideManyFiles(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if limit.Cur < 16_000 {
+		t.Skipf("only %d files may be open", limit.Cur)
+	}
+	assert.Regexp(t, `\nconnect-paced-files +[\d.]+ .?s CPU +[\d.]+ .?s CPU `, quickBench(t, "--run", "files").succeeds())
 }
 
 func TestBenchSweepsServices(t *testing.T) {

@@ -38,7 +38,7 @@ type command struct {
 	run      func(ctx context.Context, flags *flagSet, args []string) error
 }
 
-var commands = []command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand, floorCommand, busyCommand}
+var commands = []command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand, floorCommand, busyCommand, freshCommand}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

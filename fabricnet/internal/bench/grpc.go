@@ -17,7 +17,7 @@ import (
 const healthReplySize = 2
 
 // serveGRPC serves gRPC's own health check, so there is no code to generate.
-func serveGRPC(ln net.Listener, _ spec) {
+func serveGRPC(ln *trialServer, _ spec) {
 	srv := grpc.NewServer()
 	defer srv.Stop()
 	healthpb.RegisterHealthServer(srv, health.NewServer())

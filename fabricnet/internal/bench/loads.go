@@ -25,6 +25,9 @@ type sample struct {
 	elapsed  time.Duration
 	p50, p99 time.Duration // of an operation; zero for streams
 	usage    usage         // of both processes
+
+	bulk           int64     // bytes written beside the operations
+	client, server Footprint // of an idle connection
 }
 
 // repeat opens n operations, and returns a load that calls each in a loop of
@@ -177,45 +180,30 @@ func httpClients(clients int) func(*session) (load, error) {
 	}
 }
 
-func connects(s *session) (load, error) {
-	const limit = 2000 // far below the number of ephemeral ports
-	connect := func() error {
-		c, err := s.dial()
-		if err != nil {
-			return err
-		}
-		defer c.Close()
-		if err := roundTrip(c, s.spec)(); err != nil {
-			return err
-		}
-		if _, err := c.Read(make([]byte, 1)); err != io.EOF { //nolint:errorlint // EOF is bare.
-			return fmt.Errorf("want EOF after the reply, got %w", err)
-		}
-		return nil
-	}
-	return repeat(1, limit, func() (func() error, error) { return connect, nil })
-}
-
 func paced(perSecond int) func(*session) (load, error) {
 	return func(s *session) (load, error) {
 		c, err := s.dial()
 		if err != nil {
 			return nil, err
 		}
-		op, period := roundTrip(c, s.spec), time.Second/time.Duration(perSecond)
-		return func(d time.Duration) (sample, error) {
-			var times histogram
-			start := time.Now()
-			for next := period; times.count == 0 || next <= d; next += period {
-				time.Sleep(next - time.Since(start))
-				sent := time.Now()
-				if err := op(); err != nil {
-					return sample{}, err
-				}
-				times.add(time.Since(sent))
+		return pace(time.Second/time.Duration(perSecond), roundTrip(c, s.spec)), nil
+	}
+}
+
+// pace returns a load that calls op at the end of each period.
+func pace(period time.Duration, op func() error) load {
+	return func(d time.Duration) (sample, error) {
+		var times histogram
+		start := time.Now()
+		for next := period; times.count == 0 || next <= d; next += period {
+			time.Sleep(next - time.Since(start))
+			sent := time.Now()
+			if err := op(); err != nil {
+				return sample{}, err
 			}
-			return times.sample(time.Since(start)), nil
-		}, nil
+			times.add(time.Since(sent))
+		}
+		return times.sample(time.Since(start)), nil
 	}
 }
 

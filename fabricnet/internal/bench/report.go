@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -42,6 +43,10 @@ func (r *Report) omissions() []string {
 		clauses = append(clauses, strings.Join(names[why], ", ")+": "+why)
 	}
 	return clauses
+}
+
+func (r *Report) nothingLeft() error {
+	return fmt.Errorf("cannot run %s", strings.Join(r.omissions(), "; nor "))
 }
 
 // A Result compares the transports on one workload.
@@ -86,6 +91,17 @@ type Figures struct {
 	Counts *Counts   `json:"counts,omitzero"`
 
 	MeanTrials []float64 `json:"mean_trials_ns"` // the values that Mean is the median of
+
+	Bulk float64 `json:"bulk_bytes_per_second,omitzero"` // of the streams beside the operations
+	Idle *Idle   `json:"idle,omitzero"`
+}
+
+// Idle is what idle connections cost.
+type Idle struct {
+	Connections int       `json:"connections"`
+	SetUp       float64   `json:"setup_ns"` // of all, one after another
+	Client      Footprint `json:"client"`   // for each connection
+	Server      Footprint `json:"server"`
 }
 
 // Counts measure fabricnet's work in terms that hold on an emulated device too.
@@ -106,6 +122,8 @@ const (
 	rate        unit = "op/s"
 	coreShare   unit = "cores"
 	allocations unit = "allocs"
+	cpuTime     unit = "cpu-ns"
+	memory      unit = "B"
 )
 
 func (w *workload) value(s sample) float64 {
@@ -119,6 +137,10 @@ func (w *workload) value(s sample) float64 {
 		return float64(s.usage.CPU) / float64(s.elapsed)
 	case allocations: // A round trip is a Read and a Write in each process.
 		return float64(s.usage.Allocs) / float64(2*s.ops)
+	case cpuTime:
+		return float64(s.usage.CPU) / float64(s.ops)
+	case memory:
+		return max(s.client.bytes(), s.server.bytes())
 	default:
 		return perSecond
 	}
@@ -137,7 +159,7 @@ func (u unit) ratio(ours, theirs *Figures) float64 {
 
 // timed reports whether the transport decides how long the operations take.
 // In a paced workload the clock does.
-func (u unit) timed() bool { return u != coreShare }
+func (u unit) timed() bool { return u != coreShare && u != cpuTime }
 
 func (u unit) totalRatio(ours, theirs *Figures) TotalRatio {
 	if theirs == nil || !u.timed() {
@@ -184,6 +206,28 @@ func (w *workload) figures(samples []sample) *Figures {
 		CPU:    perOp(samples, func(s sample) int64 { return s.usage.CPU }),
 
 		MeanTrials: means,
+
+		Bulk: median(collect(samples, func(s sample) float64 { return float64(s.bulk) / max(s.elapsed, 1).Seconds() })),
+		Idle: w.idle(samples),
+	}
+}
+
+func (w *workload) idle(samples []sample) *Idle {
+	if w.unit != memory {
+		return nil
+	}
+	medians := func(end func(sample) Footprint) Footprint {
+		return Footprint{
+			Go:          median(collect(samples, func(s sample) float64 { return end(s).Go })),
+			Outside:     median(collect(samples, func(s sample) float64 { return end(s).Outside })),
+			Descriptors: median(collect(samples, func(s sample) float64 { return end(s).Descriptors })),
+		}
+	}
+	return &Idle{
+		Connections: samples[0].ops,
+		SetUp:       median(collect(samples, func(s sample) float64 { return float64(s.elapsed) })),
+		Client:      medians(func(s sample) Footprint { return s.client }),
+		Server:      medians(func(s sample) Footprint { return s.server }),
 	}
 }
 

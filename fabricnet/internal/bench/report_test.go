@@ -44,6 +44,29 @@ func TestARatioAboveOneFavoursFabricnet(t *testing.T) {
 	}
 }
 
+func TestCPUTimeIsPerOperation(t *testing.T) {
+	r := summarize(workload{unit: cpuTime}, map[transport][]sample{
+		viaFabric: {{ops: 4, elapsed: time.Second, usage: usage{CPU: 8e6}}},
+		viaTCP:    {{ops: 2, elapsed: time.Second, usage: usage{CPU: 1e6}}},
+	})
+	assert.Equal(t, "2.00 ms CPU", r.Unit.format(r.Fabricnet.Value))
+	assert.InDelta(t, 0.25, r.Ratio, 1e-9)
+	assert.Zero(t, r.TotalRatio)
+}
+
+func TestIdleIsJudgedByItsDearerEnd(t *testing.T) {
+	before := Footprint{Go: 1 << 20, Outside: 1 << 20, Descriptors: 7}
+	client := Footprint{Go: 2 << 20, Outside: 1 << 19, Descriptors: 7}.since(before, 1024)
+	server := Footprint{Go: 2 << 20, Outside: 4 << 20, Descriptors: 1031}.since(before, 1024)
+	r := summarize(workload{name: "idle", unit: memory}, map[transport][]sample{
+		viaFabric: {{ops: 1024, elapsed: time.Second, client: client, server: server}},
+	})
+	assert.InDelta(t, 4096, r.Fabricnet.Value, 1e-9)
+	table := (&Report{Results: []Result{r}}).Table(false)
+	assert.Regexp(t, `fabricnet +client +1.00 KiB +1.00 KiB +0.00 KiB +0 +1024 +1.00 s\n`, table)
+	assert.Regexp(t, `fabricnet +server +4.00 KiB +1.00 KiB +3.00 KiB +1.00 +1024 +1.00 s\n`, table)
+}
+
 // taking returns a trial for each mean. Their medians are all alike.
 func taking(means ...time.Duration) []sample {
 	var samples []sample

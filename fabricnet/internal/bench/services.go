@@ -18,34 +18,42 @@ const (
 	httpService  = "http"
 	yamuxService = "yamux"
 	grpcService  = "grpc"
+	mixedService = "mixed"
+	holdService  = "hold"
 )
 
 // services serve a listener until it is closed. They leave errors to the
 // client, which sees the connection end.
-var services = map[string]func(net.Listener, spec){
+var services = map[string]func(*trialServer, spec){
 	echoService:  each(echo),
 	onceService:  each(echoOnce),
 	sinkService:  each(sink),
 	httpService:  serveHTTP,
 	yamuxService: each(echoStreams),
 	grpcService:  serveGRPC,
+	mixedService: each(echoOrSink),
+	holdService:  hold,
 }
 
-func each(handle func(net.Conn, spec)) func(net.Listener, spec) {
-	return func(ln net.Listener, sp spec) {
-		var handlers sync.WaitGroup
-		defer handlers.Wait()
-		defer ln.Close()
-		for {
-			c, err := ln.Accept()
-			if err != nil {
-				return
-			}
-			handlers.Go(func() {
-				defer c.Close()
-				handle(c, sp)
-			})
+func each(handle func(net.Conn, spec)) func(*trialServer, spec) {
+	return func(t *trialServer, sp spec) {
+		acceptAll(t, func(c net.Conn) {
+			defer t.conns.release(c)
+			handle(c, sp)
+		})
+	}
+}
+
+func acceptAll(ln net.Listener, handle func(net.Conn)) {
+	var handlers sync.WaitGroup
+	defer handlers.Wait()
+	defer ln.Close()
+	for {
+		c, err := ln.Accept()
+		if err != nil {
+			return
 		}
+		handlers.Go(func() { handle(c) })
 	}
 }
 
@@ -94,7 +102,43 @@ func sink(c net.Conn, sp spec) {
 	}
 }
 
-func serveHTTP(ln net.Listener, sp spec) {
+// The first byte on a connection to mixedService says what it is for.
+const (
+	wantEcho = iota
+	wantSink
+)
+
+// echoOrSink serves both from one listener, since only connections to the same
+// listener can share an endpoint.
+func echoOrSink(c net.Conn, sp spec) {
+	var want [1]byte
+	if _, err := io.ReadFull(c, want[:]); err != nil {
+		return
+	}
+	if want[0] == wantSink {
+		sink(c, spec{Size: bulkSize})
+	} else {
+		echo(c, sp)
+	}
+}
+
+// hold answers one message on each connection and leaves it open, with no
+// goroutine or buffer of its own.
+func hold(t *trialServer, sp spec) {
+	defer t.Close()
+	buf := make([]byte, sp.Size)
+	for {
+		c, err := t.Accept()
+		if err != nil {
+			return
+		}
+		if answer(c, buf, false) != nil {
+			t.conns.release(c)
+		}
+	}
+}
+
+func serveHTTP(ln *trialServer, sp spec) {
 	body := payload(sp.Size)
 	_ = http.Serve(ln, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/octet-stream")
@@ -104,7 +148,10 @@ func serveHTTP(ln net.Listener, sp spec) {
 
 func echoStreams(c net.Conn, sp spec) {
 	if mux, err := yamux.Server(c, yamuxConfig()); err == nil {
-		each(echo)(mux, sp)
+		acceptAll(mux, func(stream net.Conn) {
+			defer stream.Close()
+			echo(stream, sp)
+		})
 	}
 }
 

@@ -81,6 +81,20 @@ func (s *connSet) add(c io.Closer) {
 	s.conns = append(s.conns, c)
 }
 
+// release closes c and forgets it, so that a trial of many short connections
+// does not grow the heap. Those are found near the end.
+func (s *connSet) release(c io.Closer) {
+	_ = c.Close() // The set may have closed it already.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, held := range slices.Backward(s.conns) {
+		if held == c {
+			s.conns = slices.Delete(s.conns, i, i+1)
+			return
+		}
+	}
+}
+
 func (s *connSet) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ type workload struct {
 	name  string
 	about string
 	unit  unit
-	open  func(*session) (load, error)
+	open  func(*session) (load, error) // nil if the unit is memory, which idleTrial measures
 
 	series string // the line of the plot that it is a point on
 	floor  bool   // fi_pingpong does the same work
@@ -35,6 +36,7 @@ func standard() []workload {
 	webProcs.ManyProcs = true
 	rpc := spec{Service: grpcService, Size: healthReplySize}
 	upload := spec{Service: sinkService, Size: 1 << 20, BusyServer: true}
+	once := spec{Service: onceService, Size: 1}
 
 	list := []workload{
 		{name: "roundtrip", about: "64 B round trip", spec: small, unit: latency, open: roundTrips(1), floor: true},
@@ -46,7 +48,7 @@ func standard() []workload {
 		{name: "one-proc", about: "64 B round trip, GOMAXPROCS=1", spec: oneProc, unit: latency, open: roundTrips(1)},
 		{name: "paced", about: "100 requests a second", spec: small, unit: coreShare, open: paced(100)},
 		{name: "allocs", about: "Read and Write with deadlines", spec: deadlines, unit: allocations, open: roundTrips(1)},
-		{name: "connect", about: "dial, 1 B round trip, close", spec: spec{Service: onceService, Size: 1}, unit: rate, open: connects},
+		{name: "connect", about: "dial, 1 B round trip, close", spec: once, unit: rate, open: connects(1, 2000)},
 		{name: "http-1", about: "net/http, 1 client, 1 KiB replies", spec: web, unit: rate, open: httpClients(1)},
 		{name: "http-300", about: "net/http, 300 clients, 1 KiB replies", spec: web, unit: rate, open: httpClients(300)},
 		{name: "grpc-1", about: "gRPC unary, 1 caller", spec: rpc, unit: rate, open: grpcCallers(1)},
@@ -57,8 +59,13 @@ func standard() []workload {
 		{name: "many-procs-http", about: "net/http, 1 client, GOMAXPROCS=192", spec: webProcs, unit: rate, open: httpClients(1)},
 		{name: "busy-host", about: "64 B round trip, another process on every core", spec: busyHost, unit: latency, open: roundTrips(1)},
 		{name: "busy-upload", about: "1 MiB writes to a server that computes on both its Ps", spec: upload, unit: bandwidth, open: stream},
+		{name: "beside-bulk", about: "64 B round trip beside 16 streams of 1 MiB writes", spec: spec{Service: mixedService, Size: 64}, unit: latency, open: besideBulk(16)},
+		{name: "connect-4", about: "dial, 1 B round trip, close, from 4 goroutines", spec: once, unit: rate, open: connects(4, math.MaxInt)},
+		{name: "idle", about: "memory and descriptors of an idle connection", spec: spec{Service: holdService, Size: 64}, unit: memory},
+		{name: "connect-paced", about: "dial, 1 B round trip, close, every 150 ms", spec: once, unit: cpuTime, open: pacedConnects(0)},
+		{name: "connect-paced-files", about: "connect-paced with 15,000 other files open", spec: once, unit: cpuTime, open: pacedConnects(15_000)},
 	}
-	return slices.DeleteFunc(list, func(w workload) bool { return w.OneCore && runtime.GOOS != "linux" })
+	return slices.DeleteFunc(list, func(w workload) bool { return (w.OneCore || w.unit == memory) && runtime.GOOS != "linux" })
 }
 
 func sweep() []workload {
