@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -93,9 +94,9 @@ func openUnrelated(t testing.TB, n int) {
 	t.Helper()
 	needDescriptors(t, n+500)
 	for range n {
-		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		s, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 		require.NoError(t, err)
-		t.Cleanup(func() { _ = unix.Close(fd) })
+		t.Cleanup(func() { _ = unix.Close(s) })
 	}
 }
 
@@ -161,6 +162,78 @@ func TestClientThatSendsOnlyAHeaderIsDropped(t *testing.T) {
 	dial(t, ln.Addr().String()) // Once this is through, the listener has seen the header.
 	require.NoError(t, ln.Close())
 	requireHangUp(t, c)
+}
+
+// visitAfresh opens everything anew: the listener, and the shards or the session.
+func visitAfresh(t *testing.T, whileOpen func()) {
+	t.Helper()
+	p := startPeer(t, script{})
+	ln := testenv.Listen(t)
+	conns := []*fabricnet.Conn{dial(t, p.addr), dial(t, ln.Addr().String()), accept(t, ln)}
+	require.NoError(t, exchange(conns[0], 1))
+	whileOpen()
+	closeAtOnce(t, conns)
+	require.NoError(t, ln.Close())
+	p.kill(t)
+}
+
+func TestLaterDialsDoNotSearchTheDescriptorTable(t *testing.T) {
+	needFabric(t)
+	t.Parallel()
+	if !isolateWithOwnEndpoints(t) {
+		return
+	}
+	dial(t, startPeer(t, script{}).addr)
+	before := fd.Searches()
+	for range 3 { // Each peer needs a session, and the first ones a shard.
+		require.NoError(t, exchange(dial(t, startPeer(t, script{}).addr), 1))
+	}
+	require.Equal(t, before, fd.Searches())
+}
+
+// churn keeps freeing low numbers and taking others, until the test ends.
+func churn(t *testing.T) {
+	var held [64]*os.File
+	for i := range held {
+		held[i], _ = os.Open(os.DevNull)
+	}
+	done := background(func() (err error) {
+		for i := 0; err == nil && t.Context().Err() == nil; i = (i + 1) % len(held) {
+			_ = held[i].Close()
+			pause := unix.NsecToTimespec(20_000)
+			_ = unix.Nanosleep(&pause, nil)
+			held[i], err = os.Open(os.DevNull)
+		}
+		return err
+	})
+	t.Cleanup(func() { require.NoError(t, <-done) })
+}
+
+func TestChildrenInheritJustTheProgramsDescriptorsAmidChurn(t *testing.T) {
+	needFabric(t)
+	if testenv.Provider() == "sockets" {
+		t.Skip("sockets opens descriptors on threads of its own")
+	}
+	t.Parallel()
+	if !isolateWithOwnEndpoints(t) {
+		return
+	}
+	inherited := func() int { return strings.Count(run(t, "ls -l /proc/self/fd"), "\n") }
+	want := inherited()
+	for _, family := range []int{unix.AF_INET, unix.AF_UNIX} {
+		_, err := unix.Socket(family, unix.SOCK_STREAM, 0)
+		require.NoError(t, err)
+		want++
+	}
+	churn(t)
+	for range count(5, 2) {
+		visitAfresh(t, func() {
+			require.Equal(t, want, inherited())
+			_, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
+			require.NoError(t, err)
+			want++
+		})
+	}
 }
 
 // reportCPU reports the time that the processes run in each round of b.

@@ -30,6 +30,7 @@ var _ [unsafe.Sizeof(Completion{})]byte = [C.sizeof_struct_fn_completion]byte{}
 type domain struct {
 	*fd.WaitSet
 	spec   Spec
+	device string
 	traits Traits
 	mrMode C.int
 	iwarp  bool
@@ -50,7 +51,8 @@ type domain struct {
 	drained bool // the last call was a poll that had room to spare
 	eqRead  bool // the event queue has been read since fi_trywait last saw it
 
-	inherited fd.Snapshot // on RDM, the descriptors that Seal leaves alone
+	waitFD    int         // the completion queue's, if Traits.Sleeps is set
+	inherited fd.Snapshot // on psm3, the descriptors that Seal leaves alone
 	abandoned bool        // see abandonQueue
 }
 
@@ -80,6 +82,7 @@ func (p *path) guardSoftIWARP() {
 func (p *path) openDomain(ops int) (Domain, error) {
 	d := &domain{
 		spec:     p.spec,
+		device:   p.Device(),
 		mrMode:   p.info.domain_attr.mr_mode,
 		iwarp:    p.info.ep_attr.protocol == C.FI_PROTO_IWARP,
 		traits:   Traits{Inject: int(p.info.tx_attr.inject_size)},
@@ -92,9 +95,13 @@ func (p *path) openDomain(ops int) (Domain, error) {
 	info := C.fn_dupinfo(p.info)
 	defer C.fn_freeinfo(info)
 	info.handle = nil
-	if err := fd.KeepFromChildren(func() error { return d.open(info) }); err != nil {
+	open := fd.Call{Key: callKey{"domain", d.spec, d.device}, Open: func() error { return d.open(info) }, Undo: d.closeObjects}
+	if err := fd.KeepFromChildren(open); err != nil {
 		d.Close()
 		return nil, err
+	}
+	if info.ep_attr.protocol == C.FI_PROTO_PSMX3 { // It keeps its sockets in no epoll set.
+		d.inherited = fd.TakeSnapshot()
 	}
 	return d, nil
 }
@@ -105,9 +112,6 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	}
 	if d.WaitSet, err = fd.NewWaitSet(); err != nil {
 		return err
-	}
-	if d.spec.RDM {
-		d.inherited = fd.TakeSnapshot()
 	}
 	if d.fabric, err = openFabric(info); err != nil {
 		return err
@@ -151,7 +155,7 @@ func (d *domain) openWaitingCQ() error {
 		return err
 	}
 	d.muted = d.spec.KernelSockets && fd.MuteSignal(waitFD)
-	d.cq, d.traits.Sleeps = cq, true
+	d.cq, d.waitFD, d.traits.Sleeps = cq, waitFD, true
 	return nil
 }
 
@@ -244,9 +248,22 @@ func (d *domain) abandonQueue() {
 	d.DropQueues()
 }
 
-func (d *domain) Seal() { fd.WithoutForks(d.inherited.MarkOthers) }
+func (d *domain) Seal() {
+	if d.traits.Sleeps && !d.abandoned {
+		fd.MarkMembers(d.waitFD)
+	}
+	if d.inherited != nil {
+		d.inherited.MarkNewSockets()
+	}
+}
 
 func (d *domain) Close() {
+	d.closeObjects()
+	C.free(d.contexts)
+}
+
+// closeObjects undoes open, however far that got.
+func (d *domain) closeObjects() {
 	if d.WaitSet != nil {
 		d.WaitSet.Close()
 	}
@@ -266,7 +283,8 @@ func (d *domain) Close() {
 	if d.fabric != nil {
 		C.fi_close(&d.fabric.fid)
 	}
-	C.free(d.contexts)
+	d.av, d.cq, d.eq, d.domain, d.fabric = nil, nil, nil, nil, nil
+	d.traits.Sleeps = false
 }
 
 type region struct {

@@ -45,18 +45,18 @@ func (d *domain) Open(from Path) (Endpoint, error) {
 	sock := p.sock
 	switch {
 	case d.spec.RDM:
+		// It cannot be undone: ofi_rxm 1.17 crashes when an unbound endpoint closes.
 		rdmOpen.Lock()
-		err = fd.KeepFromChildren(open)
+		err = fd.KeepFromChildren(fd.Call{Key: callKey{"endpoint", d.spec, d.device}, Open: open})
 		rdmOpen.Unlock()
 	case d.spec.KernelSockets && p.info.handle == nil:
-		sock, err = fd.CaptureSocket(open)
+		sock, err = fd.CaptureSocket(open, func() { C.fi_close(&ep.fid) })
 	default:
 		err = open()
 	}
 	if err != nil {
 		return nil, err
 	}
-	sock.Claim()
 	e := &endpoint{d: d, ep: ep, sock: sock}
 	if !d.spec.RDM {
 		e.remote, e.dest = p.Remote(), C.GoBytes(p.info.dest_addr, C.int(p.info.dest_addrlen))
@@ -87,7 +87,8 @@ func (e *endpoint) Enable() error {
 	}
 	enable := func() error { return check("fi_enable", C.fn_enable(e.ep)) }
 	if e.d.spec.RDM {
-		return fd.KeepFromChildren(enable)
+		// It cannot be undone: see abandonQueue.
+		return fd.KeepFromChildren(fd.Call{Key: callKey{"enable", e.d.spec, e.d.device}, Open: enable})
 	}
 	return enable()
 }
@@ -204,6 +205,5 @@ func (e *endpoint) Close() {
 	if e.d.muted {
 		e.d.drained = false
 	}
-	e.sock.Unclaim()
-	C.fi_close(&e.ep.fid)
+	e.sock.CloseBy(func() { C.fi_close(&e.ep.fid) })
 }

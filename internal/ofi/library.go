@@ -63,6 +63,13 @@ func create[T any](call string, open func(**T) C.int) (*T, error) {
 	return object, nil
 }
 
+// A callKey is equal for calls that open the same descriptors.
+type callKey struct {
+	call   string
+	spec   Spec
+	device string
+}
+
 func openFabric(info *C.struct_fi_info) (*C.struct_fid_fabric, error) {
 	return create("fi_fabric", func(out **C.struct_fid_fabric) C.int { return C.fn_fabric(info.fabric_attr, out) })
 }

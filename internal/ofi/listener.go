@@ -57,7 +57,7 @@ func (lib *library) Listen(s Spec, addr netip.AddrPort, backlog int, patience ti
 
 func (l *listener) open(backlog int) error {
 	var waitFD int
-	err := fd.KeepFromChildren(func() (err error) {
+	open := func() (err error) {
 		if l.WaitSet, err = fd.NewWaitSet(); err != nil {
 			return err
 		}
@@ -68,7 +68,9 @@ func (l *listener) open(backlog int) error {
 			return err
 		}
 		return l.bind(backlog)
-	})
+	}
+	key := callKey{"listener", l.spec, C.GoString(l.info.domain_attr.name)}
+	err := fd.KeepFromChildren(fd.Call{Key: key, Open: open, Undo: l.closeObjects})
 	if err == nil && l.spec.KernelSockets {
 		err = l.bindSocket(backlog, waitFD)
 	}
@@ -92,7 +94,7 @@ func (l *listener) bind(backlog int) error {
 
 // bindSocket is bind where the passive endpoint is a TCP socket.
 func (l *listener) bindSocket(backlog, waitFD int) (err error) {
-	if l.sock, err = fd.CaptureSocket(l.create); err != nil {
+	if l.sock, err = fd.CaptureSocket(l.create, func() { C.fi_close(&l.pep.fid) }); err != nil {
 		return err
 	}
 	// Accepted sockets inherit this. It bounds a client that sends half a
@@ -233,6 +235,12 @@ func (l *listener) Close() {
 	if l.addrWatch != nil {
 		l.addrWatch.Close()
 	}
+	l.closeObjects()
+	C.fn_freeinfo(l.info)
+}
+
+// closeObjects closes the passive endpoint and what it needs, as far as they are open.
+func (l *listener) closeObjects() {
 	if l.WaitSet != nil {
 		l.WaitSet.Close()
 	}
@@ -245,7 +253,7 @@ func (l *listener) Close() {
 	if l.fabric != nil {
 		C.fi_close(&l.fabric.fid)
 	}
-	C.fn_freeinfo(l.info)
+	l.pep, l.eq, l.fabric = nil, nil, nil
 }
 
 // drain has the provider free every client that it still holds.

@@ -1,11 +1,6 @@
 package fd
 
 import (
-	"bytes"
-	"iter"
-	"os"
-	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 
@@ -17,7 +12,7 @@ import (
 // functions here find and mark them before os/exec can run.
 
 // opening is held while a provider may open descriptors, so that those of two
-// calls are not confused. Nothing else is locked while it is held.
+// calls are not confused. Only the log of closes is locked while it is held.
 var opening sync.Mutex
 
 // WithoutForks runs f while no child process can start and no other call of it
@@ -30,131 +25,107 @@ func WithoutForks(f func()) {
 	f()
 }
 
-// claimed holds the endpoints' sockets, which searches need not look at.
-var claimed struct {
-	sync.Mutex
-	fds []bool
+// A Call is a call into a provider that opens descriptors.
+type Call struct {
+	// Key is comparable, and equal for calls that open the same kinds and
+	// numbers of descriptors.
+	Key  any
+	Open func() error
+	// Undo closes what a successful Open has made, so that it can run again.
+	// It is nil if that is impossible.
+	Undo func()
 }
 
-func setClaimed(fd int, to bool) {
-	claimed.Lock()
-	defer claimed.Unlock()
-	if fd >= len(claimed.fds) {
-		claimed.fds = append(claimed.fds, make([]bool, fd+1-len(claimed.fds))...)
-	}
-	claimed.fds[fd] = to
-}
+// known holds what each kind of call opens, by its key. The lock opening guards it.
+var known = map[any]tally{}
 
-func isClaimed(fd int) bool {
-	claimed.Lock()
-	defer claimed.Unlock()
-	return fd < len(claimed.fds) && claimed.fds[fd]
-}
-
-func inheritable(fd int) bool {
-	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-	return err == nil && flags&unix.FD_CLOEXEC == 0
-}
-
-// allInheritable yields the descriptors that a child would get.
-func allInheritable() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for fd := range tableSize() {
-			if !isClaimed(fd) && inheritable(fd) && !yield(fd) {
-				return
-			}
-		}
-	}
-}
-
-// tableSize returns a bound on the numbers of open descriptors.
-func tableSize() int {
-	status, _ := os.ReadFile("/proc/self/status") // Out of descriptors, it fails too.
-	if _, rest, ok := bytes.Cut(status, []byte("FDSize:")); ok {
-		line, _, _ := bytes.Cut(rest, []byte("\n"))
-		if n, err := strconv.Atoi(string(bytes.TrimSpace(line))); err == nil {
-			return n
-		}
-	}
-	return descriptorLimit()
-}
-
-func descriptorLimit() int {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // It fails only for a bad argument.
-	return int(min(limit.Cur, 1<<20))
-}
-
-// A fileID tells apart the files that one number has stood for. It is zero for none.
-type fileID struct{ device, inode uint64 }
-
-func identify(fd int) fileID {
-	var stat unix.Stat_t
-	_ = unix.Fstat(fd, &stat)
-	return fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // It is narrower on MIPS.
-}
-
-// A Snapshot lists, in order, the descriptors that were inheritable at one time.
-// They are the program's own business, so they are left as they are.
-type Snapshot []int
-
-// TakeSnapshot searches the whole descriptor table.
-func TakeSnapshot() Snapshot { return slices.Collect(allInheritable()) }
-
-// MarkOthers sets close-on-exec on every descriptor that has been opened since.
-// It belongs inside [WithoutForks].
-func (s Snapshot) MarkOthers() {
-	for fd := range allInheritable() {
-		if _, found := slices.BinarySearch(s, fd); !found {
-			unix.CloseOnExec(fd)
-		}
-	}
-}
-
-// KeepFromChildren marks whatever open opens. It searches the whole table, so
-// it is for queues and domains, not for each connection.
-func KeepFromChildren(open func() error) (err error) {
+// KeepFromChildren makes the call, and marks what it opens. It searches the
+// whole table for the first call with each key, and when other threads spoil its probes.
+func KeepFromChildren(c Call) (err error) {
 	WithoutForks(func() {
-		before := TakeSnapshot()
-		err = open()
-		before.MarkOthers()
+		var opened haul
+		opened, err = c.find()
+		opened.mark()
 	})
 	return err
 }
 
+func (c Call) find() (haul, error) {
+	if want, ok := known[c.Key]; ok {
+		if c.Undo == nil {
+			return c.probeOnce(want)
+		}
+		if h, sure, err := c.probeRepeatedly(want); sure {
+			return h, err
+		}
+	}
+	h, err := search(c.Open)
+	if err == nil {
+		known[c.Key] = h.tally()
+	}
+	return h, err
+}
+
+// probeRepeatedly reports false if every probe missed. The call is then undone.
+func (c Call) probeRepeatedly(want tally) (h haul, sure bool, err error) {
+	for range probeAttempts {
+		if h, err = probe(want, c.Open); err != nil || h.tally() == want {
+			return h, true, err
+		}
+		c.Undo()
+	}
+	return haul{}, false, nil
+}
+
+func (c Call) probeOnce(want tally) (haul, error) {
+	h, err := probe(want, c.Open)
+	if err == nil && h.tally() != want {
+		h = h.complete(want)
+	}
+	if err == nil && h.tally() != want {
+		delete(known, c.Key) // The next call searches, and so learns what has changed.
+	}
+	return h, err
+}
+
 // CaptureSocket marks and returns the one TCP socket that open creates, or
-// [NoSocket] if it finds none.
-func CaptureSocket(open func() error) (s Socket, err error) {
-	WithoutForks(func() { s, err = captureSocket(open) })
+// [NoSocket] if it finds none. undo closes that socket again.
+func CaptureSocket(open func() error, undo func()) (s Socket, err error) {
+	WithoutForks(func() { s, err = captureSocket(Call{Open: open, Undo: undo}) })
 	return s, err
 }
 
-func captureSocket(open func() error) (Socket, error) {
-	// The kernel hands out the lowest free number, unless another thread has
-	// taken it or freed a lower one meanwhile.
-	guess, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
-	if err != nil {
-		return NoSocket, os.NewSyscallError("socket", err)
+func captureSocket(c Call) (Socket, error) {
+	h, sure, err := c.probeRepeatedly(tally{unusedSocket: 1})
+	if !sure {
+		h, err = search(c.Open)
 	}
-	_ = unix.Close(guess)
-	if err := open(); err != nil {
+	// Of several, all but one are the program's.
+	if err != nil || len(h[unusedSocket]) != 1 {
 		return NoSocket, err
 	}
-	if inheritable(guess) && unconnected(guess) {
-		unix.CloseOnExec(guess)
-		return Socket(guess), nil
-	}
-	for fd := range allInheritable() {
-		if unconnected(fd) {
-			unix.CloseOnExec(fd)
-			return Socket(fd), nil
-		}
-	}
-	return NoSocket, nil
+	fd := h[unusedSocket][0]
+	unix.CloseOnExec(fd)
+	return Socket(fd), nil
 }
 
-// unconnected reports whether fd is a TCP socket that has not been used yet.
-func unconnected(fd int) bool {
-	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	return err == nil && info.State == unix.BPF_TCP_CLOSE && info.Segs_in == 0 && info.Segs_out == 0
+// MarkMembers marks what is in a provider's epoll set, and in the sets within it.
+// The provider must be making no call.
+func MarkMembers(epollFD int) {
+	sets, members := openEpollTree(epollFD)
+	for _, set := range sets {
+		set.close()
+	}
+	for _, m := range members {
+		// A file that a child holds stays listed after its number is closed.
+		if identify(m.fd).inode == m.inode {
+			unix.CloseOnExec(m.fd)
+		}
+	}
+}
+
+// MarkNewSockets marks the network sockets that have been opened since s was
+// taken. It searches the whole table, and cannot tell whose they are.
+func (s Snapshot) MarkNewSockets() {
+	WithoutForks(func() { collect(TakeSnapshot().since(s)).only(tally{otherSocket: 1}).mark() })
 }

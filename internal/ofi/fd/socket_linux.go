@@ -7,24 +7,19 @@ import (
 )
 
 // A Socket is a TCP socket that somebody else owns, such as a provider.
-// The methods do nothing on [NoSocket].
+// The methods are safe to call on [NoSocket].
 type Socket int
 
 // NoSocket stands for a socket that does not exist or was not found.
 const NoSocket Socket = -1
 
-// Claim spares later searches from looking at s.
-func (s Socket) Claim() {
+// CloseBy runs the owner's call that closes s.
+func (s Socket) CloseBy(call func()) {
 	if s != NoSocket {
-		setClaimed(int(s), true)
+		closes.begin(int(s))
+		defer closes.end(int(s))
 	}
-}
-
-// Unclaim must come before the owner closes s.
-func (s Socket) Unclaim() {
-	if s != NoSocket {
-		setClaimed(int(s), false)
-	}
+	call()
 }
 
 // Acknowledged returns the number of bytes that the peer's kernel has.

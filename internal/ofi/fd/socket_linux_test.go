@@ -8,17 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestClaimHidesASocketFromSearches(t *testing.T) {
-	fd := newSocket(t, unix.AF_INET)
-	Socket(fd).Claim()
-	assert.NotContains(t, TakeSnapshot(), fd)
-	Socket(fd).Unclaim()
-	assert.Contains(t, TakeSnapshot(), fd)
-}
-
-func TestNoSocketCanBeClaimed(t *testing.T) {
-	assert.NotPanics(t, NoSocket.Claim)
-	assert.NotPanics(t, NoSocket.Unclaim)
+func TestOwnerOfNoSocketIsClosedToo(t *testing.T) {
+	closed := false
+	NoSocket.CloseBy(func() { closed = true })
+	assert.True(t, closed)
 }
 
 func TestOnlyATCPSocketHasFigures(t *testing.T) {
