@@ -26,9 +26,35 @@ func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
 	return nil
 }
 
-// IsLocal reports whether ip is one of this host's addresses.
+// IsLocal reports whether ip is one of this host's addresses. The routing table
+// usually tells, which spares a list of every interface.
 func IsLocal(ip netip.Addr) bool {
-	return ip.IsLoopback() || ip.IsUnspecified() || slices.Contains(HostAddrs(), ip.WithZone(""))
+	if ip.IsLoopback() || ip.IsUnspecified() {
+		return true
+	}
+	const anyPort = 9
+	to := netip.AddrPortFrom(ip, anyPort)
+	// No other host is reached from its own address.
+	if source, err := route(netip.Addr{}, to); err == nil && source.WithZone("") == ip.WithZone("") {
+		return true
+	}
+	if _, err := route(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
+		return false
+	}
+	// A subnet's second address looks like its broadcast address so far.
+	return slices.Contains(HostAddrs(), ip.WithZone(""))
+}
+
+// route returns the address from which the kernel would reach remote. The local
+// address may be unset. Connecting a UDP socket consults the routing table, and
+// sends nothing.
+func route(local netip.Addr, remote netip.AddrPort) (source netip.Addr, err error) {
+	c, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local, 0)), net.UDPAddrFromAddrPort(remote))
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer c.Close()
+	return c.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
 }
 
 // HostAddrs lists the addresses of this host's interfaces.
@@ -58,15 +84,11 @@ func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 	return path, err
 }
 
-// noRoute finds out what libfabric leaves unsaid. Connecting a UDP socket
-// consults the routing table, and sends nothing.
+// noRoute finds out what libfabric leaves unsaid.
 func noRoute(local, remote netip.AddrPort) error {
-	c, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local.Addr(), 0)), net.UDPAddrFromAddrPort(remote))
+	_, err := route(local.Addr(), remote)
 	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
 		return cause
-	}
-	if err == nil {
-		_ = c.Close()
 	}
 	return Unavailablef("%v is not behind a device of this provider, or does not answer there: "+
 		"dial its address on the fabric (\"fabricnet info\" lists devices): %w", remote.Addr(), syscall.EHOSTUNREACH)

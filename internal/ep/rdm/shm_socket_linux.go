@@ -1,6 +1,7 @@
 package rdm
 
 import (
+	"bytes"
 	"context"
 	crand "crypto/rand"
 	"errors"
@@ -11,7 +12,9 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +27,8 @@ import (
 // Anyone can take any such name, so each end asks the kernel who the other is,
 // and a listener that finds its name taken adds a suffix that nobody can guess.
 
+const namePrefix = "@fabricnet/"
+
 // anyFamily stands for a dual-stack wildcard in a socket's name.
 var anyFamily netip.Addr
 
@@ -32,7 +37,7 @@ func socketName(ip netip.Addr, port uint16) string {
 	if ip != anyFamily {
 		host = ip.WithZone("").String()
 	}
-	return fmt.Sprintf("@fabricnet/%d/%s/%d", os.Geteuid(), host, port)
+	return fmt.Sprintf("%s%d/%s/%d", namePrefix, os.Geteuid(), host, port)
 }
 
 // servers returns the listening addresses that would serve ip, nearest first.
@@ -92,26 +97,64 @@ func sameProcess(c net.Conn) bool {
 	return cred != nil && int(cred.Pid) == os.Getpid()
 }
 
+// suffixed holds the names with a suffix that the kernel listed last. That list
+// has every Unix socket of the host, and a refused dial is too common to read it.
+var suffixed suffixList
+
+// trustPerSocket is how long the list is kept, for each socket in it. Reading it
+// then takes about a hundredth of the time at most, however long it is.
+const trustPerSocket = 150 * time.Microsecond
+
+type suffixList struct {
+	mu      sync.Mutex
+	names   []string
+	expires time.Time
+}
+
+// get reads the kernel's list again if it has expired, or if fresh is set.
+func (l *suffixList) get(fresh bool) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !fresh && time.Now().Before(l.expires) {
+		return l.names
+	}
+	table, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return l.names // Without it, no others can be found.
+	}
+	l.names, l.expires = nil, time.Now()
+	for line := range bytes.Lines(table) {
+		l.expires = l.expires.Add(trustPerSocket)
+		if i := bytes.Index(line, []byte(" "+namePrefix)); i >= 0 && bytes.Contains(line[i:], []byte("#")) {
+			l.names = append(l.names, string(bytes.TrimSpace(line[i:])))
+		}
+	}
+	return l.names
+}
+
 // candidates yields the names that a listener on one of ips and port may have.
-// It reads the kernel's list, for those with a suffix, only if it gets that far.
-func candidates(ips []netip.Addr, port uint16) iter.Seq[string] {
+// Those with a suffix come last, and from a new list if fresh reports true by then.
+func candidates(ips []netip.Addr, port uint16, fresh func() bool) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for _, ip := range ips {
 			if !yield(socketName(ip, port)) {
 				return
 			}
 		}
-		table, _ := os.ReadFile("/proc/net/unix") // Without it, they cannot be found.
+		names := suffixed.get(fresh())
 		for _, ip := range ips {
-			name := socketName(ip, port) + "#"
-			for _, rest := range strings.Split(string(table), " "+name)[1:] {
-				if suffix, _, _ := strings.Cut(rest, "\n"); !yield(name + suffix) {
+			prefix := socketName(ip, port) + "#"
+			for _, name := range names {
+				if strings.HasPrefix(name, prefix) && !yield(name) {
 					return
 				}
 			}
 		}
 	}
 }
+
+// errSquatted says that another user listens on a name.
+var errSquatted = fmt.Errorf("another user has the name: %w", syscall.ECONNREFUSED)
 
 // connectUnix connects to a listener of this user's. It never blocks.
 func connectUnix(from *net.UnixAddr, name string) (net.Conn, error) {
@@ -121,7 +164,7 @@ func connectUnix(from *net.UnixAddr, name string) (net.Conn, error) {
 	}
 	if !sameUser(c) {
 		_ = c.Close()
-		return nil, syscall.ECONNREFUSED
+		return nil, errSquatted
 	}
 	return c, nil
 }
@@ -137,7 +180,8 @@ func (sharedMemory) dial(_ context.Context, local, remote netip.AddrPort) (*cont
 		return nil, os.NewSyscallError("bind", syscall.EADDRNOTAVAIL)
 	}
 	why := fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
-	for name := range candidates(servers(remote.Addr()), remote.Port()) {
+	taken := false // A name that somebody else holds is why a listener has a suffix.
+	for name := range candidates(servers(remote.Addr()), remote.Port(), func() bool { return taken }) {
 		err := eachPort(local.Port(), func(port uint16) (err error) {
 			cs.local = netip.AddrPortFrom(ip, port)
 			cs.Conn, err = connectUnix(&net.UnixAddr{Name: socketName(ip, port) + ">" + remote.String()}, name)
@@ -149,6 +193,7 @@ func (sharedMemory) dial(_ context.Context, local, remote netip.AddrPort) (*cont
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			why = err
 		}
+		taken = taken || errors.Is(err, errSquatted) || errors.Is(err, syscall.EAGAIN)
 	}
 	return nil, why
 }
@@ -187,7 +232,7 @@ func (sharedMemory) listen(network string, addr netip.AddrPort) (ln net.Listener
 		if err != nil {
 			return netutil.Cause(err)
 		}
-		for other := range candidates(others, port) {
+		for other := range candidates(others, port, func() bool { return true }) {
 			if other != name && answers(other) {
 				_ = ln.Close()
 				return os.NewSyscallError("bind", syscall.EADDRINUSE)

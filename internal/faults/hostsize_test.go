@@ -1,0 +1,118 @@
+//go:build linux
+
+package faults
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about what a dial on shm costs on a large host.
+
+// vacantAddr returns an address that nothing listens on.
+func vacantAddr(t *testing.T) *net.TCPAddr {
+	ln := testenv.Listen(t)
+	require.NoError(t, ln.Close())
+	return ln.Addr().(*net.TCPAddr)
+}
+
+func TestRefusedDialsShareOneListOfTheHostsSockets(t *testing.T) {
+	needShm(t)
+	if !privateNetwork(t) {
+		return
+	}
+	const dials = 50
+	openUnrelated(t, 4000)
+	addr := vacantAddr(t).String()
+	list, err := os.ReadFile("/proc/net/unix")
+	require.NoError(t, err)
+	before := self.bytesRead(t)
+	for range dials {
+		require.ErrorIs(t, visit(addr, 1), syscall.ECONNREFUSED)
+	}
+	require.NoError(t, atMost("lists read", (self.bytesRead(t)-before)/len(list), dials/5))
+}
+
+func TestListenerBehindASquatterIsFoundJustAfterARefusal(t *testing.T) {
+	needShm(t)
+	needRoot(t)
+	if !privateNetwork(t) {
+		return
+	}
+	openUnrelated(t, 15000) // The dialer would keep its list for seconds.
+	addr := vacantAddr(t)
+	squatter := startPeer(t, script{Squat: fmt.Sprintf("@fabricnet/0/127.0.0.1/%d", addr.Port)}, unprivileged)
+	require.ErrorIs(t, visit(addr.String(), 1), syscall.ECONNREFUSED)
+	startPeer(t, script{Addr: addr.String()})
+	require.NoError(t, visit(addr.String(), 1))
+	squatter.kill(t)
+	require.NoError(t, visit(addr.String(), 1))
+}
+
+func TestListenerIsFoundAfterItsSquatterHasLeft(t *testing.T) {
+	needShm(t)
+	needRoot(t)
+	if !privateNetwork(t) {
+		return
+	}
+	addr := vacantAddr(t)
+	squatter := startPeer(t, script{Squat: fmt.Sprintf("@fabricnet/0/127.0.0.1/%d", addr.Port)}, unprivileged)
+	startPeer(t, script{Addr: addr.String()})
+	squatter.kill(t)
+	eventually(t, patience(), func() error { return visit(addr.String(), 1) })
+}
+
+func TestHostsAddressesAreToldFromOthersWithoutAList(t *testing.T) {
+	needShm(t)
+	if !isolate(t, ownNetwork) { // Allocations cannot be counted in a parallel test.
+		return
+	}
+	const unrelated = 1000
+	commands := []string{
+		"link set lo up", "link add name near up type veth peer name far", "link set far up",
+		"address add 192.0.2.1/24 dev near", "address add 192.0.2.7/24 dev near",
+		"address add 2001:db8::1/64 dev near nodad", "address add fe80::1/64 dev near nodad",
+	}
+	for i := range unrelated {
+		commands = append(commands, fmt.Sprintf("address add 198.18.%d.%d/32 dev far", i/250, i%250))
+	}
+	batch := filepath.Join(t.TempDir(), "batch")
+	require.NoError(t, os.WriteFile(batch, []byte(strings.Join(commands, "\n")+"\n"), 0o600))
+	run(t, "ip -batch %s", batch)
+
+	common := map[string]bool{
+		"192.0.2.1": true, "198.18.1.1": true, "2001:db8::1": true, "fe80::1%near": true,
+		"192.0.2.2": false, "203.0.113.1": false, "2001:db8::2": false, "2001:db8:1::1": false, "fe80::2%near": false,
+	}
+	rare := map[string]bool{
+		"192.0.2.7": true, "fe80::1": true,
+		"192.0.2.255": false, "255.255.255.255": false, "224.0.0.1": false, "ff02::1%near": false,
+	}
+	for addr := range common {
+		ip := netip.MustParseAddr(addr)
+		// A list allocates for each address in it.
+		assert.Less(t, testing.AllocsPerRun(3, func() { provider.IsLocal(ip) }), float64(unrelated), addr)
+	}
+	for _, bindsAny := range []string{"0", "1"} {
+		for _, family := range []string{"ipv4", "ipv6"} {
+			require.NoError(t, os.WriteFile("/proc/sys/net/"+family+"/ip_nonlocal_bind", []byte(bindsAny), 0))
+		}
+		for _, cases := range []map[string]bool{common, rare} {
+			for addr, want := range cases {
+				assert.Equal(t, want, provider.IsLocal(netip.MustParseAddr(addr)), "%s with ip_nonlocal_bind=%s", addr, bindsAny)
+			}
+		}
+	}
+}
