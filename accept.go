@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/session"
 )
 
 const defaultBacklog = 4096
@@ -16,6 +18,7 @@ type acceptQueue struct {
 	cfg     Config
 	network string
 	backlog int
+	limits  session.Limits
 
 	mu        sync.Mutex
 	changed   sync.Cond // on mu, for any change below
@@ -35,8 +38,10 @@ type accepted struct {
 	reserved bool // it holds a place in the backlog
 }
 
-func newAcceptQueue(lc *ListenConfig, network string) *acceptQueue {
-	q := &acceptQueue{cfg: lc.Config, network: network, backlog: lc.Backlog}
+func newAcceptQueue(lc *ListenConfig, cfg Config, network string) *acceptQueue {
+	q := &acceptQueue{cfg: cfg, network: network, backlog: lc.Backlog, limits: session.Limits{
+		Conns: lc.MaxConns, ConnsPerHost: lc.MaxConnsPerHost, Endpoints: lc.MaxEndpoints, EndpointsPerHost: lc.MaxEndpointsPerHost,
+	}}
 	if q.backlog <= 0 {
 		q.backlog = defaultBacklog
 	}

@@ -2,7 +2,10 @@ package fabricnet
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"os"
+	"strings"
 	"time"
 )
 
@@ -34,12 +37,50 @@ type Config struct {
 	// busy. The default is 256 KiB.
 	WriteBuffer int
 
+	// Exclusive gives each connection a fabric endpoint of its own, where those
+	// to one listener would share a few. Either end can ask for that, and so does
+	// the environment variable FABRICNET_EXCLUSIVE=1.
+	Exclusive bool
+
 	// Logger receives connection-level events. Nil means silence.
 	Logger *slog.Logger
+}
+
+const exclusiveEnv = "FABRICNET_EXCLUSIVE"
+
+// withEnvironment returns c with the settings that the environment adds.
+func (c *Config) withEnvironment() (Config, error) {
+	cfg := *c
+	switch value := os.Getenv(exclusiveEnv); strings.ToLower(strings.TrimSpace(value)) {
+	case "", "0", "false", "no", "off":
+	case "1", "true", "yes", "on":
+		cfg.Exclusive = true
+	default:
+		return cfg, fmt.Errorf("%s is %q: set it to 1 or 0", exclusiveEnv, value)
+	}
+	return cfg, nil
 }
 
 func (c *Config) log(level slog.Level, msg string, args ...any) {
 	if c.Logger != nil {
 		c.Logger.Log(context.Background(), level, "fabricnet: "+msg, args...)
+	}
+}
+
+// laterLogs bounds the records that wait for a slow handler. A peer can cause any number.
+var laterLogs = make(chan struct{}, 1024)
+
+// logLater is log for a caller that holds a lock, since a handler is user code.
+func (c *Config) logLater(level slog.Level, msg string, args ...any) {
+	if c.Logger == nil {
+		return
+	}
+	select {
+	case laterLogs <- struct{}{}:
+		go func() {
+			defer func() { <-laterLogs }()
+			c.log(level, msg, args...)
+		}()
+	default:
 	}
 }

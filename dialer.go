@@ -109,7 +109,10 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if address == "" {
 		return nil, errors.New("missing address")
 	}
-	r := &route{cfg: d.Config}
+	r := new(route)
+	if r.cfg, err = d.withEnvironment(); err != nil {
+		return nil, err
+	}
 	if r.providers, err = d.providers(); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package fabricnet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -23,7 +24,10 @@ func (f fabric) usesTCPPort() bool               { return f.p.TCPPort }
 func (f fabric) check(ctx context.Context) error { return f.p.Check(ctx) }
 
 func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error) {
-	link, err := session.Dial(ctx, f.p, local, remote, func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) })
+	link, err := session.Dial(ctx, f.p, session.DialOptions{
+		Local: local, Remote: remote, Exclusive: cfg.Exclusive, Spin: cmp.Or(cfg.Spin, stream.DefaultSpin),
+		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) },
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -31,23 +35,20 @@ func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrP
 }
 
 func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error) {
-	return session.Listen(f.p, ep.ListenOptions{Addr: addr, Network: network, Backlog: q.backlog, Acceptor: acceptor{f, q}})
+	return session.Listen(f.p, session.ListenOptions{
+		Addr: addr, Network: network, Backlog: q.backlog, Exclusive: q.cfg.Exclusive, Limits: q.limits, Acceptor: acceptor{f, q},
+	})
 }
 
 func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
 	return stream.New(l.Shard(), l, stream.Config{
 		KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, ReadBuffer: cfg.ReadBuffer, WriteBuffer: cfg.WriteBuffer,
 		Broke: func(err error) {
-			if !l.Established() {
-				return
-			}
 			cause := resetCause(err)
 			resets.add(cause)
-			if cfg.Logger != nil { // Its handler is user code, and a lock is held.
-				local, remote := l.Addrs()
-				go cfg.log(slog.LevelWarn, "connection broke", "provider", f.name(),
-					"local", local, "remote", remote, "cause", cause, "reason", err)
-			}
+			local, remote := l.Addrs()
+			cfg.logLater(slog.LevelWarn, "connection broke", "provider", f.name(),
+				"local", local, "remote", remote, "cause", cause, "reason", err)
 		},
 	})
 }
@@ -72,7 +73,7 @@ func (f fabric) newConn(l *ep.Link) *Conn {
 		t:      fabricConn{s},
 		local:  tcpAddr(local),
 		remote: tcpAddr(remote),
-		info:   Info{Provider: f.name(), Device: l.Shard().Device()},
+		info:   Info{Provider: f.name(), Device: l.Shard().Device(), Shared: l.Shared()},
 	}
 	// The link refers to the stream but not to c, so a dropped c is noticed.
 	runtime.AddCleanup(c, (*stream.Stream).Abandon, s)
@@ -96,5 +97,5 @@ func (a acceptor) Deliver(l *ep.Link) bool     { return a.q.deliver(a.newConn(l)
 func (a acceptor) Health(err error)            { a.q.setHealth(a.name(), err) }
 
 func (a acceptor) Refused(client netip.AddrPort, why error) {
-	a.q.cfg.log(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
+	a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
 }

@@ -10,6 +10,7 @@ type Info struct {
 	Provider string // as named in Config.Providers
 	Device   string // the RDMA device, where there is one
 	Skipped  []Skip // why a dialer did not use the providers listed earlier
+	Shared   bool   // whether its fabric endpoint may carry other connections too
 }
 
 // ListenerInfo tells which providers a listener serves.

@@ -19,6 +19,17 @@ type ListenConfig struct {
 	// Backlog is the most fabric connections that wait for Accept. Further
 	// dials are refused. The default is 4096.
 	Backlog int
+
+	// MaxConns and MaxConnsPerHost are the most connections that each fabric
+	// provider has open at once, in all and from one IP address. Further dials
+	// are refused. The defaults are 1,048,576, and the 64,512 that ports allow.
+	MaxConns, MaxConnsPerHost int
+
+	// MaxEndpoints and MaxEndpointsPerHost bound in the same way the endpoints
+	// that carry those connections. The defaults are 65,536 and 32,768 on verbs
+	// and tcp, 1,024 for both on shm, and 256 and 32 on other RDM providers,
+	// whose endpoints can take tens of megabytes.
+	MaxEndpoints, MaxEndpointsPerHost int
 }
 
 // Listen announces on a local address, as [net.Listen] does, on every listed
@@ -67,6 +78,10 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 	if err != nil {
 		return nil, err
 	}
+	cfg, err := lc.withEnvironment()
+	if err != nil {
+		return nil, err
+	}
 	// The TCP port opens last and closes first: whoever sees it answer, as a
 	// health check does, can count on the fabric too.
 	if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 {
@@ -75,7 +90,7 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 	// The first provider picks a port that is free in its own space only.
 	const portPicks = 64
 	for pick := 1; ; pick++ {
-		b := &binding{network: network, queue: newAcceptQueue(lc, network)}
+		b := &binding{network: network, queue: newAcceptQueue(lc, cfg, network)}
 		err := b.open(ctx, list, addr)
 		if err == nil {
 			return b, nil

@@ -17,7 +17,7 @@ type Stats struct {
 	SendWindow                     int           // bytes that the peer has room for now
 	ReceiveWindow                  int           // most unread bytes that this end takes now
 	Unread                         int           // bytes that wait for Read
-	RingBytes                      int           // registered memory held, shared with other connections on RDM providers
+	RingBytes                      int           // registered memory held, by an endpoint that other connections may share
 }
 
 // Stats returns the connection's counters. It stays valid after Close.

@@ -2,8 +2,8 @@ package ep
 
 import "time"
 
-// HandshakeTimeout bounds the setting up of a connection, on both ends.
-const HandshakeTimeout = 10 * time.Second
+// BusyLoad is the [Endpoint.Load] from which a further endpoint is worth having.
+const BusyLoad = 4
 
 const (
 	// Every endpoint owns these buffers of the least size for life, so it works
@@ -18,8 +18,12 @@ const (
 
 	// minLoan is the least frame that is cheaper to lend to a stream than to copy.
 	minLoan = 3 << 10
-	// gatherSize is the largest frame that may wait for a loaded shard's next round.
-	gatherSize = 8 << 10
+	// shortFrame is the largest frame that goes ahead of longer ones, and that may
+	// wait for a loaded shard's next round.
+	shortFrame = 8 << 10
+
+	// askEvery is the least time between two probes of the transport.
+	askEvery = 5 * time.Millisecond
 
 	// Providers on sockets queue injected messages without limit. One send that
 	// must complete after each injectRun lets the ring push back on those too.

@@ -15,12 +15,17 @@ func (e *Endpoint) probe() {
 		e.askAck = true
 		return
 	}
+	// The keepalives of thousands of links can fall due at once.
+	now := e.shard.Now()
+	if now-e.askedAt < askEvery {
+		return
+	}
+	e.askedAt = now
 	if e.provider.Spec.RDMAProbes {
 		e.rdmaProbeDue = true
 	}
 	// The kernel counts in ticks: the same answer must not look ever newer.
 	const tick = 20 * time.Millisecond
-	now := e.shard.Now()
 	if silence, ok := e.raw.Silence(); ok && now-silence > e.heard+tick {
 		e.heard = now - silence
 	}

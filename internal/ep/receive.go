@@ -124,7 +124,7 @@ func (e *Endpoint) applyHeader(message []byte) error {
 	e.ackDue = e.ackDue || h.Flags&wire.FlagAck != 0
 	e.noteDemand(h)
 	if e.inHandshake() {
-		e.finishHandshake(nil)
+		e.finishHandshake(e.err)
 	}
 	return nil
 }
@@ -132,19 +132,34 @@ func (e *Endpoint) applyHeader(message []byte) error {
 func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
 	l := e.links[id]
 	switch {
-	case l == nil && id != 0 && !e.shared:
-		return false, wire.Violation("it sent a frame for link %d, which does not exist", id)
-	case l == nil: // It has closed here, and the peer has yet to hear.
-		return false, nil
+	case l == nil:
+		return false, e.onStray(id, frame)
 	case len(frame) == 0 && e.shared:
 		l.end(syscall.ECONNRESET)
 		return false, nil
 	}
-	l.received++
-	kept, err = l.stream.Deliver(frame, loan)
+	kept, err = l.deliver(frame, loan)
 	if err != nil && e.shared {
 		l.Reset(err) // The endpoint's other links are sound.
 		return false, nil
+	}
+	return kept, err
+}
+
+func (l *Link) deliver(frame []byte, loan *ring.Buf) (kept bool, err error) {
+	if l.stream == nil {
+		step, ok := wire.ParseStep(frame)
+		if !ok {
+			return false, wire.Violation("it sent a frame of %d bytes on a link that is still opening", len(frame))
+		}
+		return false, l.opening.OnStep(step)
+	}
+	l.received++
+	last := l.endsWith(frame)
+	l.peerKnows = l.peerKnows || last
+	kept, err = l.stream.Deliver(frame, loan)
+	if last && err == nil {
+		l.end(syscall.ECONNRESET)
 	}
 	return kept, err
 }

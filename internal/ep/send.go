@@ -9,8 +9,9 @@ import (
 
 // sender is an endpoint's send ring and its credit. Counts are from the start.
 type sender struct {
-	ready   ring.Ring[*Link]  // links with a frame pending, served in turn
-	hangUps ring.Ring[uint32] // links whose end the peer has to be told of
+	// Links with a frame pending are served in turn, and those with a short one
+	// first, so that no request waits for other links' bulk data.
+	short, long ring.Ring[*Link]
 
 	outbound   wire.SendCredit
 	askAck     bool   // The next message asks for an answer.
@@ -65,7 +66,7 @@ func (e *Endpoint) Flush() {
 	if e.rdmaProbeDue && !e.rdmaProbeOut && e.state == open {
 		e.postRDMAProbe()
 	}
-	e.slot.SetAwaiting(e.ready.Len() > 0 || e.hangUps.Len() > 0 || e.ackWaiters.Len() > 0 || e.sends.Len() > 0 || e.inHandshake())
+	e.slot.SetAwaiting(e.hasFrames() || e.ackWaiters.Len() > 0 || e.sends.Len() > 0 || e.inHandshake())
 }
 
 // sendAll posts messages until none is due or one has to wait. Credit can come

@@ -55,6 +55,7 @@ func (e *Endpoint) setGrown(grown bool) {
 		return
 	}
 	e.grown = grown
+	e.updateLoad()
 	if grown {
 		grownEndpoints.Add(1)
 		e.scheduleReview()

@@ -30,6 +30,9 @@ func withEnv(setting string) childOption {
 	return func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, setting) }
 }
 
+// ownEndpoints has the child share no endpoint.
+var ownEndpoints = withEnv(ownEndpointsEnv + "=1")
+
 // ownNetwork gives the child an empty network namespace, in which it is root.
 func ownNetwork(cmd *exec.Cmd) {
 	attr := cmd.SysProcAttr

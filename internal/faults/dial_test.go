@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/testenv"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 func plainListener(t testing.TB) net.Listener {
@@ -94,7 +94,7 @@ func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			addr := serve(t, plainListener(t), handle)
 			dialed := background(func() error { return visit(addr, 1) })
-			assert.ErrorContains(t, await(t, dialed, ep.HandshakeTimeout+stretch(2*time.Second)), "fabricnet listener")
+			assert.ErrorContains(t, await(t, dialed, wire.HandshakeTimeout+stretch(2*time.Second)), "fabricnet listener")
 		})
 	}
 }

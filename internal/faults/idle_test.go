@@ -91,7 +91,7 @@ func TestShardsFallAsleepAfterABurst(t *testing.T) {
 		t.Skip("the guest is too slow for this many connections")
 	}
 	t.Parallel()
-	if !isolate(t) {
+	if !isolate(t, ownEndpoints) {
 		return
 	}
 	conns := dialMany(t, startPeer(t, script{}).addr, 2000)

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/testenv"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // plainClient connects with an ordinary socket and sends the given bytes.
@@ -139,7 +139,7 @@ func TestCloseEndsPendingHandshakes(t *testing.T) {
 
 	require.NoError(t, ln.Close())
 	for _, c := range stalled {
-		require.NoError(t, c.SetDeadline(time.Now().Add(ep.HandshakeTimeout/2)))
+		require.NoError(t, c.SetDeadline(time.Now().Add(wire.HandshakeTimeout/2)))
 		requireHangUp(t, c)
 	}
 	go echo(server)
@@ -158,7 +158,7 @@ func TestCloseAmidDialsLeavesNoneHanging(t *testing.T) {
 		reset := accept(t, ln)
 		require.NoError(t, errors.Join(ln.Close(), reset.SetLinger(0), reset.Close()))
 		for _, visited := range visits {
-			require.Error(t, await(t, visited, ep.HandshakeTimeout+stretch(2*time.Second)))
+			require.Error(t, await(t, visited, wire.HandshakeTimeout+stretch(2*time.Second)))
 		}
 	}
 }

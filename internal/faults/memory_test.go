@@ -59,7 +59,7 @@ func requireRecovery(t *testing.T, conns []*fabricnet.Conn, addr string) {
 func TestDialAtMemoryLimitNamesIt(t *testing.T) {
 	needOwnRings(t)
 	t.Parallel()
-	if !isolate(t) {
+	if !isolate(t, ownEndpoints) {
 		return
 	}
 	const limit = mib
@@ -74,7 +74,7 @@ func TestDialAtMemoryLimitNamesIt(t *testing.T) {
 func TestListenerAtMemoryLimitRefusesAndServesOn(t *testing.T) {
 	needOwnRings(t)
 	t.Parallel()
-	p := startPeer(t, script{}, withEnv("FABRICNET_MEMORY=1MiB"))
+	p := startPeer(t, script{}, withEnv("FABRICNET_MEMORY=1MiB"), ownEndpoints)
 	conns, err := dialUntilError(t, p.addr, mib/kib)
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	require.ErrorContains(t, err, "memory")
@@ -108,7 +108,7 @@ func TestCommonLockedMemoryLimitHolds200Connections(t *testing.T) {
 		t.Skip("only verbs pins memory for each connection")
 	}
 	t.Parallel()
-	if !isolate(t, unprivileged) {
+	if !isolate(t, unprivileged, ownEndpoints) {
 		return
 	}
 	const limit = 8 * mib

@@ -283,6 +283,7 @@ func BenchmarkRareDialBesideOpenFiles(b *testing.B) {
 			require.NoError(b, visit(addr, 1))
 			openUnrelated(b, n)
 			reportCPU(b, func() {
+				dropCaches()
 				time.Sleep(150 * time.Millisecond)
 				require.NoError(b, visit(addr, 1))
 			}, self)

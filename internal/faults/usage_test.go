@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -63,12 +65,19 @@ func hold(t testing.TB) holdings {
 	return holdings{self.descriptors(t), runtime.NumGoroutine(), m.Connections, m.RegisteredBytes}
 }
 
-// steady returns the holdings once they have stood still for longer than an
-// empty shard stays open.
+// dropCaches closes the endpoints and shards that are kept for later dials.
+func dropCaches() {
+	session.CloseIdle()
+	progress.RetireEmpty()
+}
+
+// steady returns the holdings, without caches, once they have stood still for
+// longer than an idle shard keeps its goroutine.
 func steady(t testing.TB) holdings {
 	t.Helper()
 	last, since := hold(t), time.Now()
 	eventually(t, patience(), func() error {
+		dropCaches()
 		if now := hold(t); now != last {
 			last, since = now, time.Now()
 		}
@@ -89,10 +98,11 @@ func baseline(t testing.TB) holdings {
 	return steady(t)
 }
 
-// restored waits until the process holds no more than h.
+// restored waits until the process holds no more than h, but for its caches.
 func (h holdings) restored(t testing.TB) {
 	t.Helper()
 	eventually(t, patience(), func() error {
+		dropCaches()
 		now := hold(t)
 		return errors.Join(
 			atMost("descriptors", now.descriptors, h.descriptors),

@@ -93,8 +93,11 @@ const (
 	// completionSize is the memory that an entry of such a queue pins.
 	completionSize = 64
 
-	// retireDelay keeps an empty shard for the next of a run of short connections.
-	retireDelay = 100 * time.Millisecond
+	// retireDelay keeps an empty shard for the next connection.
+	retireDelay = 30 * time.Second
+	// dormantDelay is how long a shard keeps its goroutine with no active member.
+	// It then looks at the idle ones after firstLook, and ever more rarely.
+	dormantDelay, firstLook = 100 * time.Millisecond, 500 * time.Millisecond
 	// trimPeriod is how long unused memory stays registered.
 	trimPeriod = 500 * time.Millisecond
 )

@@ -64,6 +64,12 @@ func removeRunning(s *Shard) {
 	delete(running.shards, s)
 }
 
+func runningShards() []*Shard {
+	running.Lock()
+	defer running.Unlock()
+	return slices.Collect(maps.Keys(running.shards))
+}
+
 // ReadCounters adds up all shards, those that have closed too.
 func ReadCounters() Counters {
 	running.Lock()

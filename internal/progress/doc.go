@@ -1,7 +1,7 @@
 // Package progress drives libfabric's queues: it decides who polls, for how
 // long, and who is woken. It knows nothing of messages.
 //
-// A [Shard] is one domain with one lock and one goroutine. Each of its
+// A [Shard] is one domain with one lock and at most one goroutine. Each of its
 // endpoints is a [Member] and holds a [Slot], through which it asks for
 // flushes and timers.
 //

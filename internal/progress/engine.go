@@ -63,7 +63,7 @@ func (s *Shard) handOver() {
 		return
 	}
 	s.Flush()
-	s.closeEnded()
+	s.CloseEnded()
 	// A send's completion is often there already, and a poll is far cheaper
 	// than waking a thread for it.
 	for i := 0; i < 2 && s.pollDue && s.mode.unattended() && (s.mode == armed || s.awaiting > 0); i++ {
@@ -155,9 +155,12 @@ func (s *Shard) setAlarm(at Time) {
 		return
 	}
 	s.alarm = at
-	if at == Never {
+	switch {
+	case s.dormant:
+		s.timer.Reset(at - s.clock())
+	case at == Never:
 		s.domain.SetAlarm(time.Time{})
-	} else {
+	default:
 		s.domain.SetAlarm(time.Now().Add(at - s.clock()))
 	}
 }

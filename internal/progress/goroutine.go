@@ -2,13 +2,29 @@ package progress
 
 import "runtime"
 
+// An outcome says what the shard's goroutine does after a step.
+type outcome uint8
+
+const (
+	sleep outcome = iota
+	closeShard
+	exit // The shard is dormant, and may have another goroutine by now.
+)
+
 // run is the shard's goroutine. It runs the timers, and polls when no caller does.
 func (s *Shard) run() {
-	step := s.step
+	var next outcome
+	step := func() bool {
+		next = s.step()
+		return next != sleep
+	}
 	for {
 		s.domain.Sleep(step)
+		if next == exit {
+			return
+		}
 		s.Lock()
-		if s.mode == retired {
+		if next == closeShard {
 			s.close()
 			s.release()
 			return
@@ -18,9 +34,8 @@ func (s *Shard) run() {
 	}
 }
 
-// step follows each wake-up, and works until the shard is idle or a caller
-// polls it. It reports whether the shard has retired.
-func (s *Shard) step() bool {
+// step follows each wake-up, and works until the shard is idle or a caller polls it.
+func (s *Shard) step() outcome {
 	s.Lock()
 	defer s.release()
 	s.counters[Wakeups]++
@@ -28,13 +43,12 @@ func (s *Shard) step() bool {
 	for round := 1; ; round++ {
 		eventsLeft := s.work(round)
 		if s.mode == retired {
-			return true
+			return closeShard
 		}
 		// Whoever set the alarm while work had released the lock is overruled
 		// here, so the state has to be judged afresh.
 		if next := s.nextWork(); next > 0 && !eventsLeft {
-			s.setAlarm(min(next, s.nextRetry()))
-			return false
+			return s.restUntil(min(next, s.nextRetry()))
 		}
 		s.betweenRounds(round)
 	}
@@ -55,7 +69,7 @@ func (s *Shard) work(round int) (eventsLeft bool) {
 		s.ReadEvents()
 		_, eventsLeft = s.domain.Ready()
 		s.Flush()
-		s.closeEnded()
+		s.CloseEnded()
 		return eventsLeft
 	}
 

@@ -20,7 +20,7 @@ func (s *Shard) pollAt(now Time) bool {
 	clear(s.refused)
 	s.refused = s.refused[:0]
 	s.Flush()
-	s.closeEnded()
+	s.CloseEnded()
 	return found
 }
 
@@ -111,9 +111,9 @@ func (s *Shard) Flush() {
 	}
 }
 
-// closeEnded closes the members that have ended. Nothing is reposted while it
-// empties the queues, so that does end.
-func (s *Shard) closeEnded() {
+// CloseEnded closes the members that have ended, and may release the lock for
+// that. Nothing is reposted while it empties the queues, so that does end.
+func (s *Shard) CloseEnded() {
 	for len(s.ending) > 0 {
 		batch := s.ending
 		s.ending = nil

@@ -62,6 +62,7 @@ type Shard struct {
 	retireAt Time
 
 	engine
+	dormancy
 }
 
 // Start runs a shard that belongs to no group, with every slot reserved.
@@ -79,7 +80,7 @@ func newShard(cfg Config) *Shard {
 		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, clock: cfg.Clock,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
 		due: Never, trimAt: Never, retireAt: Never,
-		engine: engine{wakeUps: true, alarm: Never},
+		engine: engine{wakeUps: true, alarm: Never}, dormancy: dormancy{dormantAt: Never},
 	}
 	if s.clock == nil {
 		s.clock = Now

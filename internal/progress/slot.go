@@ -30,6 +30,7 @@ type Slot struct {
 	refused  bool // It is in shard.refused.
 	awaiting bool // It counts in shard.awaiting.
 	dialing  bool // It counts in shard.dialing.
+	active   bool // It counts in shard.active.
 	ending   bool // It is, or has been, in shard.ending.
 
 	// A slot is busy while one of its member's calls may have released the lock.
@@ -45,6 +46,7 @@ func (s *Shard) Admit(m Member) *Slot {
 		slot.index = s.freeSlots.Pop()
 		s.slots[slot.index] = slot
 	}
+	slot.SetIdle(false)
 	return slot
 }
 
@@ -155,4 +157,5 @@ func (sl *Slot) close() {
 	sl.SetDialing(false)
 	sl.SetAwaiting(false)
 	sl.member.Close()
+	sl.SetIdle(true)
 }

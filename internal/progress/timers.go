@@ -1,5 +1,7 @@
 package progress
 
+import "time"
+
 // All methods in this file need the lock.
 
 func (s *Shard) schedule(at Time) { s.due = min(s.due, at) }
@@ -32,26 +34,45 @@ func (s *Shard) tick(now Time) {
 		}
 	}
 	s.Flush()
-	s.closeEnded()
+	s.CloseEnded()
 	if now >= s.retireAt {
 		s.retire()
 	}
 	s.schedule(min(s.trimAt, s.retireAt))
+	if now < s.dormantAt {
+		s.schedule(s.dormantAt)
+	}
 }
 
 // Unreserve gives up a reservation that no member has taken.
 func (s *Shard) Unreserve() {
-	if s.group.release(s) {
-		s.scheduleRetire()
+	if s.active == 0 {
+		s.scheduleDormancy()
+	}
+	if !s.group.release(s) {
+		return
+	}
+	if s.group.reusable {
+		s.scheduleRetire(retireDelay)
+	} else {
+		s.scheduleRetire(0)
 	}
 }
 
-func (s *Shard) scheduleRetire() {
-	s.retireAt = s.clock()
-	if s.group.reusable || s.inUse() {
-		s.retireAt += retireDelay
-	}
+func (s *Shard) scheduleRetire(delay time.Duration) {
+	s.retireAt = s.clock() + delay
 	s.schedule(s.retireAt)
+}
+
+// RetireEmpty closes the shards that are kept only for later endpoints. It needs no lock.
+func RetireEmpty() {
+	for _, s := range runningShards() {
+		s.Lock()
+		if s.retireAt != Never {
+			s.scheduleRetire(0)
+		}
+		s.Unlock()
+	}
 }
 
 func (s *Shard) inUse() bool {
@@ -66,7 +87,7 @@ func (s *Shard) retire() {
 	case !s.inUse() && s.group.remove(s):
 		s.mode = retired
 	case s.inUse() && len(s.byEndpoint) == 0:
-		s.scheduleRetire() // A reader is still copying from a loan.
+		s.scheduleRetire(dormantDelay) // A reader is still copying from a loan.
 	}
 }
 

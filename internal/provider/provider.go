@@ -17,6 +17,7 @@ type Provider struct {
 	// Spec is what the binding has to know.
 	Spec ofi.Spec
 	Behaviour
+	Endpoints EndpointLimits
 	// Needs tells a user who lacks the provider how to get it.
 	Needs string
 
@@ -26,6 +27,16 @@ type Provider struct {
 		lib  ofi.Library
 		err  error
 	}
+}
+
+// EndpointLimits follow from what one of a provider's endpoints costs.
+type EndpointLimits struct {
+	// PerSession is the most that a dialer shares among its connections to one listener.
+	PerSession int
+	// Idle is the most that a process keeps for later dials, when it needs a new one.
+	Idle int
+	// PerHost and PerListener are the most that a listener takes by default.
+	PerHost, PerListener int
 }
 
 // Behaviour is how a provider differs from others, above the binding.

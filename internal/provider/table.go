@@ -12,6 +12,7 @@ var table = []*Provider{
 			AddressMeansDevice: true, PinsQueues: true,
 			MaxMessage: 128 << 10, MaxInFlight: maxInFlight, ShardSize: 511,
 		},
+		Endpoints: connectedEndpoints,
 		Needs: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
 			"access to /dev/infiniband, the package ibverbs-providers or libibverbs, and room under \"ulimit -l\"",
 	},
@@ -23,12 +24,14 @@ var table = []*Provider{
 			// A socket has buffers of its own, and does best with ours in cache.
 			MaxMessage: 256 << 10, MaxInFlight: 256 << 10, ShardSize: 1024,
 		},
-		Needs: needs("a network interface that is up"),
+		Endpoints: connectedEndpoints,
+		Needs:     needs("a network interface that is up"),
 	},
 	{
 		Name:      "sockets",
 		Spec:      ofi.Spec{Provider: "sockets", Depth: 16, NoShutdown: true},
 		Behaviour: Behaviour{TCPPort: true, MaxMessage: 128 << 10, MaxInFlight: maxInFlight, ShardSize: 256},
+		Endpoints: connectedEndpoints,
 		Needs:     needs("a network interface that is up"),
 	},
 	{
@@ -41,7 +44,9 @@ var table = []*Provider{
 			// Its messages are too small to be copied without the lock, so turns are short.
 			MaxInFlight: 64 << 10,
 		},
-		Needs: needs("16 MiB free in /dev/shm for each CPU"),
+		// Only processes of the listener's own user can ask for one.
+		Endpoints: EndpointLimits{PerSession: 4, Idle: 8, PerHost: 1024, PerListener: 1024},
+		Needs:     needs("16 MiB free in /dev/shm for each CPU"),
 	},
 	networkRDM("tcp;ofi_rxm", "a network interface that is up", Behaviour{IPEndpoints: true, PollAfterSend: true}),
 	networkRDM("verbs;ofi_rxm", "what the provider verbs needs",
@@ -54,6 +59,12 @@ var table = []*Provider{
 
 const maxInFlight = 512 << 10
 
+// A MSG endpoint takes tens of kilobytes, and one of ofi_rxm's tens of megabytes.
+var (
+	connectedEndpoints  = EndpointLimits{PerSession: 16, Idle: 256, PerHost: 1 << 15, PerListener: 1 << 16}
+	networkRDMEndpoints = EndpointLimits{PerSession: 2, Idle: 4, PerHost: 32, PerListener: 256}
+)
+
 func needs(what string) string { return "it needs " + what + ", and a libfabric built with it" }
 
 // networkRDM describes an RDM provider whose control socket takes the TCP port.
@@ -62,7 +73,7 @@ func networkRDM(name, requirement string, b Behaviour) *Provider {
 	// peer dies between two. Still larger ones give the peer a key to our memory.
 	b.TCPPort, b.MaxMessage, b.MaxInFlight = true, 16<<10, maxInFlight
 	return &Provider{
-		Name: name, Behaviour: b, Needs: needs(requirement),
+		Name: name, Behaviour: b, Endpoints: networkRDMEndpoints, Needs: needs(requirement),
 		Spec: ofi.Spec{Provider: name, RDM: true, Depth: 32, Directed: true},
 	}
 }

@@ -29,27 +29,34 @@ func NewLimiter(total, perHost int) *Limiter {
 	return &Limiter{slots: make(chan struct{}, total), perHost: perHost, hosts: map[netip.Addr]*hostSlots{}}
 }
 
-// Blocking runs call, on a worker if p's calls can block. If ctx ends first,
-// it returns at once, and undo gets the result of a call that succeeds later.
+// Blocking runs call, [Detached] and on a worker if p's calls can block.
 func Blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call func() (T, error), undo func(T)) (T, error) {
 	if !p.ResolveBlocks {
 		return call()
 	}
+	return Detached(ctx, func() (value T, err error) {
+		if !Workers.Run(ctx, host, func() { value, err = call() }) {
+			err = ctx.Err()
+		}
+		return value, err
+	}, undo)
+}
+
+// Detached runs call on a goroutine of its own. If ctx ends first, it returns
+// at once, and undo gets the result of a call that succeeds later.
+func Detached[T any](ctx context.Context, call func() (T, error), undo func(T)) (T, error) {
 	type result struct {
 		value T
 		err   error
 	}
 	results := make(chan result)
 	go func() {
-		var r result
-		if !Workers.Run(ctx, host, func() { r.value, r.err = call() }) {
-			return
-		}
+		value, err := call()
 		select {
-		case results <- r:
+		case results <- result{value, err}:
 		case <-ctx.Done():
-			if r.err == nil {
-				undo(r.value)
+			if err == nil {
+				undo(value)
 			}
 		}
 	}()

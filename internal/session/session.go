@@ -1,33 +1,115 @@
-// Package session opens and accepts links on whichever kind of endpoint a
-// provider has. Each provider must have passed [provider.Provider.Check].
+// Package session decides which endpoint each link takes, and opens and accepts
+// links on the endpoints that are shared.
+//
+// A session is the endpoints that lead from this process to one listener. It is
+// only a cache: whenever it cannot serve a dial, the dial connects afresh.
+//
+// Each provider must have passed [provider.Provider.Check]. The package's locks
+// are taken after a shard's, and never before.
 package session
 
 import (
-	"context"
 	"net/netip"
-	"syscall"
+	"runtime"
+	"slices"
+	"sync"
 
-	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/ep/msg"
-	"github.com/fabricnet/fabricnet/internal/ep/rdm"
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
-// Dial connects to the listener at remote. The local address may be unset.
-func Dial(ctx context.Context, p *provider.Provider, local, remote netip.AddrPort, attach ep.Attach) (*ep.Link, error) {
-	if p.Spec.RDM {
-		return rdm.Dial(ctx, p, local, remote, attach)
-	}
-	return msg.Dial(ctx, p, local, remote, attach)
+// A key says which dials reach the same listener in the same way.
+type key struct {
+	provider *provider.Provider
+	local    netip.Addr // It may be unset.
+	remote   netip.AddrPort
 }
 
-// Listen starts to accept connections.
-func Listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
-	if err := p.CheckHost(o.Addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
-		return nil, err
+// A session lasts while it has an endpoint or a dial.
+type session struct {
+	key
+	// turns bounds the links in handshake, each of which has a place in the backlog.
+	turns        chan struct{}
+	maxEndpoints int
+
+	// sessions.mu guards the rest.
+	dials      int
+	endpoints  []*dialedEndpoint // They take further links. The oldest is first.
+	spreadFrom progress.Time     // No endpoint is added to a busy one before then.
+
+	connecting  int           // the dials that are connecting an endpoint
+	connectedAt progress.Time // when the last of them began
+	// declined is set if the last endpoint was not shared, so that waiting for
+	// another dial's is no use.
+	declined bool
+	// failure is why the last connect failed, and failedAt when that began.
+	failure  error
+	failedAt progress.Time
+	// changed is closed and replaced whenever a connect ends or an endpoint is added.
+	changed chan struct{}
+}
+
+var sessions = struct {
+	mu    sync.Mutex
+	byKey map[key]*session
+}{byKey: make(map[key]*session)}
+
+// join returns the session for a dial, which must leave it in the end.
+func join(k key) *session {
+	sessions.mu.Lock()
+	defer sessions.mu.Unlock()
+	s := sessions.byKey[k]
+	if s == nil {
+		s = &session{
+			key: k, turns: make(chan struct{}, maxOpening), changed: make(chan struct{}),
+			// Only half of the cores can poll at once.
+			maxEndpoints: max(min(k.provider.Endpoints.PerSession, runtime.GOMAXPROCS(0)/2), 1),
+		}
+		sessions.byKey[k] = s
 	}
-	if p.Spec.RDM {
-		return rdm.Listen(p, o)
+	s.dials++
+	return s
+}
+
+func (s *session) leave() {
+	sessions.mu.Lock()
+	defer sessions.mu.Unlock()
+	s.dials--
+	s.dropIfUnused()
+}
+
+// dropIfUnused needs sessions.mu.
+func (s *session) dropIfUnused() {
+	if s.dials == 0 && len(s.endpoints) == 0 && sessions.byKey[s.key] == s {
+		delete(sessions.byKey, s.key)
 	}
-	return msg.Listen(p, o)
+}
+
+// announce wakes the dials that wait for an endpoint. It needs sessions.mu.
+func (s *session) announce() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// add offers an endpoint to later dials. The session may have been dropped
+// meanwhile, if the dial that began to connect it has given up.
+func add(k key, d *dialedEndpoint) {
+	s := join(k)
+	defer s.leave()
+	d.OnClose(func() { s.remove(d) })
+
+	sessions.mu.Lock()
+	defer sessions.mu.Unlock()
+	s.endpoints = append(s.endpoints, d)
+	if len(s.endpoints) > s.maxEndpoints { // The oldest then ends for want of links.
+		s.endpoints = slices.Delete(s.endpoints, 0, 1)
+	}
+	s.announce()
+}
+
+func (s *session) remove(d *dialedEndpoint) {
+	sessions.mu.Lock()
+	defer sessions.mu.Unlock()
+	s.endpoints = slices.DeleteFunc(s.endpoints, func(other *dialedEndpoint) bool { return other == d })
+	s.dropIfUnused()
 }

@@ -2,10 +2,12 @@ package stream
 
 import "time"
 
-// These are the defaults of Config.
+// DefaultSpin is the default of Config.Spin.
+const DefaultSpin = 500 * time.Microsecond
+
+// These are the other defaults of Config.
 const (
 	defaultKeepAlive    = 15 * time.Second
-	defaultSpin         = 500 * time.Microsecond
 	defaultReadBuffer   = 4 << 20
 	defaultWriteBuffer  = 256 << 10
 	defaultSendTimeout  = 2 * time.Minute

@@ -72,7 +72,7 @@ type direction struct {
 // New returns the stream for a link of a shard whose lock is held.
 func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 	s := &Stream{shard: shard, link: link, broke: cfg.Broke}
-	spin := progress.NewSpin(cmp.Or(cfg.Spin, defaultSpin))
+	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
 	s.reader = reader{
 		window: wire.InitialWindow, granted: wire.InitialWindow, spins: [2]progress.Spin{spin, spin},
 		maxWindow: max(wire.InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
@@ -139,6 +139,9 @@ func (s *Stream) Ended(err error) {
 	s.wakeAll()
 	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
 		s.broke(err)
+	}
+	if s.closed.Load() {
+		s.link.Close() // No later call would release it.
 	}
 }
 

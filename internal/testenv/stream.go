@@ -45,7 +45,7 @@ func Fabric(t testing.TB) *provider.Provider {
 // DialStream connects on p until the test ends.
 func DialStream(t testing.TB, p *provider.Provider, address string, cfg stream.Config) StreamConn {
 	t.Helper()
-	link, err := session.Dial(t.Context(), p, netip.AddrPort{}, netip.MustParseAddrPort(address), Attach(cfg))
+	link, err := session.Dial(t.Context(), p, session.DialOptions{Remote: netip.MustParseAddrPort(address), Exclusive: Exclusive(), Attach: Attach(cfg)})
 	if err != nil {
 		t.Fatal(err)
 	}

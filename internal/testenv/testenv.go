@@ -26,6 +26,9 @@ func Provider() string {
 // Config selects the provider under test and no other.
 func Config() fabricnet.Config { return fabricnet.Config{Providers: []string{Provider()}} }
 
+// Exclusive reports whether the tests run with an endpoint for each connection.
+func Exclusive() bool { return os.Getenv("FABRICNET_EXCLUSIVE") == "1" }
+
 // OnVerbs reports whether the provider under test needs an RDMA device.
 func OnVerbs() bool { return strings.HasPrefix(Provider(), "verbs") }
 

@@ -7,11 +7,23 @@ import (
 )
 
 // A RejectedError is a fabricnet listener's answer that it will not take a
-// connection. It is an ECONNREFUSED.
-type RejectedError struct{ Reason string }
+// connection. It is an ECONNREFUSED or, if the dialer's port is taken, an EADDRINUSE.
+type RejectedError struct {
+	Kind   Kind
+	Reason string
+}
 
-func (e *RejectedError) Error() string { return "connect: connection refused: " + e.Reason }
-func (e *RejectedError) Unwrap() error { return syscall.ECONNREFUSED }
+// Rejected returns the error for a refusal.
+func Rejected(kind Kind) error { return &RejectedError{kind, kind.Reason()} }
+
+func (e *RejectedError) Error() string { return fmt.Sprintf("connect: %v: %s", e.Unwrap(), e.Reason) }
+
+func (e *RejectedError) Unwrap() error {
+	if e.Kind == RefusedPort {
+		return syscall.EADDRINUSE
+	}
+	return syscall.ECONNREFUSED
+}
 
 // A ProtocolError says how a peer broke the wire protocol. Its connection is
 // reset, so it is an ECONNRESET.
@@ -43,7 +55,8 @@ func (e *strangerError) Temporary() bool { return e.err.Temporary() }
 // ErrForeignAnswer ends a dial whose answer was not a greeting.
 var ErrForeignAnswer error = &strangerError{"the server closed the connection or answered in another protocol", syscall.EPROTO}
 
-// NoAnswer returns the error for a dial that got no answer within the limit.
-func NoAnswer(limit time.Duration) error {
-	return &strangerError{fmt.Sprintf("no answer to the handshake within %v", limit), syscall.ETIMEDOUT}
-}
+// HandshakeTimeout bounds the setting up of a connection, on both ends.
+const HandshakeTimeout = 10 * time.Second
+
+// ErrNoAnswer ends a dial that got no answer in time.
+var ErrNoAnswer error = &strangerError{"no answer to the handshake within " + HandshakeTimeout.String(), syscall.ETIMEDOUT}

@@ -1,9 +1,10 @@
 // Package msg connects MSG endpoints, with libfabric's own listen, connect and
-// accept. Each endpoint carries one link.
+// accept.
 package msg
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"syscall"
 
@@ -14,13 +15,11 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// Dial connects to the listener at remote. The local address may be unset.
-func Dial(ctx context.Context, p *provider.Provider, local, remote netip.AddrPort, attach ep.Attach) (*ep.Link, error) {
-	d, err := provider.Blocking(ctx, p, remote.Addr(), func() (*dial, error) {
-		return newDial(p, local, remote)
-	}, (*dial).discard)
+// Dial connects an endpoint, and returns its first link.
+func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link, error) {
+	d, err := provider.Blocking(ctx, p, o.Remote.Addr(), func() (*dial, error) { return newDial(p, o) }, (*dial).discard)
 	if err == nil {
-		err = d.start(attach)
+		err = d.start()
 	}
 	if err != nil {
 		return nil, ep.SetupError("connect", err)
@@ -33,16 +32,19 @@ func Dial(ctx context.Context, p *provider.Provider, local, remote netip.AddrPor
 
 // A dial is the dialing end of a handshake.
 type dial struct {
+	ep.DialOptions
+	route    wire.Route // It is set if the dial offers to share.
 	shard    *progress.Shard
 	raw      ofi.Endpoint
 	endpoint *ep.Endpoint
-	link     *ep.Link
+	welcome  wire.Greeting
+	link     *ep.Link // It is set once the handshake has succeeded.
 	outcome  chan error
 }
 
 // newDial opens a libfabric endpoint, and reserves a slot for it.
-func newDial(p *provider.Provider, local, remote netip.AddrPort) (*dial, error) {
-	path, err := p.Resolve(local, remote)
+func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
+	path, err := p.Resolve(o.Local, o.Remote)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +60,25 @@ func newDial(p *provider.Provider, local, remote netip.AddrPort) (*dial, error) 
 		shard.Unreserve()
 		return nil, err
 	}
-	return &dial{shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
+	d := &dial{DialOptions: o, shard: shard, raw: raw, outcome: make(chan error, 1)}
+	if o.Share != nil {
+		d.route = wire.RouteOf(sourceOf(o.Local.Addr(), o.Remote), o.Remote)
+	}
+	return d, nil
+}
+
+// sourceOf returns the address that a connection to remote will come from.
+// Connecting a UDP socket consults the routing table, and sends nothing.
+func sourceOf(local netip.Addr, remote netip.AddrPort) netip.Addr {
+	if local.IsValid() {
+		return local
+	}
+	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
+	if err != nil {
+		return netip.Addr{} // The listener sees another, and does not share.
+	}
+	defer c.Close()
+	return c.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
 }
 
 func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
@@ -78,7 +98,7 @@ func (d *dial) discard() {
 }
 
 // start sends the hello. Unless it fails, wait gets the outcome.
-func (d *dial) start(attach ep.Attach) (err error) {
+func (d *dial) start() (err error) {
 	d.shard.Lock()
 	defer d.shard.Unlock()
 	if d.endpoint, err = ep.New(d.shard); err != nil {
@@ -89,7 +109,6 @@ func (d *dial) start(attach ep.Attach) (err error) {
 		d.endpoint.End(err)
 		return err
 	}
-	d.link = d.endpoint.AddLink(0, attach)
 	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
 	advanceHandshakes(d.shard)
 	return nil
@@ -103,7 +122,11 @@ func (d *dial) connect() error {
 	if !d.shard.Provider().DialerSendsFirst {
 		credit = d.endpoint.Offer()
 	}
-	return d.raw.Connect(wire.Greet(wire.Hello, credit).Bytes())
+	hello := d.Hello(credit).Bytes()
+	if d.Share != nil {
+		hello = d.route.Append(hello)
+	}
+	return d.raw.Connect(hello)
 }
 
 func (d *dial) onEvent(event ofi.Event) {
@@ -116,13 +139,15 @@ func (d *dial) onEvent(event ofi.Event) {
 		d.endpoint.End(err)
 		return
 	}
+	d.welcome = g
 	d.endpoint.Greeted(g)
 	d.endpoint.Open()
 }
 
 func (d *dial) done(err error) {
 	if err == nil {
-		d.link.Establish(d.raw.Addrs())
+		local, remote := d.raw.Addrs()
+		d.link = d.FirstLink(d.endpoint, d.welcome, local, remote)
 	}
 	d.outcome <- err
 }
@@ -134,7 +159,11 @@ func (d *dial) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		d.shard.Lock()
 		defer d.shard.Unlock()
-		d.endpoint.End(ctx.Err())
+		if d.link != nil { // Other links may be on the endpoint by now.
+			d.link.Close()
+		} else {
+			d.endpoint.End(ctx.Err())
+		}
 		return ctx.Err()
 	}
 }

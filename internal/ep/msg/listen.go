@@ -13,6 +13,7 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // rebindEvery is how often a listener whose device has gone looks for it.
@@ -54,7 +55,7 @@ func Listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
 
 func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 	p := l.provider
-	pep, err := p.Library().Listen(p.Spec, addr, l.Backlog, ep.HandshakeTimeout)
+	pep, err := p.Library().Listen(p.Spec, addr, l.Backlog, wire.HandshakeTimeout)
 	if e, ok := errors.AsType[*ofi.Error](err); ok {
 		switch errno := syscall.Errno(e.Code); {
 		case e.Code == ofi.NoData, p.AddressMeansDevice && (errno == syscall.ENODEV || errno == syscall.EADDRNOTAVAIL):
@@ -134,7 +135,7 @@ func (l *listener) setPassive(pep ofi.Listener) bool {
 // nil if the listener closes first.
 func (l *listener) rebind(lost error) ofi.Listener {
 	for {
-		l.Acceptor.Health(fmt.Errorf("%s lost its device or address, and tries to bind again every %v "+
+		l.Gate.Health(fmt.Errorf("%s lost its device or address, and tries to bind again every %v "+
 			"(a replaced device may need the process restarted): %w", l.provider.Name, rebindEvery, lost))
 		select {
 		case <-l.closing:
@@ -150,7 +151,7 @@ func (l *listener) rebind(lost error) ofi.Listener {
 			pep.Close()
 			return nil
 		}
-		l.Acceptor.Health(nil)
+		l.Gate.Health(nil)
 		return pep
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// A medium is what differs between sessions across a network and sessions in
+// A medium is what differs between endpoints across a network and those in
 // shared memory.
 type medium interface {
 	// dial, listen and accept make control sockets. accept returns nil for a
@@ -19,7 +19,7 @@ type medium interface {
 	listen(network string, addr netip.AddrPort) (net.Listener, netip.AddrPort, error)
 	accept(net.Conn) *control
 
-	// admit calls grant when a further session may be opened for the client.
+	// admit calls grant when a further endpoint may be opened for the client.
 	admit(ctx context.Context, cs *control, grant func(context.Context) error) error
 	// checkLibrary returns an error if the two releases of libfabric cannot talk.
 	checkLibrary(listener, dialer ofi.Version) error
@@ -27,7 +27,7 @@ type medium interface {
 	openDomain(path ofi.Path, ops int, id identity, cs *control, socket *wakeSocket) (wakingDomain, error)
 	// checkName returns an error if the peer's endpoint cannot have the name.
 	checkName(id identity, name []byte) error
-	// cleanUp follows a session's handshake, however that has ended.
+	// cleanUp follows a handshake, however that has ended.
 	cleanUp(wire.Token)
 }
 
@@ -38,7 +38,7 @@ func mediumOf(p *provider.Provider) medium {
 	return network{}
 }
 
-// An identity names one end of a session.
+// An identity names one of a pair of endpoints.
 type identity struct {
 	token  wire.Token
 	dialer bool

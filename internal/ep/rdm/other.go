@@ -5,14 +5,13 @@ package rdm
 import (
 	"context"
 	"errors"
-	"net/netip"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // Dial is never reached on this system, where every provider's Check fails.
-func Dial(context.Context, *provider.Provider, netip.AddrPort, netip.AddrPort, ep.Attach) (*ep.Link, error) {
+func Dial(context.Context, *provider.Provider, ep.DialOptions) (*ep.Link, error) {
 	return nil, errors.ErrUnsupported
 }
 

@@ -50,7 +50,7 @@ func (sharedMemory) checkName(id identity, name []byte) error {
 
 const sharedPrefix = "/dev/shm/fabricnet-"
 
-// A session on shm has three files, named after its token: each end's region,
+// A pair of endpoints has three files, named after its token: each end's region,
 // and the mailbox. Both ends unlink all of them when the handshake ends, so
 // either can be killed at any time.
 func sharedPath(t wire.Token, role string) string {

@@ -9,11 +9,11 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
-// A wakeSocket adds a session's control socket to its domain: bytes on the
+// A wakeSocket adds an endpoint's control socket to its domain: bytes on the
 // socket end Sleep, and the socket's end is a Disconnected event.
 type wakeSocket struct {
 	ofi.Domain
-	fd       int // It is -1 before the session starts and after it ends.
+	fd       int // It is -1 before the endpoint starts and after it ends.
 	endpoint uintptr
 	buf      [64]byte
 }

@@ -1,0 +1,36 @@
+package session
+
+import "time"
+
+const (
+	// A dialer keeps an endpoint that has no link for dialerIdle. A listener
+	// keeps it for longer, so that it ends no endpoint that a dial is about to use.
+	dialerIdle, listenerIdle = 30 * time.Second, time.Minute
+
+	// maxOpening is the most links of one session that are in handshake at once.
+	// A larger burst of dials would fill a backlog before Accept could take any.
+	maxOpening = 512
+
+	// An endpoint counts as silent if it takes silenceFloor, and twice what it took
+	// last time, to answer for a link.
+	silenceFloor = 200 * time.Millisecond
+	// connectPatience is how long a dial waits for another's connect before it
+	// begins its own. That one may be backing off from a host that has since returned.
+	connectPatience = time.Second
+	// leastPatience keeps dials that have next to no time from connecting in droves.
+	leastPatience = 10 * time.Millisecond
+
+	// spreadPause follows a failure to add an endpoint to a busy session.
+	spreadPause = 10 * time.Second
+)
+
+const (
+	// defaultMaxConns is for all hosts together. One host's ports bound it anyway.
+	defaultMaxConns = 1 << 20
+
+	// A listener gives out the ports from firstPort up. It prefers the quiet ones,
+	// outside the ephemeral range from which Linux gives a socket its port.
+	firstPort                     = 1024
+	firstEphemeral, lastEphemeral = 32768, 60999
+	hostPorts                     = 1<<16 - firstPort
+)

@@ -1,0 +1,82 @@
+package session
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// An idleSet knows the shared endpoints that have no link, which can be closed
+// at no cost but the next dial's time. The zero value is empty.
+type idleSet struct {
+	mu      sync.Mutex
+	members map[*ep.Endpoint]idleEndpoint
+}
+
+type idleEndpoint struct {
+	*ep.Endpoint
+	peer  netip.Addr
+	since progress.Time
+}
+
+func (s *idleSet) note(e *ep.Endpoint, peer netip.Addr, idle bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !idle {
+		delete(s.members, e)
+		return
+	}
+	if s.members == nil {
+		s.members = make(map[*ep.Endpoint]idleEndpoint)
+	}
+	s.members[e] = idleEndpoint{e, peer, progress.Now()}
+}
+
+// oldest lists the members but for the newest few, the oldest first.
+func (s *idleSet) oldest(but int) []idleEndpoint {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.members) <= but {
+		return nil
+	}
+	all := slices.SortedFunc(maps.Values(s.members), func(a, b idleEndpoint) int { return cmp.Compare(a.since, b.since) })
+	return all[:len(all)-but]
+}
+
+// trim closes all but the newest few, and reports whether it closed any. No
+// shard's lock may be held.
+func (s *idleSet) trim(keep int) (closed bool) {
+	for _, e := range s.oldest(keep) {
+		closed = e.close() || closed
+	}
+	return closed
+}
+
+// close reports false if the endpoint has got a link meanwhile.
+func (e idleEndpoint) close() bool {
+	e.Shard().Lock()
+	defer e.Shard().Unlock()
+	return e.CloseIfIdle()
+}
+
+var idleDialedSets sync.Map // *provider.Provider to *idleSet
+
+func idleDialed(p *provider.Provider) *idleSet {
+	s, _ := idleDialedSets.LoadOrStore(p, new(idleSet))
+	return s.(*idleSet)
+}
+
+// CloseIdle closes the endpoints that this process keeps only for later dials
+// of its own, and reports whether there were any.
+func CloseIdle() (closed bool) {
+	for _, s := range idleDialedSets.Range {
+		closed = s.(*idleSet).trim(0) || closed
+	}
+	return closed
+}

@@ -1,0 +1,135 @@
+package session
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ep/msg"
+	"github.com/fabricnet/fabricnet/internal/ep/rdm"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// An Acceptor takes a listener's connections. Only Health may block.
+type Acceptor interface {
+	// Reserve takes a place in the backlog, or reports that it is full.
+	// Deliver or Release follows.
+	Reserve() bool
+	Release()
+	// Attach makes a link's stream. The link's lock is held.
+	Attach(*ep.Link) ep.Stream
+	// Deliver queues a connected link, or reports false if the listener has
+	// closed. The link's lock is held.
+	Deliver(*ep.Link) bool
+	// Refused tells why a client was turned away. A link's lock may be held.
+	Refused(client netip.AddrPort, why error)
+	// Health tells that the provider cannot listen or, with nil, that it can again.
+	Health(error)
+}
+
+// Limits bound what clients can make a listener hold. Zero means the default.
+type Limits struct{ Conns, ConnsPerHost, Endpoints, EndpointsPerHost int }
+
+func (l Limits) orDefaults(p *provider.Provider) Limits {
+	or := func(limit, fallback int) int { return cmp.Or(max(limit, 0), fallback) }
+	return Limits{
+		Conns: or(l.Conns, defaultMaxConns), ConnsPerHost: min(or(l.ConnsPerHost, hostPorts), hostPorts),
+		Endpoints: or(l.Endpoints, p.Endpoints.PerListener), EndpointsPerHost: or(l.EndpointsPerHost, p.Endpoints.PerHost),
+	}
+}
+
+// ListenOptions says where to listen, and for whom.
+type ListenOptions struct {
+	Addr netip.AddrPort
+	// Network is tcp, tcp4 or tcp6. It picks a wildcard's families.
+	Network string
+	Backlog int
+	// Exclusive declines every offer to share an endpoint.
+	Exclusive bool
+	Limits    Limits
+	Acceptor  Acceptor
+}
+
+// A listener is one provider's passive endpoint or socket, and the gate behind it.
+type listener struct {
+	ep.Listener
+	gate *gate
+}
+
+// Listen starts to accept connections.
+func Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
+	if err := p.CheckHost(o.Addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
+		return nil, err
+	}
+	listen := msg.Listen
+	if p.Spec.RDM {
+		listen = rdm.Listen
+	}
+	g := &gate{
+		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive,
+		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]struct{}),
+	}
+	ln, err := listen(p, ep.ListenOptions{Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Gate: g})
+	if err != nil {
+		return nil, err
+	}
+	return listener{ln, g}, nil
+}
+
+// Close leaves each shared endpoint to end with its last link.
+func (l listener) Close() error {
+	err := l.Listener.Close()
+	for _, e := range l.gate.close() {
+		e.Shard().Lock()
+		e.Retire()
+		e.Shard().Unlock()
+	}
+	return err
+}
+
+// A gate is the [ep.Gate] of one provider of one listener.
+type gate struct {
+	Acceptor
+	onlyIPv6  bool
+	exclusive bool
+	clients   *clients
+	idle      idleSet
+
+	mu     sync.Mutex
+	shared map[*ep.Endpoint]struct{} // It is nil once the listener has closed.
+}
+
+// track reports false if the listener has closed.
+func (g *gate) track(e *ep.Endpoint) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.shared != nil {
+		g.shared[e] = struct{}{}
+	}
+	return g.shared != nil
+}
+
+func (g *gate) untrack(e *ep.Endpoint) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.shared, e)
+}
+
+// close returns the shared endpoints.
+func (g *gate) close() []*ep.Endpoint {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	shared := slices.Collect(maps.Keys(g.shared))
+	g.shared = nil
+	return shared
+}
+
+// CloseIdle implements [ep.Gate].
+func (g *gate) CloseIdle() bool {
+	accepted, dialed := g.idle.trim(0), CloseIdle()
+	return accepted || dialed
+}

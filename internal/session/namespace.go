@@ -1,0 +1,24 @@
+package session
+
+import (
+	"os"
+	"sync"
+)
+
+// threadNamespace names the calling thread's network namespace, where there are such.
+func threadNamespace() string {
+	name, _ := os.Readlink("/proc/thread-self/ns/net") // Then all threads look alike.
+	return name
+}
+
+// homeNamespace asks on a new goroutine, because a thread that enters another
+// namespace is locked to its goroutine. Even the main thread may be such a one.
+var homeNamespace = sync.OnceValue(func() string {
+	name := make(chan string)
+	go func() { name <- threadNamespace() }()
+	return <-name
+})
+
+// inOtherNamespace reports whether an address may mean another host to this
+// thread than to the rest of the process.
+func inOtherNamespace() bool { return threadNamespace() != homeNamespace() }

@@ -1,0 +1,174 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net/netip"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// A dialedEndpoint is the dialing end of a shared endpoint. Its shard's lock guards it.
+type dialedEndpoint struct {
+	*ep.Endpoint
+	local, remote netip.AddrPort
+	lastLink      uint32
+	answerTime    time.Duration // that the listener took last time
+	spin          progress.Spin // for the waits for its answers
+}
+
+// shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
+func shareDialed(e *ep.Endpoint, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
+	idle := idleDialed(e.Shard().Provider())
+	e.Share(ep.Sharing{IdleLimit: dialerIdle, Dialing: true, OnIdle: func(is bool) { idle.note(e, remote.Addr(), is) }})
+	e.OnClose(func() { idle.note(e, remote.Addr(), false) })
+	return &dialedEndpoint{Endpoint: e, local: local, remote: remote, answerTime: took}
+}
+
+// A request is the dialer's part in the handshake of a link. The shard's lock
+// guards it, and its methods other than those of [ep.Opening] take that.
+type request struct {
+	e       *dialedEndpoint
+	link    *ep.Link // It is nil if the endpoint took no further link.
+	sentAt  progress.Time
+	silence time.Duration // after which the endpoint is in doubt
+	waiter  progress.Waiter
+	polls   bool
+
+	// One of port and err is set once the request is settled.
+	port   uint16
+	err    error
+	notify func()
+}
+
+// request asks the listener for a link. The caller must finish or cancel the result.
+func (e *dialedEndpoint) request(spin time.Duration) *request {
+	shard := e.Shard()
+	shard.Lock()
+	defer shard.Unlock()
+	r := &request{e: e, sentAt: shard.Now(), silence: silenceFloor + 2*e.answerTime, polls: spin > 0}
+	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
+		r.err = errAgain
+		return r
+	}
+	if fresh := progress.NewSpin(spin); r.polls && fresh.Limit() != e.spin.Limit() {
+		e.spin = fresh
+	}
+	e.lastLink++
+	r.link = e.AddLink(e.lastLink, r)
+	r.link.SendStep(wire.Step{Kind: wire.StepOpen})
+	return r
+}
+
+// OnStep implements [ep.Opening].
+func (r *request) OnStep(s wire.Step) error {
+	if s.Kind != wire.StepAnswer || r.isSettled() {
+		return wire.Violation("it did not answer the request for a link once, and then wait")
+	}
+	r.e.answerTime = r.e.Shard().PolledAt() - r.sentAt
+	switch s.Verdict {
+	case wire.Welcome:
+		r.port = s.Port
+	case wire.RefusedClosed: // Another listener may have the port by now.
+		r.err = errAgain
+	default:
+		r.err = wire.Rejected(s.Verdict)
+	}
+	r.settle()
+	return nil
+}
+
+// Ended implements [ep.Opening]. The link was never confirmed, so the listener's
+// program has not seen it, and the dial may start over.
+func (r *request) Ended(err error) {
+	switch {
+	case r.err != nil:
+	case r.port == 0 && errors.Is(err, wire.ErrNoAnswer):
+		r.err = err
+	default:
+		r.err = errAgain
+	}
+	r.settle()
+}
+
+func (r *request) isSettled() bool { return r.port != 0 || r.err != nil }
+
+func (r *request) settle() {
+	r.e.Shard().Wake(&r.waiter)
+	if r.notify != nil {
+		r.notify()
+	}
+}
+
+func (r *request) settled() bool {
+	r.e.Shard().Lock()
+	defer r.e.Shard().Unlock()
+	return r.isSettled()
+}
+
+// onSettled has f called, with the lock held, once the request is settled.
+func (r *request) onSettled(f func()) {
+	r.e.Shard().Lock()
+	defer r.e.Shard().Unlock()
+	r.notify = f
+	if r.isSettled() {
+		f()
+	}
+}
+
+// wait reports whether the request is settled or ctx has ended, within limit.
+func (r *request) wait(ctx context.Context, limit time.Duration) bool {
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, r.waiter.Wake)()
+	}
+	var spin *progress.Spin
+	if r.polls {
+		spin = &r.e.spin
+	}
+	shard := r.e.Shard()
+	deadline := shard.Now() + limit
+	for {
+		shard.Lock()
+		over := r.isSettled() || ctx.Err() != nil
+		if over || shard.Now() >= deadline {
+			shard.Unlock()
+			return over
+		}
+		shard.Wait(&r.waiter, deadline, spin)
+	}
+}
+
+// finish confirms the link if the listener has taken it and the dial still wants it.
+func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error) {
+	r.e.Shard().Lock()
+	defer r.e.Shard().Unlock()
+	err := r.err
+	switch {
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case err == nil && r.e.Err() != nil:
+		err = errAgain
+	case err == nil:
+		r.link.Establish(netip.AddrPortFrom(r.e.local.Addr(), r.port), r.e.remote, attach)
+		r.link.SendStep(wire.Step{Kind: wire.StepConfirm})
+		return r.link, nil
+	}
+	r.closeLink()
+	return nil, err
+}
+
+func (r *request) cancel() {
+	r.e.Shard().Lock()
+	defer r.e.Shard().Unlock()
+	r.closeLink()
+}
+
+func (r *request) closeLink() {
+	if r.link != nil {
+		r.link.Close()
+	}
+}

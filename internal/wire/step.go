@@ -1,0 +1,56 @@
+package wire
+
+import "encoding/binary"
+
+const (
+	// StepLen is the size of a frame that holds a step.
+	StepLen = 4
+
+	// MaxSteps is the most steps that may wait for credit when a further link is
+	// asked for. It is more than an honest peer can cause, having 65,535 ports.
+	MaxSteps = 1 << 17
+)
+
+// A StepKind is what a step says.
+type StepKind uint8
+
+// A link on a shared endpoint opens in three steps, as a TCP connection does.
+const (
+	// StepHangUp ends a link at any point. It is a frame of no bytes.
+	StepHangUp  StepKind = iota
+	StepOpen             // The dialer asks for the link.
+	StepAnswer           // The listener takes it or refuses it.
+	StepConfirm          // The dialer still wants it.
+)
+
+// A Step is a frame that opens or ends a link.
+type Step struct {
+	Kind    StepKind
+	Verdict Kind   // of an answer: Welcome, or the refusal
+	Port    uint16 // the dialer's, in a welcome
+}
+
+// Put writes s at the start of b, which has StepLen bytes or more, and returns its size.
+func (s Step) Put(b []byte) int {
+	if s.Kind == StepHangUp {
+		return 0
+	}
+	b[0], b[1] = byte(s.Kind), byte(s.Verdict)
+	binary.LittleEndian.PutUint16(b[2:], s.Port)
+	return StepLen
+}
+
+// ParseStep reports false if the frame is no step of a link's handshake.
+func ParseStep(frame []byte) (Step, bool) {
+	if len(frame) != StepLen {
+		return Step{}, false
+	}
+	s := Step{StepKind(frame[0]), Kind(frame[1]), binary.LittleEndian.Uint16(frame[2:])}
+	switch s.Kind {
+	case StepOpen, StepConfirm:
+		return s, true
+	case StepAnswer:
+		return s, s.Verdict > Welcome || s.Verdict == Welcome && s.Port != 0
+	}
+	return s, false
+}
