@@ -54,6 +54,9 @@ type domain struct {
 	waitFD    int         // the completion queue's, if Traits.Sleeps is set
 	inherited fd.Snapshot // on psm3, the descriptors that Seal leaves alone
 	abandoned bool        // see abandonQueue
+	// connecting is set until Seal, on an RDM provider that opens its sockets
+	// in whichever call happens to drive it.
+	connecting bool
 }
 
 func (p *path) OpenDomain(ops int) (Domain, error) {
@@ -100,6 +103,7 @@ func (p *path) openDomain(ops int) (Domain, error) {
 		d.Close()
 		return nil, err
 	}
+	d.connecting = d.spec.RDM && d.traits.Sleeps
 	if info.ep_attr.protocol == C.FI_PROTO_PSMX3 { // It keeps its sockets in no epoll set.
 		d.inherited = fd.TakeSnapshot()
 	}
@@ -186,14 +190,28 @@ func addQueue(s *fd.WaitSet, queue *C.struct_fid, events bool) (int, error) {
 
 func (d *domain) Traits() Traits { return d.traits }
 
-func (d *domain) Poll(out []Completion) int {
+// drive makes a call in which the provider may take a connection a step further.
+func (d *domain) drive(call func()) {
+	if !d.connecting {
+		call()
+		return
+	}
+	fd.WithoutForks(func() {
+		call()
+		fd.MarkMembers(d.waitFD)
+	})
+}
+
+func (d *domain) Poll(out []Completion) (n int) {
 	if d.abandoned {
 		return 0
 	}
-	n := C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
-		(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out)))
-	d.drained = int(n) < len(out)
-	return int(n)
+	d.drive(func() {
+		n = int(C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
+			(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
+	})
+	d.drained = n < len(out)
+	return n
 }
 
 func (d *domain) Event() (Event, bool) {
@@ -230,7 +248,9 @@ func (d *domain) Arm() bool {
 		eq = d.eq
 	}
 	if cq != nil || eq != nil {
-		if C.fn_trywait(d.fabric, cq, eq) == -C.FI_EAGAIN {
+		var ret C.int
+		d.drive(func() { ret = C.fn_trywait(d.fabric, cq, eq) })
+		if ret == -C.FI_EAGAIN {
 			return false
 		}
 		d.eqRead = false
@@ -244,14 +264,12 @@ func (d *domain) Disarm() { d.SetArmed(false) }
 // abandonQueue stops all use of the queue, in which ofi_rxm leaves pointers to an
 // endpoint that has closed.
 func (d *domain) abandonQueue() {
-	d.abandoned = true
+	d.abandoned, d.connecting = true, false
 	d.DropQueues()
 }
 
 func (d *domain) Seal() {
-	if d.traits.Sleeps && !d.abandoned {
-		fd.MarkMembers(d.waitFD)
-	}
+	d.connecting = false
 	if d.inherited != nil {
 		d.inherited.MarkNewSockets()
 	}

@@ -177,13 +177,17 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 
 func (e *endpoint) Send(p Post) error {
 	e.d.drained = false
-	return posted("fi_send", C.fn_send(e.handle(), e.peer, e.post(p)))
+	var ret C.int
+	e.d.drive(func() { ret = C.fn_send(e.handle(), e.peer, e.post(p)) })
+	return posted("fi_send", ret)
 }
 
 func (e *endpoint) Inject(b []byte) error {
 	e.d.drained = false
 	p := e.post(Post{Buf: b})
-	return posted("fi_inject", C.fn_inject(e.handle(), e.peer, p.buf, p.len))
+	var ret C.int
+	e.d.drive(func() { ret = C.fn_inject(e.handle(), e.peer, p.buf, p.len) })
+	return posted("fi_inject", ret)
 }
 
 func (e *endpoint) Probe(p Post) error {

@@ -125,8 +125,8 @@ type Domain interface {
 	// SetAlarm sets the time at which Sleep returns. The zero time means never.
 	SetAlarm(time.Time)
 
-	// Seal keeps from child processes the sockets that an RDM provider has
-	// opened by itself since the domain was opened.
+	// Seal says that an RDM provider has connected. The sockets that it has
+	// opened by itself for that are kept from child processes.
 	Seal()
 	// Close needs every endpoint and region closed first.
 	Close()
