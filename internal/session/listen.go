@@ -2,10 +2,7 @@ package session
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
-	"slices"
-	"sync"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -69,10 +66,7 @@ func Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
 	if p.Spec.RDM {
 		listen = rdm.Listen
 	}
-	g := &gate{
-		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive,
-		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]struct{}),
-	}
+	g := newGate(p, o)
 	ln, err := listen(p, ep.ListenOptions{Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Gate: g})
 	if err != nil {
 		return nil, err
@@ -89,47 +83,4 @@ func (l listener) Close() error {
 		e.Shard().Unlock()
 	}
 	return err
-}
-
-// A gate is the [ep.Gate] of one provider of one listener.
-type gate struct {
-	Acceptor
-	onlyIPv6  bool
-	exclusive bool
-	clients   *clients
-	idle      idleSet
-
-	mu     sync.Mutex
-	shared map[*ep.Endpoint]struct{} // It is nil once the listener has closed.
-}
-
-// track reports false if the listener has closed.
-func (g *gate) track(e *ep.Endpoint) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.shared != nil {
-		g.shared[e] = struct{}{}
-	}
-	return g.shared != nil
-}
-
-func (g *gate) untrack(e *ep.Endpoint) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.shared, e)
-}
-
-// close returns the shared endpoints.
-func (g *gate) close() []*ep.Endpoint {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	shared := slices.Collect(maps.Keys(g.shared))
-	g.shared = nil
-	return shared
-}
-
-// CloseIdle implements [ep.Gate].
-func (g *gate) CloseIdle() bool {
-	accepted, dialed := g.idle.trim(0), CloseIdle()
-	return accepted || dialed
 }

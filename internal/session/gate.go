@@ -1,0 +1,60 @@
+package session
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// A gate is the [ep.Gate] of one provider of one listener.
+type gate struct {
+	Acceptor
+	onlyIPv6  bool
+	exclusive bool
+	clients   *clients
+	idle      idleSet
+
+	mu     sync.Mutex
+	shared map[*ep.Endpoint]struct{} // It is nil once the listener has closed.
+}
+
+func newGate(p *provider.Provider, o ListenOptions) *gate {
+	return &gate{
+		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive,
+		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]struct{}),
+	}
+}
+
+// track reports false if the listener has closed.
+func (g *gate) track(e *ep.Endpoint) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.shared != nil {
+		g.shared[e] = struct{}{}
+	}
+	return g.shared != nil
+}
+
+func (g *gate) untrack(e *ep.Endpoint) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.shared, e)
+}
+
+// close returns the shared endpoints.
+func (g *gate) close() []*ep.Endpoint {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	shared := slices.Collect(maps.Keys(g.shared))
+	g.shared = nil
+	return shared
+}
+
+// CloseIdle implements [ep.Gate].
+func (g *gate) CloseIdle() bool {
+	accepted, dialed := g.idle.trim(0), CloseIdle()
+	return accepted || dialed
+}

@@ -1,0 +1,336 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/netip"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/stream"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// pattern has a prime period, and each connection starts elsewhere in it, so
+// that bytes on the wrong link or at the wrong offset show.
+var pattern = func() []byte {
+	b := make([]byte, 1<<20)
+	for i := range b {
+		n := i % 65521
+		b[i] = byte(n ^ n>>8*31)
+	}
+	return b
+}()
+
+// A call is one connection. Its client writes a request and half-closes, and
+// its server reads all that, writes a reply and closes.
+type call struct {
+	request, reply []byte
+	piece          int           // the size of each write
+	serve          chan struct{} // The server reads nothing until it is closed.
+	cancel         context.CancelFunc
+
+	// The test's goroutine reads these only while all others are blocked.
+	mu                     sync.Mutex
+	client, server         *stream.Stream
+	addr                   netip.AddrPort
+	stalled, aborted, done bool
+	dialErr, err           error
+	gotRequest, gotReply   []byte
+}
+
+func (c *call) update(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+}
+
+func (c *call) write(s *stream.Stream, b []byte) (err error) {
+	for ; len(b) > 0 && err == nil; b = b[min(c.piece, len(b)):] {
+		_, err = s.Write(b[:min(c.piece, len(b))])
+	}
+	return err
+}
+
+func (c *call) runClient(ctx context.Context, f *fake) {
+	link, err := f.dial(ctx)
+	if err != nil {
+		c.update(func() { c.dialErr, c.done = err, true })
+		return
+	}
+	s := streamOf(link)
+	c.update(func() { c.client = s; c.addr, _ = link.Addrs() })
+	err = errors.Join(c.write(s, c.request), s.CloseWrite())
+	got, readErr := io.ReadAll(s)
+	_ = s.Close() // The test may have closed it.
+	c.update(func() { c.gotReply, c.err, c.done = got, errors.Join(c.err, err, readErr), true })
+}
+
+func (c *call) runServer(s *stream.Stream) {
+	<-c.serve
+	got, err := io.ReadAll(s)
+	if err == nil {
+		err = c.write(s, c.reply)
+	}
+	err = errors.Join(err, s.Close())
+	c.update(func() { c.gotRequest, c.err = got, errors.Join(c.err, err) })
+}
+
+// A model is many calls on one endpoint.
+type model struct {
+	*fake
+	calls   []*call
+	running sync.WaitGroup
+}
+
+var sizes = rapid.OneOf(rapid.IntRange(0, 200), rapid.IntRange(1900, 2200), rapid.IntRange(1, 20<<10), rapid.IntRange(1, 600<<10))
+
+func (m *model) dial(t *rapid.T) {
+	offset := 251 * len(m.calls) % 65521
+	c := &call{
+		request: pattern[offset:][:sizes.Draw(t, "request")], reply: pattern[offset+1:][:sizes.Draw(t, "reply")],
+		piece: rapid.SampledFrom([]int{3000, 40 << 10, 1 << 20}).Draw(t, "piece"),
+		serve: make(chan struct{}), stalled: rapid.IntRange(0, 3).Draw(t, "stalls") == 0,
+	}
+	if !c.stalled {
+		close(c.serve)
+	}
+	var ctx context.Context
+	ctx, c.cancel = context.WithCancel(context.Background())
+	m.calls = append(m.calls, c)
+	m.running.Go(func() { c.runClient(ctx, m.fake) })
+}
+
+// acceptAll fails if a connection comes out that no dial has returned.
+func (m *model) acceptAll(t *rapid.T) {
+	synctest.Wait()
+	for link := m.accept(); link != nil; link = m.accept() {
+		c := m.callOf(link)
+		require.NotNil(t, c, "a connection that nobody has dialed")
+		s := streamOf(link)
+		c.update(func() { c.server = s })
+		m.running.Go(func() { c.runServer(s) })
+	}
+}
+
+func (m *model) callOf(link *ep.Link) (found *call) {
+	_, remote := link.Addrs()
+	for _, c := range m.calls {
+		c.update(func() {
+			if c.addr == remote && c.server == nil {
+				found = c
+			}
+		})
+	}
+	return found
+}
+
+// abort cancels a call's dial, or resets the call at one end.
+func (m *model) abort(t *rapid.T) {
+	if len(m.calls) == 0 {
+		t.Skip("there is no call")
+	}
+	c := m.calls[rapid.IntRange(max(len(m.calls)-4, 0), len(m.calls)-1).Draw(t, "call")]
+	var ends [2]*stream.Stream
+	c.update(func() { c.aborted, ends = true, [2]*stream.Stream{c.client, c.server} })
+	c.cancel()
+	if s := ends[rapid.IntRange(0, 1).Draw(t, "end")]; s != nil {
+		abort(s)
+	}
+}
+
+// settle lets all happen that can, with none of the transport's slow timers.
+func (m *model) settle(t *rapid.T) {
+	for _, raw := range m.raw {
+		raw.Refuse(0)
+	}
+	for range 50 {
+		m.pump()
+		m.acceptAll(t)
+		time.Sleep(4 * time.Millisecond)
+	}
+	m.pump()
+}
+
+func (c *call) check(t *rapid.T) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	require.True(t, bytes.HasPrefix(c.request, c.gotRequest) && bytes.HasPrefix(c.reply, c.gotReply), "wrong bytes")
+	if c.stalled {
+		return
+	}
+	require.True(t, c.done, "a call has stalled")
+	switch refusal, refused := errors.AsType[*wire.RejectedError](c.dialErr); {
+	case refused:
+		require.Equal(t, wire.RefusedBacklog, refusal.Kind)
+	case !c.aborted:
+		require.NoError(t, errors.Join(c.dialErr, c.err))
+		require.Equal(t, [2]int{len(c.request), len(c.reply)}, [2]int{len(c.gotRequest), len(c.gotReply)})
+	}
+}
+
+// Links open, stall, close and are reset in any order, on a fabric that delays,
+// reorders and refuses. Each call that nobody aborted must finish whole, beside
+// those that are stalled, and the listener must get every place and port back.
+func TestLinksSurviveAnyOrderOfOpensAndCloses(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, runModel) })
+}
+
+func runModel(t *rapid.T) {
+	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 30}).Draw(t, "memory")
+	defer ring.SetLimit(ring.SetLimit(limit))
+	m := &model{fake: newFake(t,
+		rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.SampledFrom([]int{3, 1000}).Draw(t, "backlog"),
+		stream.Config{Spin: rapid.SampledFrom([]time.Duration{-1, stream.DefaultSpin}).Draw(t, "spin")},
+	)}
+	resume := sync.OnceFunc(func() {
+		for _, c := range m.calls {
+			if c.stalled {
+				c.update(func() { c.stalled = false })
+				close(c.serve)
+			}
+		}
+	})
+	defer m.running.Wait()
+	defer m.close()
+	defer resume()
+
+	end := func(t *rapid.T) int { return rapid.IntRange(0, 1).Draw(t, "end") }
+	few := func(t *rapid.T) int { return rapid.IntRange(1, 12).Draw(t, "n") }
+	t.Repeat(map[string]func(*rapid.T){
+		"dial": m.dial,
+		"burst": func(t *rapid.T) {
+			for range few(t) {
+				m.dial(t)
+			}
+		},
+		"accept":   m.acceptAll,
+		"abort":    m.abort,
+		"deliver":  func(t *rapid.T) { m.raw[end(t)].Deliver(few(t), rapid.Bool().Draw(t, "reversed")) },
+		"complete": func(t *rapid.T) { m.raw[end(t)].Complete(few(t)) },
+		"refuse":   func(t *rapid.T) { m.raw[end(t)].Refuse(few(t)) },
+		"pump":     func(*rapid.T) { m.pump() },
+		"pause":    func(t *rapid.T) { time.Sleep(rapid.SampledFrom([]time.Duration{1e5, 5e6, 15e7}).Draw(t, "for")) },
+		"": func(t *rapid.T) {
+			synctest.Wait()
+			require.Empty(t, m.Faults())
+		},
+	})
+
+	for range 2 {
+		m.settle(t)
+		for _, c := range m.calls {
+			c.check(t)
+		}
+		resume()
+	}
+	require.Empty(t, m.Faults())
+	require.Zero(t, m.reserved.Load(), "places in the backlog")
+	require.Zero(t, m.conns(), "ports")
+	require.Zero(t, m.endpoints[0].Load()+m.endpoints[1].Load(), "links")
+}
+
+// connect returns both ends of a new connection.
+func (f *fake) connect(t *testing.T) (client, server *stream.Stream) {
+	t.Helper()
+	dialed := make(chan *ep.Link, 1)
+	go func() {
+		link, _ := f.dial(t.Context())
+		dialed <- link
+	}()
+	f.pump()
+	link := <-dialed
+	require.NotNil(t, link)
+	return streamOf(link), streamOf(f.accept())
+}
+
+func onFake(t *testing.T, test func(*testing.T, *fake)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, 128, 64, stream.Config{Spin: -1})
+		defer f.close()
+		test(t, f)
+	})
+}
+
+func TestShortWriteGoesAheadOfOtherLinksBulkData(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		ping, pong := f.connect(t)
+		var sinks []*stream.Stream
+		var sources []*stream.Stream
+		for range 16 {
+			source, sink := f.connect(t)
+			sources, sinks = append(sources, source), append(sinks, sink)
+		}
+		for _, s := range sources {
+			_, err := s.Write(pattern[:200<<10])
+			require.NoError(t, err)
+		}
+		_, err := ping.Write([]byte{1})
+		require.NoError(t, err)
+
+		ahead := f.raw[0].Queued() // These have left already.
+		for messages := 0; pong.Stats().Unread == 0; synctest.Wait() {
+			require.LessOrEqual(t, messages, ahead, "it waited behind bulk data")
+			messages += f.raw[0].Deliver(1, false)
+			f.raw[0].Complete(1)
+			f.raw[1].Deliver(1, false)
+		}
+		f.pump()
+		for _, s := range sinks {
+			require.Equal(t, 200<<10, s.Stats().Unread)
+		}
+	})
+}
+
+func TestUnconfirmedLinkExpiresAndFreesItsPlace(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		r := f.dialed.request(-1)
+		f.pump()
+		require.EqualValues(t, 1, f.reserved.Load())
+		time.Sleep(2 * wire.HandshakeTimeout)
+		f.pump()
+		require.Zero(t, f.reserved.Load())
+		require.Zero(t, f.conns())
+		_, err := r.finish(t.Context(), f.Attach)
+		require.ErrorIs(t, err, errAgain)
+	})
+}
+
+func TestPortStaysTakenUntilTheServerCloses(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		client, server := f.connect(t)
+		abort(client)
+		f.pump()
+		_, err := server.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+		require.Equal(t, 1, f.conns())
+		require.NoError(t, server.Close())
+		require.Zero(t, f.conns())
+	})
+}
+
+func TestIdleEndpointEndsAfterTensOfSeconds(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		for range 3 { // Each use starts the time again.
+			time.Sleep(20 * time.Second)
+			client, server := f.connect(t)
+			abort(client)
+			abort(server)
+			f.pump()
+		}
+		idleFrom := time.Now()
+		<-f.domains[0].Closed()
+		<-f.domains[1].Closed()
+		require.InDelta(t, 30, time.Since(idleFrom).Seconds(), 2)
+	})
+}
