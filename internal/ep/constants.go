@@ -22,7 +22,7 @@ const (
 	// wait for a loaded shard's next round.
 	shortFrame = 8 << 10
 
-	// askEvery is the least time between two probes of the transport.
+	// askEvery is the least time between two like questions to the transport.
 	askEvery = 5 * time.Millisecond
 
 	// Providers on sockets queue injected messages without limit. One send that

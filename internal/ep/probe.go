@@ -4,7 +4,24 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
 )
+
+// prober spares the transport the questions that thousands of links may have at once.
+type prober struct {
+	probedAt progress.Time
+
+	ackedBytes uint64 // what the transport said at ackedAt
+	ackedAt    progress.Time
+}
+
+// acknowledged returns the bytes that the peer's kernel had a moment ago, or else 0.
+func (e *Endpoint) acknowledged() uint64 {
+	if now := e.shard.Now(); now-e.ackedAt >= askEvery {
+		e.ackedBytes, e.ackedAt = e.raw.Acknowledged(), now
+	}
+	return e.ackedBytes
+}
 
 // probe asks the peer's process for an answer and, if the last probe got none,
 // asks the transport too: a paused process cannot answer, but its kernel or
@@ -15,12 +32,11 @@ func (e *Endpoint) probe() {
 		e.askAck = true
 		return
 	}
-	// The keepalives of thousands of links can fall due at once.
 	now := e.shard.Now()
-	if now-e.askedAt < askEvery {
+	if now-e.probedAt < askEvery {
 		return
 	}
-	e.askedAt = now
+	e.probedAt = now
 	if e.provider.Spec.RDMAProbes {
 		e.rdmaProbeDue = true
 	}
