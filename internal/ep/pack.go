@@ -81,7 +81,7 @@ func (e *Endpoint) packFrame(room []byte, l *Link) int {
 	l.peerKnows = l.peerKnows || l.endsWith(room[wire.PrefixLen:][:length])
 	if ack {
 		e.askAck = true
-		e.ackWaiters.Push(ackWaiter{l, l.last})
+		e.ackWaiters.Push(ackWaiter{l.id, l.last})
 	}
 	if l.pending() > 0 {
 		e.enqueue(l)

@@ -34,15 +34,14 @@ type sender struct {
 
 // An ackWaiter is a link that waits for the peer to have upTo messages.
 type ackWaiter struct {
-	link *Link
+	link uint32 // It is no pointer, so that a peer that never answers keeps no closed stream alive.
 	upTo uint64
 }
 
 // notifyAcked tells the streams whose frames the peer now has.
 func (e *Endpoint) notifyAcked() {
 	for e.ackWaiters.Len() > 0 && e.ackWaiters.At(0).upTo <= e.outbound.Acked() {
-		l := e.ackWaiters.Pop().link
-		if !l.closed {
+		if l := e.links[e.ackWaiters.Pop().link]; l != nil {
 			l.stream.Acked()
 		}
 	}
@@ -66,7 +65,7 @@ func (e *Endpoint) Flush() {
 	if e.rdmaProbeDue && !e.rdmaProbeOut && e.state == open {
 		e.postRDMAProbe()
 	}
-	e.slot.SetAwaiting(e.hasFrames() || e.ackWaiters.Len() > 0 || e.sends.Len() > 0 || e.inHandshake())
+	e.slot.SetAwaiting(e.hasFrames() || e.opening > 0 || e.ackWaiters.Len() > 0 || e.sends.Len() > 0 || e.inHandshake())
 }
 
 // sendAll posts messages until none is due or one has to wait. Credit can come

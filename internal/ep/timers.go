@@ -61,10 +61,13 @@ func (e *Endpoint) tickLinks(now progress.Time) {
 			return
 		}
 		l.unschedule()
-		if l.stream == nil {
-			l.Reset(wire.ErrNoAnswer)
-		} else {
+		switch {
+		case l.stream != nil:
 			l.stream.Tick(now)
+		case l.opening.Overdue():
+			l.Reset(wire.ErrNoAnswer)
+		default:
+			l.Schedule(wire.HandshakeTimeout)
 		}
 	}
 }

@@ -22,8 +22,8 @@ func (d *demand) noteReturn(now Time) {
 // noteLeave notes that a caller stops polling.
 func (d *demand) noteLeave(now Time) { d.leftAt = now }
 
-// notePark notes that a waiter parks, and now depends on others.
-func (d *demand) notePark() { d.returns = 0 }
+// distrust follows what makes others depend on the caller's return, or that less likely.
+func (d *demand) distrust() { d.returns = 0 }
 
 // noteWake notes that a parked waiter is woken, and whether it is another than the last.
 func (d *demand) noteWake(now Time, another bool) {

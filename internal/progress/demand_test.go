@@ -28,7 +28,7 @@ func TestOnlyAPromptCallerKeepsALeaseBesideParkedWaiters(t *testing.T) {
 }
 
 func TestOtherWaitersAtWorkEndTheTrust(t *testing.T) {
-	for _, disturb := range []func(*demand){(*demand).notePark, func(d *demand) { d.noteWake(time.Minute, false) }} {
+	for _, disturb := range []func(*demand){(*demand).distrust, func(d *demand) { d.noteWake(time.Minute, false) }} {
 		var d demand
 		now := visit(&d, time.Minute, 100, µs)
 		disturb(&d)

@@ -12,10 +12,11 @@ type dormancy struct {
 	timer     *time.Timer
 }
 
-// SetIdle records whether the member can wait for seconds to get its completions and events.
-func (sl *Slot) SetIdle(idle bool) {
+// SetActive records whether the member needs its completions and events at once,
+// as a new one does. Otherwise it may wait for seconds.
+func (sl *Slot) SetActive(active bool) {
 	s := sl.shard
-	setCounted(&sl.active, &s.active, !idle)
+	setCounted(&sl.active, &s.active, active)
 	if s.active == 0 {
 		s.scheduleDormancy()
 		return

@@ -13,7 +13,7 @@ import (
 // goDormant returns within the time that a program's check for goroutines allows.
 func (m *member) goDormant(t *testing.T) {
 	t.Helper()
-	m.locked(func() { m.slot.SetIdle(true) })
+	m.locked(func() { m.slot.SetActive(false) })
 	time.Sleep(300 * time.Millisecond)
 	m.locked(func() { require.True(t, m.shard.dormant) })
 }
@@ -22,7 +22,7 @@ func TestDormantShardServesAMemberThatIsActiveAgain(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		for range 3 {
 			m.goDormant(t)
-			m.locked(func() { m.slot.SetIdle(false) })
+			m.locked(func() { m.slot.SetActive(true) })
 			woken := m.park(0)
 			m.complete(0)
 			require.Zero(t, timeTo(woken))

@@ -39,6 +39,7 @@ type engine struct {
 	parked     atomic.Int32 // goroutines that are parked in Wait
 	contenders atomic.Int32 // goroutines that wait for the lock
 	awaiting   int          // members that wait for the peer or the provider
+	listening  int          // members whose peers may open links
 	// woken lists the waiters to unpark when the lock is released. lastWoken is
 	// its end, and stays set.
 	woken, lastWoken *Waiter
@@ -118,8 +119,11 @@ func (s *Shard) leaseEnd() Time {
 	if s.awaiting > 0 {
 		return 0
 	}
-	return s.demand.leaseEnd(s.parked.Load() > 0)
+	return s.demand.leaseEnd(s.parked.Load() > 0 || s.listening > 0)
 }
+
+// DoubtReturn says that the caller who has been polling may well not be back.
+func (s *Shard) DoubtReturn() { s.demand.distrust() }
 
 // arm turns wake-ups on, and reports false if there is work already.
 func (s *Shard) arm() bool {

@@ -57,12 +57,12 @@ type Shard struct {
 	pollDue     bool // There may be work that no wake-up announces.
 	eventsDue   bool // There may be events to read.
 
-	due      Time // the earliest timer
-	trimAt   Time
-	retireAt Time
+	due    Time // the earliest timer
+	trimAt Time
 
 	engine
 	dormancy
+	retirement
 }
 
 // Start runs a shard that belongs to no group, with every slot reserved.
@@ -79,7 +79,7 @@ func newShard(cfg Config) *Shard {
 		provider: cfg.Provider, device: cfg.Device, domain: cfg.Domain,
 		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, clock: cfg.Clock,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
-		due: Never, trimAt: Never, retireAt: Never,
+		due: Never, trimAt: Never, retirement: retirement{retireAt: Never},
 		engine: engine{wakeUps: true, alarm: Never}, dormancy: dormancy{dormantAt: Never},
 	}
 	if s.clock == nil {

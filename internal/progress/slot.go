@@ -26,12 +26,13 @@ type Slot struct {
 	endpoint uintptr // what the member's events carry
 	due      Time    // when Member.Tick is to be called
 
-	dirty    bool // It is in shard.dirty.
-	refused  bool // It is in shard.refused.
-	awaiting bool // It counts in shard.awaiting.
-	dialing  bool // It counts in shard.dialing.
-	active   bool // It counts in shard.active.
-	ending   bool // It is, or has been, in shard.ending.
+	dirty     bool // It is in shard.dirty.
+	refused   bool // It is in shard.refused.
+	awaiting  bool // It counts in shard.awaiting.
+	dialing   bool // It counts in shard.dialing.
+	active    bool // It counts in shard.active.
+	listening bool // It counts in shard.listening.
+	ending    bool // It is, or has been, in shard.ending.
 
 	// A slot is busy while one of its member's calls may have released the lock.
 	busy, flushWaits, closeWaits bool
@@ -46,7 +47,7 @@ func (s *Shard) Admit(m Member) *Slot {
 		slot.index = s.freeSlots.Pop()
 		s.slots[slot.index] = slot
 	}
-	slot.SetIdle(false)
+	slot.SetActive(true)
 	return slot
 }
 
@@ -87,6 +88,12 @@ func (sl *Slot) SetAwaiting(awaiting bool) {
 
 // SetDialing records whether a failure that names no endpoint may be the member's.
 func (sl *Slot) SetDialing(dialing bool) { setCounted(&sl.dialing, &sl.shard.dialing, dialing) }
+
+// SetListening records whether the member's peer may ask for something that no
+// waiter of the shard's expects. That counts as a goroutine that is parked.
+func (sl *Slot) SetListening(listening bool) {
+	setCounted(&sl.listening, &sl.shard.listening, listening)
+}
 
 // setCounted sets a flag, and keeps count of the flags that are set.
 func setCounted(flag *bool, count *int, to bool) {
@@ -156,6 +163,7 @@ func (sl *Slot) close() {
 	}
 	sl.SetDialing(false)
 	sl.SetAwaiting(false)
+	sl.SetListening(false)
 	sl.member.Close()
-	sl.SetIdle(true)
+	sl.SetActive(false)
 }

@@ -9,16 +9,15 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-// An advice is what a dial should do next: fail, connect an endpoint, open a
-// link on one, or else wait for another dial's.
+// An advice is what a dial should do next. Exactly one of err, connect, changed
+// and endpoint is set, except that a dial may connect beside a busy endpoint.
 type advice struct {
 	err error
 	// After connect, the dial must report to connected, connectFailed or connectAbandoned.
 	connect  bool
 	endpoint *dialedEndpoint
-
+	// changed is for waiting for another dial's connect.
 	changed <-chan struct{}
-	wait    time.Duration // at most
 }
 
 // advise is for a dial that began at the given time, and waits for another's
@@ -29,16 +28,17 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 	now := progress.Now()
 	if len(s.endpoints) > 0 {
 		e := slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.Load(), b.Load()) })
-		if e.Load() < ep.BusyLoad || len(s.endpoints) == s.maxEndpoints || s.connecting > 0 || now < s.spreadFrom {
-			return advice{endpoint: e}
+		spread := e.Load() >= ep.BusyLoad && len(s.endpoints) < s.maxEndpoints && s.connecting+s.answered == 0 && now >= s.spreadFrom
+		if spread {
+			s.beginConnect(now)
 		}
-	} else {
-		switch {
-		case s.failedAt >= began: // An earlier failure may be older than the listener.
-			return advice{err: s.failure}
-		case !s.declined && s.awaitsConnect(now, patience):
-			return advice{changed: s.changed, wait: s.connectedAt + patience - now}
-		}
+		return advice{endpoint: e, connect: spread}
+	}
+	switch {
+	case s.failureBegan >= began: // An earlier failure may be older than the listener.
+		return advice{err: s.failure}
+	case !s.declined && s.awaitsConnect(now, patience):
+		return advice{changed: s.changed}
 	}
 	s.beginConnect(now)
 	return advice{connect: true}
@@ -56,46 +56,50 @@ func (s *session) mayConnect(patience time.Duration) bool {
 	return true
 }
 
-func (s *session) hasEndpoint() bool {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	return len(s.endpoints) > 0
+// noteAnswer follows a listener's first answer to a connect, and returns what
+// must follow its end. That may be after the session's last dial.
+func (s *session) noteAnswer() (done func()) {
+	join(s.key)
+	s.update(func() { s.answered++ })
+	return func() {
+		s.update(func() { s.answered-- })
+		s.leave()
+	}
 }
 
 // awaitsConnect needs sessions.mu, and so does beginConnect.
 func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
-	return s.connecting > 0 && now < s.connectedAt+patience
+	return s.answered > 0 || s.connecting > 0 && now < s.connectBegan+patience
 }
 
 func (s *session) beginConnect(now progress.Time) {
 	s.connecting++
-	s.connectedAt = now
+	s.connectBegan = now
 }
 
 func (s *session) connected(shared bool) {
-	s.endConnect(func() {
+	s.update(func() {
+		s.connecting--
 		s.declined = !shared
 		if !shared {
-			s.spreadFrom = progress.Now() + spreadPause
+			s.pauseSpreading()
 		}
 	})
 }
 
 func (s *session) connectFailed(began progress.Time, err error) {
-	s.endConnect(func() {
-		s.failure, s.failedAt = err, max(s.failedAt, began)
-		s.spreadFrom = progress.Now() + spreadPause
+	s.update(func() {
+		s.connecting--
+		s.failure, s.failureBegan = err, max(s.failureBegan, began)
+		s.pauseSpreading()
 	})
 }
 
 func (s *session) connectAbandoned() {
-	s.endConnect(func() { s.spreadFrom = progress.Now() + spreadPause })
+	s.update(func() {
+		s.connecting--
+		s.pauseSpreading()
+	})
 }
 
-func (s *session) endConnect(record func()) {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	record()
-	s.connecting--
-	s.announce()
-}
+func (s *session) pauseSpreading() { s.spreadFrom = progress.Now() + spreadPause }

@@ -34,21 +34,21 @@ func shareAccepted(endpoint *ep.Endpoint, first place, local netip.AddrPort) {
 
 // answer takes or refuses the dialer's request for a link.
 func (e *acceptedEndpoint) answer(id uint32) {
-	step := wire.Step{Kind: wire.StepAnswer, Verdict: wire.RefusedClosed}
 	if e.Retired() {
-		e.SendStep(id, step)
+		e.SendStep(id, wire.Step{Kind: wire.StepAnswer, Verdict: wire.RefusedClosed})
 		return
 	}
 	client := netip.AddrPortFrom(e.host, 0)
-	var p place
-	p, step.Verdict = e.gate.admitLink(client, portAny)
-	if step.Verdict == wire.Welcome {
-		step.Port = p.remote.Port()
+	p, verdict := place{}, wire.RefusedBacklog
+	if e.Opening() <= wire.MaxOpening { // One endpoint must not take the whole backlog.
+		p, verdict = e.gate.admitLink(client, portAny)
+	}
+	if verdict == wire.Welcome {
 		e.awaitConfirmation(id, p)
 	} else {
-		e.gate.Refused(client, errors.New(step.Verdict.Reason()))
+		e.gate.Refused(client, errors.New(verdict.Reason()))
 	}
-	e.SendStep(id, step)
+	e.SendStep(id, wire.Step{Kind: wire.StepAnswer, Verdict: verdict, Port: p.remote.Port()})
 }
 
 // awaitConfirmation keeps a link from Accept until the dialer has confirmed it,
@@ -63,14 +63,34 @@ type unconfirmed struct {
 	link  *ep.Link
 	place place
 	local netip.AddrPort
+	// periods counts the calls of Overdue. The first gives the backlog's place
+	// back, so that a dialer that has died holds up no other for long.
+	periods int
 }
 
 func (u *unconfirmed) OnStep(s wire.Step) error {
-	if s.Kind != wire.StepConfirm {
+	switch {
+	case s.Kind != wire.StepConfirm:
 		return wire.Violation("it did not confirm a link that it had asked for")
+	case u.periods > 0 && !u.place.gate.Reserve():
+		return wire.Rejected(wire.RefusedBacklog)
 	}
 	u.place.Deliver(u.link, u.local)
 	return nil
 }
 
-func (u *unconfirmed) Ended(error) { u.place.Cancel() }
+// Overdue counts periods and not time, so a listener that was itself paused blames nobody.
+func (u *unconfirmed) Overdue() bool {
+	if u.periods == 0 {
+		u.place.gate.Release()
+	}
+	u.periods++
+	return u.periods == confirmPeriods
+}
+
+func (u *unconfirmed) Ended(error) {
+	if u.periods == 0 {
+		u.place.gate.Release()
+	}
+	u.place.gate.clients.removeConn(u.place.remote)
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -87,6 +88,18 @@ func TestBrokenStepCostsOnlyItsLink(t *testing.T) {
 	}
 }
 
+func TestOneEndpointCannotTakeTheWholeBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, 128, 4096, stream.Config{Spin: -1})
+		defer f.close()
+		for range 4096 {
+			f.dialed.request(-1)
+		}
+		f.pump()
+		require.EqualValues(t, wire.MaxOpening+1, f.reserved.Load())
+	})
+}
+
 func TestReusedLinkNumberEndsTheEndpoint(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		f.forge(1, frame(5, openStep), frame(5, hangUp), frame(5, openStep))
@@ -123,7 +136,7 @@ func FuzzSteps(f *testing.F) {
 			require.LessOrEqual(t, f.conns(), len(toListener)/len(frame(1, openStep)))
 
 			var dialed *ep.Link
-			if r.settled() {
+			if r.wait(t.Context(), 0) {
 				dialed, _ = r.finish(t.Context(), f.Attach)
 			}
 			if dialed != nil {

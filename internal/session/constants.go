@@ -7,10 +7,6 @@ const (
 	// keeps it for longer, so that it ends no endpoint that a dial is about to use.
 	dialerIdle, listenerIdle = 30 * time.Second, time.Minute
 
-	// maxOpening is the most links of one session that are in handshake at once.
-	// A larger burst of dials would fill a backlog before Accept could take any.
-	maxOpening = 512
-
 	// An endpoint counts as silent if it takes silenceFloor, and twice what it took
 	// last time, to answer for a link.
 	silenceFloor = 200 * time.Millisecond
@@ -25,6 +21,10 @@ const (
 )
 
 const (
+	// A listener waits for a confirmation for confirmPeriods times the handshake's
+	// timeout, since the dialer may have written and closed long before it arrives.
+	confirmPeriods = 15
+
 	// defaultMaxConns is for all hosts together. One host's ports bound it anyway.
 	defaultMaxConns = 1 << 20
 

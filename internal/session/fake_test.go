@@ -102,7 +102,7 @@ func (f *fake) pump() {
 // dial opens a link, and waits for as long as that takes.
 func (f *fake) dial(ctx context.Context) (*ep.Link, error) {
 	r := f.dialed.request(f.cfg.Spin)
-	for !r.wait(ctx, r.silence) {
+	for !r.wait(ctx, f.dialed.silence()) {
 	}
 	return r.finish(ctx, f.Attach)
 }

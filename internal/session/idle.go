@@ -73,10 +73,10 @@ func idleDialed(p *provider.Provider) *idleSet {
 }
 
 // CloseIdle closes the endpoints that this process keeps only for later dials
-// of its own, and reports whether there were any.
+// of its own, and the empty shards. It reports whether there were any.
 func CloseIdle() (closed bool) {
 	for _, s := range idleDialedSets.Range {
 		closed = s.(*idleSet).trim(0) || closed
 	}
-	return closed
+	return progress.RetireEmpty() || closed
 }

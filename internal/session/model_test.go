@@ -292,30 +292,73 @@ func TestShortWriteGoesAheadOfOtherLinksBulkData(t *testing.T) {
 	})
 }
 
-func TestUnconfirmedLinkExpiresAndFreesItsPlace(t *testing.T) {
+// A partition or a pause can hold a confirmation up, behind which the dialer has written and closed.
+func TestLateConfirmationLosesNothing(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		r := f.dialed.request(-1)
 		f.pump()
-		require.EqualValues(t, 1, f.reserved.Load())
-		time.Sleep(2 * wire.HandshakeTimeout)
+		link, err := r.finish(t.Context(), f.Attach)
+		require.NoError(t, err)
+		_, err = streamOf(link).Write([]byte("hello"))
+		require.NoError(t, errors.Join(err, streamOf(link).Close()))
+		time.Sleep(25 * time.Second)
+		require.Zero(t, f.reserved.Load(), "it still has a place in the backlog")
+
 		f.pump()
-		require.Zero(t, f.reserved.Load())
+		require.EqualValues(t, 1, f.reserved.Load())
+		got, err := io.ReadAll(streamOf(f.accept()))
+		require.NoError(t, err)
+		require.Equal(t, "hello", string(got))
+	})
+}
+
+func TestLinkThatIsNeverConfirmedFreesItsPort(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		f.forge(1, frame(1, openStep))
+		require.Equal(t, 1, f.conns())
+		time.Sleep(3 * time.Minute)
 		require.Zero(t, f.conns())
-		_, err := r.finish(t.Context(), f.Attach)
-		require.ErrorIs(t, err, errAgain)
+		require.Zero(t, f.reserved.Load())
 	})
 }
 
 func TestPortStaysTakenUntilTheServerCloses(t *testing.T) {
-	onFake(t, func(t *testing.T, f *fake) {
+	for _, unread := range []int{0, 1} { // Then the reset is a hang-up, or a frame's flag.
+		onFake(t, func(t *testing.T, f *fake) {
+			client, server := f.connect(t)
+			_, err := server.Write(pattern[:unread])
+			require.NoError(t, errors.Join(err, client.SetLinger(-unread)))
+			f.pump()
+			client.Abandon()
+			f.pump()
+			_, err = server.Read(make([]byte, 1))
+			require.ErrorIs(t, err, syscall.ECONNRESET)
+			require.Equal(t, 1, f.conns())
+			require.NoError(t, server.Close())
+			require.Zero(t, f.conns())
+		})
+	}
+}
+
+// The server's last reader has been polling, and will not be back.
+func TestDialDoesNotWaitForALeaseToEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake(t, 128, 64, stream.Config{Spin: stream.DefaultSpin})
+		defer f.close()
 		client, server := f.connect(t)
-		abort(client)
+		buf := make([]byte, 1)
+		for range 20 {
+			_, err := client.Write(buf)
+			require.NoError(t, err)
+			f.raw[0].Deliver(1, false)
+			_, err = server.Read(buf)
+			require.NoError(t, err)
+			f.pump()
+		}
+		abort(server)
+		f.dialed.request(-1)
 		f.pump()
-		_, err := server.Read(make([]byte, 1))
-		require.ErrorIs(t, err, syscall.ECONNRESET)
-		require.Equal(t, 1, f.conns())
-		require.NoError(t, server.Close())
-		require.Zero(t, f.conns())
+		require.EqualValues(t, 1, f.reserved.Load(), "the listener has not seen the request")
 	})
 }
 

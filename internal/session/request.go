@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -17,7 +18,7 @@ type dialedEndpoint struct {
 	*ep.Endpoint
 	local, remote netip.AddrPort
 	lastLink      uint32
-	answerTime    time.Duration // that the listener took last time
+	answerTime    atomic.Int64  // that the listener took last time
 	spin          progress.Spin // for the waits for its answers
 }
 
@@ -26,23 +27,29 @@ func shareDialed(e *ep.Endpoint, local, remote netip.AddrPort, took time.Duratio
 	idle := idleDialed(e.Shard().Provider())
 	e.Share(ep.Sharing{IdleLimit: dialerIdle, Dialing: true, OnIdle: func(is bool) { idle.note(e, remote.Addr(), is) }})
 	e.OnClose(func() { idle.note(e, remote.Addr(), false) })
-	return &dialedEndpoint{Endpoint: e, local: local, remote: remote, answerTime: took}
+	d := &dialedEndpoint{Endpoint: e, local: local, remote: remote}
+	d.answerTime.Store(int64(took))
+	return d
+}
+
+// silence returns the wait for an answer that puts e in doubt. It needs no lock.
+func (e *dialedEndpoint) silence() time.Duration {
+	return silenceFloor + 2*time.Duration(e.answerTime.Load())
 }
 
 // A request is the dialer's part in the handshake of a link. The shard's lock
 // guards it, and its methods other than those of [ep.Opening] take that.
 type request struct {
-	e       *dialedEndpoint
-	link    *ep.Link // It is nil if the endpoint took no further link.
-	sentAt  progress.Time
-	silence time.Duration // after which the endpoint is in doubt
-	waiter  progress.Waiter
-	polls   bool
+	e      *dialedEndpoint
+	link   *ep.Link // It is nil if the endpoint took no further link.
+	sentAt progress.Time
+	waiter progress.Waiter
+	polls  bool
 
 	// One of port and err is set once the request is settled.
-	port   uint16
-	err    error
-	notify func()
+	port     uint16
+	err      error
+	welcomed func()
 }
 
 // request asks the listener for a link. The caller must finish or cancel the result.
@@ -50,7 +57,7 @@ func (e *dialedEndpoint) request(spin time.Duration) *request {
 	shard := e.Shard()
 	shard.Lock()
 	defer shard.Unlock()
-	r := &request{e: e, sentAt: shard.Now(), silence: silenceFloor + 2*e.answerTime, polls: spin > 0}
+	r := &request{e: e, sentAt: shard.Now(), polls: spin > 0}
 	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
 		r.err = errAgain
 		return r
@@ -66,21 +73,27 @@ func (e *dialedEndpoint) request(spin time.Duration) *request {
 
 // OnStep implements [ep.Opening].
 func (r *request) OnStep(s wire.Step) error {
-	if s.Kind != wire.StepAnswer || r.isSettled() {
+	if s.Kind != wire.StepAnswer || r.settled() {
 		return wire.Violation("it did not answer the request for a link once, and then wait")
 	}
-	r.e.answerTime = r.e.Shard().PolledAt() - r.sentAt
+	r.e.answerTime.Store(int64(max(r.e.Shard().PolledAt()-r.sentAt, 0)))
 	switch s.Verdict {
 	case wire.Welcome:
 		r.port = s.Port
+		if r.welcomed != nil {
+			r.welcomed()
+		}
 	case wire.RefusedClosed: // Another listener may have the port by now.
 		r.err = errAgain
 	default:
 		r.err = wire.Rejected(s.Verdict)
 	}
-	r.settle()
+	r.e.Shard().Wake(&r.waiter)
 	return nil
 }
+
+// Overdue implements [ep.Opening].
+func (*request) Overdue() bool { return true }
 
 // Ended implements [ep.Opening]. The link was never confirmed, so the listener's
 // program has not seen it, and the dial may start over.
@@ -92,30 +105,17 @@ func (r *request) Ended(err error) {
 	default:
 		r.err = errAgain
 	}
-	r.settle()
-}
-
-func (r *request) isSettled() bool { return r.port != 0 || r.err != nil }
-
-func (r *request) settle() {
 	r.e.Shard().Wake(&r.waiter)
-	if r.notify != nil {
-		r.notify()
-	}
 }
 
-func (r *request) settled() bool {
-	r.e.Shard().Lock()
-	defer r.e.Shard().Unlock()
-	return r.isSettled()
-}
+func (r *request) settled() bool { return r.port != 0 || r.err != nil }
 
-// onSettled has f called, with the lock held, once the request is settled.
-func (r *request) onSettled(f func()) {
+// onWelcome has f called, with the lock held, if the listener takes the link.
+func (r *request) onWelcome(f func()) {
 	r.e.Shard().Lock()
 	defer r.e.Shard().Unlock()
-	r.notify = f
-	if r.isSettled() {
+	r.welcomed = f
+	if r.port != 0 {
 		f()
 	}
 }
@@ -133,7 +133,7 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 	deadline := shard.Now() + limit
 	for {
 		shard.Lock()
-		over := r.isSettled() || ctx.Err() != nil
+		over := r.settled() || ctx.Err() != nil
 		if over || shard.Now() >= deadline {
 			shard.Unlock()
 			return over
@@ -161,10 +161,13 @@ func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error
 	return nil, err
 }
 
-func (r *request) cancel() {
+// cancel reports whether the listener had answered, and so is still there.
+func (r *request) cancel() (answered bool) {
 	r.e.Shard().Lock()
 	defer r.e.Shard().Unlock()
 	r.closeLink()
+	_, refused := errors.AsType[*wire.RejectedError](r.err)
+	return refused || r.port != 0 && r.err == nil
 }
 
 func (r *request) closeLink() {

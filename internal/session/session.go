@@ -16,6 +16,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A key says which dials reach the same listener in the same way.
@@ -25,7 +26,7 @@ type key struct {
 	remote   netip.AddrPort
 }
 
-// A session lasts while it has an endpoint or a dial.
+// A session lasts while it has an endpoint, a dial or a connect.
 type session struct {
 	key
 	// turns bounds the links in handshake, each of which has a place in the backlog.
@@ -37,15 +38,18 @@ type session struct {
 	endpoints  []*dialedEndpoint // They take further links. The oldest is first.
 	spreadFrom progress.Time     // No endpoint is added to a busy one before then.
 
-	connecting  int           // the dials that are connecting an endpoint
-	connectedAt progress.Time // when the last of them began
+	connecting   int           // the dials that are connecting an endpoint
+	connectBegan progress.Time // the last of them
+	// answered counts the connects that the listener has answered, and that go on
+	// whether or not their dials still wait.
+	answered int
 	// declined is set if the last endpoint was not shared, so that waiting for
 	// another dial's is no use.
 	declined bool
-	// failure is why the last connect failed, and failedAt when that began.
-	failure  error
-	failedAt progress.Time
-	// changed is closed and replaced whenever a connect ends or an endpoint is added.
+	// failure is why the last connect failed, and failureBegan when that began.
+	failure      error
+	failureBegan progress.Time
+	// changed is closed and replaced at each update.
 	changed chan struct{}
 }
 
@@ -61,7 +65,7 @@ func join(k key) *session {
 	s := sessions.byKey[k]
 	if s == nil {
 		s = &session{
-			key: k, turns: make(chan struct{}, maxOpening), changed: make(chan struct{}),
+			key: k, turns: make(chan struct{}, wire.MaxOpening), changed: make(chan struct{}),
 			// Only half of the cores can poll at once.
 			maxEndpoints: max(min(k.provider.Endpoints.PerSession, runtime.GOMAXPROCS(0)/2), 1),
 		}
@@ -85,26 +89,24 @@ func (s *session) dropIfUnused() {
 	}
 }
 
-// announce wakes the dials that wait for an endpoint. It needs sessions.mu.
-func (s *session) announce() {
+// update makes a change, and wakes the dials that wait for an endpoint.
+func (s *session) update(change func()) {
+	sessions.mu.Lock()
+	defer sessions.mu.Unlock()
+	change()
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
 
-// add offers an endpoint to later dials. The session may have been dropped
-// meanwhile, if the dial that began to connect it has given up.
-func add(k key, d *dialedEndpoint) {
-	s := join(k)
-	defer s.leave()
+// add offers an endpoint to later dials. Its lock is held.
+func (s *session) add(d *dialedEndpoint) {
 	d.OnClose(func() { s.remove(d) })
-
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	s.endpoints = append(s.endpoints, d)
-	if len(s.endpoints) > s.maxEndpoints { // The oldest then ends for want of links.
-		s.endpoints = slices.Delete(s.endpoints, 0, 1)
-	}
-	s.announce()
+	s.update(func() {
+		s.endpoints = append(s.endpoints, d)
+		if len(s.endpoints) > s.maxEndpoints { // The oldest then ends for want of links.
+			s.endpoints = slices.Delete(s.endpoints, 0, 1)
+		}
+	})
 }
 
 func (s *session) remove(d *dialedEndpoint) {

@@ -116,6 +116,7 @@ func (s *Stream) beginClose() bool {
 	if s.closed.Swap(true) {
 		return false
 	}
+	s.link.Release()
 	// As on Linux, the peer learns that not all it wrote was read.
 	s.unread = s.inbox.len > 0
 	s.shutRead = true

@@ -28,6 +28,7 @@ type Link interface {
 	Probe()
 	Status() ep.Status
 	Close()
+	Release()
 }
 
 // Config holds a stream's options. Zero means the default.
@@ -139,9 +140,6 @@ func (s *Stream) Ended(err error) {
 	s.wakeAll()
 	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
 		s.broke(err)
-	}
-	if s.closed.Load() {
-		s.link.Close() // No later call would release it.
 	}
 }
 

@@ -58,7 +58,7 @@ func (c *SendCredit) Apply(h Header) error {
 		return Violation("it acknowledged messages that were never sent")
 	}
 	granted := int(h.Limit - uint16(c.sent) - uint16(c.Left()))
-	if c.Left()+granted > maxCredit {
+	if int(c.sent-acked)+c.Left()+granted > maxCredit { // Those that it has not acknowledged are still posted.
 		return Violation("it took back credit, or offered more than %d receives", maxCredit)
 	}
 	c.acked = acked

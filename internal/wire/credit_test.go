@@ -70,7 +70,7 @@ func TestLimitNeverFallsAndIsAtMost4096Ahead(t *testing.T) {
 	assertViolation(t, c.Apply(Header{Received: 1, Limit: 1 + 4097}), what)
 	assert.Zero(t, c.Acked())
 	assert.Equal(t, 3, c.Left())
-	require.NoError(t, c.Apply(Header{Limit: 1 + 4096, Size: MinReceive}))
+	require.NoError(t, c.Apply(Header{Received: 1, Limit: 1 + 4096, Size: MinReceive}))
 	assert.Equal(t, 4096, c.Left())
 }
 
@@ -239,4 +239,13 @@ func TestTwoEndsKeepWithinCreditAndFallSilent(t *testing.T) {
 			assert.True(t, e.out.Allows(false), "an idle end cannot send")
 		}
 	})
+}
+
+func TestPeerMustAcknowledgeToGrantMore(t *testing.T) {
+	var c SendCredit
+	for range maxCredit {
+		require.NoError(t, c.Apply(Header{Size: MinReceive, Limit: uint16(c.Sent() + 1)}))
+		c.Take()
+	}
+	assertViolation(t, c.Apply(Header{Size: MinReceive, Limit: maxCredit + 1}), "it took back credit, or offered more than 4096 receives")
 }

@@ -6,6 +6,9 @@ const (
 	// StepLen is the size of a frame that holds a step.
 	StepLen = 4
 
+	// MaxOpening is the most links that a dialer has in handshake, besides an
+	// endpoint's first. A larger burst would fill a backlog before Accept could take any.
+	MaxOpening = 512
 	// MaxSteps is the most steps that may wait for credit when a further link is
 	// asked for. It is more than an honest peer can cause, having 65,535 ports.
 	MaxSteps = 1 << 17

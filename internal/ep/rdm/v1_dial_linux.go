@@ -100,11 +100,11 @@ func (d *dialedSession) open(key sessionKey, cs *control, o ep.DialOptions) {
 		cs, d.err = dialControl(context.Background(), key.provider, o)
 	}
 	if d.err == nil {
-		d.err = connect(key.provider, cs, func(e *endpoint, _ wire.Greeting) {
+		d.err = connect(context.Background(), key.provider, cs, func(e *endpoint, _ wire.Greeting) {
 			d.endpoint = e
 			e.OnClose(forget)
 			e.Share(ep.Sharing{IdleLimit: v1SessionIdle, Dialing: true, V1: true})
-			e.Idle(wire.HandshakeTimeout) // A busy listener takes seconds to greet the first link.
+			e.ExpectLink(wire.HandshakeTimeout) // A busy listener takes seconds to greet the first link.
 		})
 	}
 	if d.err != nil {

@@ -42,7 +42,7 @@ func (l *listener) admitV1Session(ctx context.Context, cs *control, req wire.Req
 		e.OnClose(forget)
 		// It is the dialer that ends an idle session, unless it is gone.
 		e.Share(ep.Sharing{IdleLimit: wire.HandshakeTimeout, V1: true})
-		e.Idle(wire.HandshakeTimeout)
+		e.ExpectLink(wire.HandshakeTimeout)
 	})
 	if err != nil {
 		forget()
