@@ -60,7 +60,7 @@ func TestWriteCloseExitLosesNothing(t *testing.T) {
 
 func TestHalfCloseNeverCutsAnEchoShort(t *testing.T) {
 	addr := serve(t, testenv.Listen(t), echo)
-	require.NoError(t, repeat(count(1000, 40), 16, func(i int) error {
+	require.NoError(t, repeat(scaled(count(1000, 40), 40), scaled(16, 8), func(i int) error {
 		return visit(addr, rand.N(1<<(i%20)))
 	}))
 }
@@ -86,7 +86,7 @@ func TestCloseGivesUpOnStoppedPeer(t *testing.T) {
 func TestCloseRacingWithCallsHarmsNoOtherConnection(t *testing.T) {
 	checkLeaks(t)
 	addr := serve(t, testenv.Listen(t), echo)
-	require.NoError(t, repeat(count(400, 32), 8, func(i int) error {
+	require.NoError(t, repeat(scaled(count(400, 32), 32), 8, func(i int) error {
 		if i%4 == 0 {
 			return visit(addr, 200*kib)
 		}

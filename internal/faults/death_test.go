@@ -41,7 +41,7 @@ func TestKilledPeerIsNoticedWithinASecond(t *testing.T) {
 
 func TestServerOutlivesKilledCrowd(t *testing.T) {
 	checkLeaks(t)
-	crowd := count(200, 20)
+	crowd := scaled(count(200, 20), 10)
 	busy := make(chan error, crowd)
 	ln := testenv.Listen(t)
 	p := startPeer(t, script{Role: flooding, Addr: ln.Addr().String(), Dials: crowd})

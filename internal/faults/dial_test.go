@@ -52,7 +52,7 @@ func TestDialCancelledAtAnyMomentWorksOrSaysSo(t *testing.T) {
 	// The moment hovers around a dial's length, whatever that is here.
 	span := time.Millisecond
 	var connected, cancelled int
-	for range count(5000, 100) {
+	for range scaled(count(5000, 100), 60) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(rand.N(span), cancel)
 		c, err := dialer.DialContext(ctx, "tcp", addr)

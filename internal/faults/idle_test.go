@@ -67,7 +67,7 @@ func TestThousandConnectionsWorkOnFewThreads(t *testing.T) {
 	require.NoError(t, exchange(dial(t, p.addr), 1))
 	ours, theirs := self.threads(t), p.threads(t)
 
-	conns := dialMany(t, p.addr, 1000)
+	conns := dialMany(t, p.addr, scaled(1000, 30))
 	reads := make([]<-chan error, len(conns))
 	for i, c := range conns {
 		require.NoError(t, c.SetDeadline(time.Now().Add(patience())))

@@ -33,7 +33,7 @@ func cycle(t *testing.T, n int) {
 func TestCyclesLeakNothing(t *testing.T) {
 	n := *cycles
 	if n == 0 {
-		n = count(2000, 50)
+		n = scaled(count(2000, 50), 50)
 	}
 	checkLeaks(t)
 	// An open connection keeps its shard open, whose closing would hide a leak.
@@ -41,7 +41,7 @@ func TestCyclesLeakNothing(t *testing.T) {
 	before := baseline(t)
 	warmUp := count(500, 20)
 	if onRDM() {
-		warmUp = 500 // ofi_rxm makes its pool of send buffers only after some hundred messages.
+		warmUp = scaled(500, 20) // ofi_rxm makes its pool of send buffers only after some hundred messages.
 	}
 	cycle(t, warmUp) // The providers' own pools fill.
 	before.restored(t)

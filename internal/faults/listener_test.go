@@ -149,7 +149,7 @@ func TestCloseEndsPendingHandshakes(t *testing.T) {
 func TestCloseAmidDialsLeavesNoneHanging(t *testing.T) {
 	needFabric(t) // A kernel can forget a handshake that the client thinks complete.
 	checkLeaks(t)
-	for range count(20, 3) {
+	for range scaled(count(20, 3), 3) {
 		ln := testenv.Listen(t)
 		visits := make([]<-chan error, 8)
 		for i := range visits {

@@ -52,6 +52,15 @@ func count(full, short int) int {
 	return full
 }
 
+// scaled picks a number of connections: n, or few where each is a whole RDM
+// endpoint, which takes tens of megabytes and of milliseconds.
+func scaled(n, few int) int {
+	if onRDM() && testenv.Exclusive() {
+		return min(n, few)
+	}
+	return n
+}
+
 // stretch adapts a time limit to an emulated machine.
 func stretch(d time.Duration) time.Duration { return d * time.Duration(count(1, 4)) }
 
@@ -127,6 +136,14 @@ func needFabric(t testing.TB) {
 	t.Helper()
 	if onKernel() {
 		t.Skip("does not apply to kernel TCP")
+	}
+}
+
+func needSharing(t testing.TB) {
+	t.Helper()
+	needFabric(t)
+	if testenv.Exclusive() {
+		t.Skip("applies to shared endpoints only")
 	}
 }
 

@@ -93,7 +93,7 @@ func TestClosingUnreachableConnectionsSharesOneWait(t *testing.T) {
 		return
 	}
 	far := startFarPeer(t, script{Role: ignoring})
-	conns := dialMany(t, far.addr, count(1000, 30))
+	conns := dialMany(t, far.addr, scaled(count(1000, 30), 20))
 	far.cut()
 	for _, c := range conns {
 		require.NoError(t, new(flow).write(c, 100))

@@ -142,6 +142,7 @@ func TestNothingStaysInDevShm(t *testing.T) {
 
 func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
 	needShm(t)
+	needSharing(t)
 	t.Parallel()
 	if !isolate(t) {
 		return
