@@ -7,11 +7,15 @@ import (
 	"flag"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
@@ -76,15 +80,50 @@ func isolate(t *testing.T, options ...childOption) bool {
 	if isChild(t) {
 		return true
 	}
+	cmd := isolated(t, 3*patience(), options)
+	out, err := cmd.CombinedOutput()
+	adoptResult(t, cmd, string(out), err)
+	return false
+}
+
+// isolateLong is t.Parallel and isolate, for a test that waits for long. Its
+// child starts at once, and so waits while the serial tests run.
+func isolateLong(t *testing.T, wait time.Duration) bool {
+	t.Helper()
+	if isChild(t) {
+		return true
+	}
+	// A pipe would need a goroutine, whose end the serial tests would see.
+	out, err := os.Create(filepath.Join(t.TempDir(), "output"))
+	require.NoError(t, err)
+	defer out.Close()
+	cmd := isolated(t, wait+3*patience(), nil)
+	cmd.Stdout, cmd.Stderr = out, out
+	require.NoError(t, cmd.Start())
+
+	t.Parallel()
+	ended := cmd.Wait()
+	report, err := os.ReadFile(out.Name())
+	require.NoError(t, err)
+	adoptResult(t, cmd, string(report), ended)
+	return false
+}
+
+// isolated prepares a child that runs only the calling test.
+func isolated(t *testing.T, timeout time.Duration, options []childOption) *exec.Cmd {
 	cmd := child(t.Name(), options)
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd.Args = append(cmd.Args, "-test.v", "-test.run="+only, "-test.timeout="+(3*patience()).String())
+	cmd.Args = append(cmd.Args, "-test.v", "-test.run="+only, "-test.timeout="+timeout.String())
 	for _, name := range []string{"test.short", "test.gocoverdir"} {
 		cmd.Args = append(cmd.Args, "-"+name+"="+flag.Lookup(name).Value.String())
 	}
+	return cmd
+}
 
-	out, err := cmd.CombinedOutput()
-	switch report := string(out); {
+// adoptResult skips or fails the test if its child did.
+func adoptResult(t *testing.T, cmd *exec.Cmd, report string, err error) {
+	t.Helper()
+	switch {
 	case cmd.Process == nil && (errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.ENOSPC)):
 		testenv.Missing(t, "cannot make a network namespace: %v", err)
 	case err == nil && strings.Contains(report, "--- SKIP: "+t.Name()+" "):
@@ -92,5 +131,4 @@ func isolate(t *testing.T, options ...childOption) bool {
 	case err != nil || !strings.Contains(report, "--- PASS: "+t.Name()+" "):
 		t.Fatalf("child: %v\n%s", err, report)
 	}
-	return false
 }

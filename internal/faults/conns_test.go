@@ -26,11 +26,22 @@ func keepAlive(interval time.Duration) fabricnet.Config {
 	return cfg
 }
 
+// exclusive selects the provider under test, and may ask for endpoints that are not shared.
+func exclusive(on bool) fabricnet.Config {
+	cfg := testenv.Config()
+	cfg.Exclusive = on
+	return cfg
+}
+
 func providers(names ...string) fabricnet.Config { return fabricnet.Config{Providers: names} }
 
 // tryDial returns a connection whose deadline turns a hang into an error.
 func tryDial(cfg fabricnet.Config, addr string) (*fabricnet.Conn, error) {
-	c, err := (&fabricnet.Dialer{Config: cfg, Timeout: patience()}).Dial("tcp", addr)
+	return tryDialFrom(nil, cfg, addr)
+}
+
+func tryDialFrom(local net.Addr, cfg fabricnet.Config, addr string) (*fabricnet.Conn, error) {
+	c, err := (&fabricnet.Dialer{Config: cfg, LocalAddr: local, Timeout: patience()}).Dial("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +51,13 @@ func tryDial(cfg fabricnet.Config, addr string) (*fabricnet.Conn, error) {
 // dialWith is tryDial for a connection that must work until the test ends.
 func dialWith(t testing.TB, cfg fabricnet.Config, addr string) *fabricnet.Conn {
 	t.Helper()
-	c, err := tryDial(cfg, addr)
+	return dialFrom(t, nil, cfg, addr)
+}
+
+// dialFrom is dialWith from a given address.
+func dialFrom(t testing.TB, local net.Addr, cfg fabricnet.Config, addr string) *fabricnet.Conn {
+	t.Helper()
+	c, err := tryDialFrom(local, cfg, addr)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c

@@ -35,8 +35,7 @@ func TestRefusalsDoNotSpoilLaterDials(t *testing.T) {
 		return
 	}
 	checkLeaks(t)
-	// It lies below the ephemeral ports, so a dial cannot connect to itself.
-	addr := net.JoinHostPort(testenv.Host(), "7000")
+	addr := fixedAddr()
 	for range count(100, 20) {
 		require.ErrorIs(t, visit(addr, 0), syscall.ECONNREFUSED)
 	}

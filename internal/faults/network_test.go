@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -67,11 +68,23 @@ func privateNetwork(t *testing.T) bool {
 	return true
 }
 
+// ip runs that command in the peer's network namespace.
+func (p *peer) ip(t testing.TB, command string) {
+	t.Helper()
+	run(t, "nsenter --net --target %d ip %s", p.process, command)
+}
+
+// fixedAddr is free after privateNetwork. Its port lies below the ephemeral
+// ones, so no dial takes it while nothing listens there.
+func fixedAddr() string { return net.JoinHostPort(testenv.Host(), "7000") }
+
 // A farPeer is a peer behind a link that can be cut. The near end sees silence
 // then, and no error.
 type farPeer struct {
 	*peer
 	cut, mend func()
+	// unplug cuts the link for good, so that another far peer can take the address.
+	unplug func()
 }
 
 // startFarPeer may follow privateNetwork only.
@@ -84,7 +97,7 @@ func startFarPeer(t *testing.T, s script) farPeer {
 		return startGuestPeer(t, s)
 	}
 	p := launchPeer(t, ownNetwork)
-	far := func(command string) { run(t, "nsenter --net --target %d ip %s", p.process, command) }
+	far := func(command string) { p.ip(t, command) }
 	run(t, "ip link add name near up type veth peer name far address %s netns %d", farMAC, p.process)
 	run(t, "ip address add %s/24 dev near", nearHost)
 	far("address add " + farHost + "/24 dev far")
@@ -92,21 +105,27 @@ func startFarPeer(t *testing.T, s script) farPeer {
 	// Without this, failed ARP would report the cut.
 	run(t, "ip neighbour add %s lladdr %s dev near", farHost, farMAC)
 
-	s.Addr = net.JoinHostPort(farHost, "0")
+	s.Addr = cmp.Or(s.Addr, net.JoinHostPort(farHost, "0"))
 	p.perform(t, s)
-	return farPeer{p, func() { far("link set far down") }, func() { far("link set far up") }}
+	return farPeer{
+		peer:   p,
+		cut:    func() { far("link set far down") },
+		mend:   func() { far("link set far up") },
+		unplug: func() { run(t, "ip link delete near") },
+	}
 }
 
 // The guest's link is cut by dropping its packets. Taking it down would leave
 // Soft-RoCE without a route, which it does not survive.
 func startGuestPeer(t *testing.T, s script) farPeer {
 	t.Helper()
-	s.Addr = net.JoinHostPort(os.Getenv("RDMA_PEER_ADDR"), "0")
+	s.Addr = cmp.Or(s.Addr, net.JoinHostPort(os.Getenv("RDMA_PEER_ADDR"), "0"))
 	lose := func(percent int) {
 		run(t, "tc qdisc replace dev veth0 root netem loss %d%%", percent)
 		run(t, "tc qdisc replace dev veth1 root netem loss %d%%", percent)
 	}
-	p := farPeer{startPeer(t, s), func() { lose(100) }, func() { lose(0) }}
+	cut := func() { lose(100) }
+	p := farPeer{peer: startPeer(t, s), cut: cut, mend: func() { lose(0) }, unplug: cut}
 	t.Cleanup(p.mend)
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -78,6 +79,15 @@ func (p *peer) perform(t testing.TB, s script) {
 	}
 	_, err = fmt.Sscanf(line, "ready %s", &p.addr)
 	require.NoError(t, err, "the peer says: %s", line)
+}
+
+// introduced reads what a peer in the role introducing says first.
+func introduced(t testing.TB, c net.Conn) (in introduction) {
+	t.Helper()
+	line, err := bufio.NewReader(c).ReadBytes('\n') // Nothing follows it unasked.
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(line, &in))
+	return in
 }
 
 // wait returns how the peer ended.

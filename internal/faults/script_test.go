@@ -12,6 +12,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -28,18 +29,29 @@ type script struct {
 	Dials int    // connections to make; with none, the peer listens
 	Plain bool   // listen with package net
 	Squat string // a Unix socket to listen on, and nothing else
+
+	Backlog int // if set, the peer listens with it and never accepts
+	Crowd   int // if set, the peer accepts so many, and then echoes one byte on each in turn
 }
 
 // A role is what a peer does with each connection.
 type role int
 
 const (
-	echoing  role = iota
-	ignoring      // never reads, writes or closes
-	flooding      // writes without end, and discards what comes
-	sinking       // discards what comes, and closes at EOF
-	leaving       // writes Size bytes of the zero flow, closes and exits
+	echoing     role = iota
+	ignoring         // never reads, writes or closes
+	flooding         // writes without end, and discards what comes
+	sinking          // discards what comes, and closes at EOF
+	leaving          // writes Size bytes of the zero flow, closes and exits
+	introducing      // writes an introduction, and then echoes
 )
+
+// An introduction is how a peer sees one of its connections.
+type introduction struct {
+	Process       process
+	Local, Remote string
+	Shared        bool
+}
 
 // runPeer is a peer's main function. It lasts until its input closes.
 func runPeer() error {
@@ -92,7 +104,7 @@ func (s script) dial() error {
 }
 
 func (s script) listen() error {
-	listen := (&fabricnet.ListenConfig{Config: s.Config}).Listen
+	listen := (&fabricnet.ListenConfig{Config: s.Config, Backlog: s.Backlog}).Listen
 	if s.Plain {
 		listen = new(net.ListenConfig).Listen
 	}
@@ -101,15 +113,50 @@ func (s script) listen() error {
 		return err
 	}
 	fmt.Println("ready", ln.Addr())
-	go func() {
-		for {
-			if err := acceptLoop(ln, s.play); !errors.Is(err, syscall.EMFILE) {
-				log.Fatal("peer: ", err)
-			}
-			time.Sleep(50 * time.Millisecond)
-		}
-	}()
+	go func() { log.Fatal("peer: ", s.serve(ln)) }()
 	return nil
+}
+
+// serve returns only if it fails.
+func (s script) serve(ln net.Listener) error {
+	switch {
+	case s.Backlog > 0:
+		keepForever(ln)
+	case s.Crowd > 0:
+		return serveCrowd(ln, s.Crowd)
+	}
+	for {
+		if err := acceptLoop(ln, s.play); !errors.Is(err, syscall.EMFILE) {
+			return err
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// serveCrowd spares the race detector a goroutine for each connection, which
+// would cost it far more than the connection does.
+func serveCrowd(ln net.Listener, n int) (err error) {
+	conns := make([]net.Conn, n)
+	for i := range conns {
+		if conns[i], err = ln.Accept(); err != nil {
+			return err
+		}
+	}
+	for _, c := range conns {
+		if _, err := io.CopyN(struct{ io.Writer }{c}, c, 1); err != nil {
+			return err
+		}
+	}
+	keepForever(ln, conns)
+	return nil
+}
+
+// keepForever keeps the garbage collector from closing things. It never returns.
+func keepForever(things ...any) {
+	for {
+		time.Sleep(time.Hour)
+		runtime.KeepAlive(things)
+	}
 }
 
 // play leaves it to the test, at the other end, to judge a broken connection.
@@ -130,6 +177,10 @@ func (s script) play(c net.Conn) {
 			log.Fatal("peer: ", err)
 		}
 		os.Exit(0)
+	case introducing:
+		info, _ := fabricnet.InfoOf(c)
+		_ = json.NewEncoder(c).Encode(introduction{self, c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
+		echo(c)
 	}
 }
 

@@ -62,8 +62,14 @@ func (p process) bytesRead(t testing.TB) (n int) {
 // dialAtOnce returns the connections of n simultaneous dials, which must all succeed.
 func dialAtOnce(t testing.TB, addr string, n int) []*fabricnet.Conn {
 	t.Helper()
+	return dialInTurns(t, addr, n, n)
+}
+
+// dialInTurns is dialAtOnce with only so many dials under way.
+func dialInTurns(t testing.TB, addr string, n, atOnce int) []*fabricnet.Conn {
+	t.Helper()
 	conns := make([]*fabricnet.Conn, n)
-	require.NoError(t, repeat(n, n, func(i int) (err error) {
+	require.NoError(t, repeat(n, atOnce, func(i int) (err error) {
 		conns[i], err = tryDial(testenv.Config(), addr)
 		return err
 	}))

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -138,26 +137,6 @@ func TestNothingStaysInDevShm(t *testing.T) {
 		_ = await(t, visited, patience()) // It may have been quick enough.
 		eventually(t, patience(), empty)
 	}
-}
-
-func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
-	needShm(t)
-	needSharing(t)
-	t.Parallel()
-	if !isolate(t) {
-		return
-	}
-	p := startPeer(t, script{})
-	conns := dialMany(t, p.addr, 100)
-	require.NoError(t, exchangeOnAll(conns, 16*kib))
-	ports := map[string]bool{}
-	for _, c := range conns {
-		ports[c.LocalAddr().String()] = true
-	}
-	require.Len(t, ports, len(conns), "addresses must tell connections apart")
-	maps, err := os.ReadFile("/proc/self/maps")
-	require.NoError(t, err)
-	require.Equal(t, 1, strings.Count(string(maps), "-dialer"))
 }
 
 // A flooding peer spends most of its time inside libfabric, so some of these

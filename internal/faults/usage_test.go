@@ -35,6 +35,8 @@ func (p process) descriptors(t testing.TB) int {
 func (p process) threads(t testing.TB) int  { return p.status(t, "Threads") }
 func (p process) resident(t testing.TB) int { return p.status(t, "VmRSS") * kib }
 
+func (p process) peakResident(t testing.TB) int { return p.status(t, "VmHWM") * kib }
+
 func (p process) status(t testing.TB, field string) (n int) {
 	t.Helper()
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p))
@@ -123,4 +125,26 @@ func checkLeaks(t testing.TB) {
 			before.restored(t)
 		}
 	})
+}
+
+// A cost is what this process's endpoints hold. On verbs they have no descriptors.
+type cost struct {
+	descriptors int
+	buffers     int64
+}
+
+func costNow(t testing.TB) cost {
+	t.Helper()
+	return cost{self.descriptors(t), fabricnet.ReadMetrics().BuffersInUse}
+}
+
+// steadyCost is the cost once the process is at rest. It drops the caches.
+func steadyCost(t testing.TB) cost {
+	t.Helper()
+	steady(t)
+	return costNow(t)
+}
+
+func (c cost) within(limit cost) error {
+	return errors.Join(atMost("descriptors", c.descriptors, limit.descriptors), atMost("buffers in use", c.buffers, limit.buffers))
 }

@@ -1,0 +1,107 @@
+//go:build linux
+
+package faults
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about the endpoint that a process keeps for later dials.
+
+// openFiles tells what each descriptor is. A socket that is opened anew differs.
+func openFiles(t *testing.T) map[string]string {
+	t.Helper()
+	links, err := filepath.Glob("/proc/self/fd/*")
+	require.NoError(t, err)
+	files := make(map[string]string)
+	for _, link := range links {
+		if target, err := os.Readlink(link); err == nil { // The directory's own is closed by now.
+			files[filepath.Base(link)] = target
+		}
+	}
+	return files
+}
+
+// requireCached makes a connection that must need nothing new, and closes it.
+func requireCached(t *testing.T, addr string) {
+	t.Helper()
+	files, before := openFiles(t), costNow(t)
+	c := dial(t, addr)
+	require.NoError(t, exchange(c, 1))
+	require.Equal(t, files, openFiles(t))
+	// A send may not have given its buffer back yet.
+	eventually(t, stretch(time.Second), func() error { return costNow(t).within(before) })
+	require.NoError(t, c.Close())
+}
+
+func TestCachedEndpointKeepsNoGoroutine(t *testing.T) {
+	needSharing(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	p := startPeer(t, script{})
+	before := steady(t).goroutines
+	requireNoneLeft := func() {
+		t.Helper()
+		eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+	}
+
+	require.NoError(t, visit(p.addr, 1))
+	requireNoneLeft()
+	requireCached(t, p.addr)
+	requireNoneLeft()
+}
+
+func TestRareDialsOpenNothing(t *testing.T) {
+	needSharing(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	p := startPeer(t, script{})
+	require.NoError(t, visit(p.addr, 1))
+	for range 6 {
+		time.Sleep(150 * time.Millisecond)
+		requireCached(t, p.addr)
+	}
+}
+
+func TestCacheExpiresByItself(t *testing.T) {
+	needSharing(t)
+	if testing.Short() || testenv.Provider() != "tcp" && !onShm() {
+		t.Skip("takes up to a minute, so it runs on tcp and shm only, and not with -short")
+	}
+	// The endpoint is kept for so long, and on tcp its shard for as long again.
+	const kept = 30 * time.Second
+	if !isolateLong(t, 2*kept) {
+		return
+	}
+	p := startPeer(t, script{})
+	before := baseline(t)
+	released := func() error {
+		now := hold(t)
+		return errors.Join(
+			atMost("descriptors", now.descriptors, before.descriptors),
+			atMost("goroutines", now.goroutines, before.goroutines),
+			atMost("registered bytes", now.registered, before.registered),
+		)
+	}
+	require.NoError(t, visit(p.addr, mib))
+
+	time.Sleep(kept * 2 / 3)
+	cached := self.descriptors(t)
+	require.Greater(t, cached, before.descriptors, "the endpoint was not kept")
+	eventually(t, kept/3+patience(), func() error { return atMost("descriptors", self.descriptors(t), cached-1) })
+	eventually(t, kept+patience(), released)
+	require.NoError(t, visit(p.addr, kib))
+}

@@ -1,0 +1,135 @@
+//go:build linux
+
+package faults
+
+import (
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about dials that find a stale endpoint in the cache.
+
+// unwatched is long enough for an endpoint without connections to lose its goroutine.
+const unwatched = 300 * time.Millisecond
+
+// A leftover is a way in which earlier dials can have left the cache.
+type leftover struct {
+	name  string
+	leave func(t *testing.T, c *fabricnet.Conn)
+}
+
+func leftovers() []leftover {
+	return []leftover{
+		{"an open connection", func(*testing.T, *fabricnet.Conn) {}},
+		{"an unwatched endpoint", func(t *testing.T, c *fabricnet.Conn) {
+			require.NoError(t, c.Close())
+			time.Sleep(unwatched)
+		}},
+		{"an idle endpoint", func(t *testing.T, c *fabricnet.Conn) { require.NoError(t, c.Close()) }},
+	}[:count(3, 2)]
+}
+
+// meet requires that one dial reaches p, which has the role introducing.
+func meet(t *testing.T, p *peer) *fabricnet.Conn {
+	t.Helper()
+	c := dial(t, p.addr)
+	require.Equal(t, p.process, introduced(t, c).Process)
+	require.NoError(t, exchange(c, kib))
+	return c
+}
+
+// requireDialTimesOut is for a listener that cannot answer.
+func requireDialTimesOut(t *testing.T, addr string, timeout time.Duration) {
+	t.Helper()
+	_, err := (&fabricnet.Dialer{Config: testenv.Config(), Timeout: timeout}).Dial("tcp", addr)
+	requireTimeout(t, err)
+}
+
+func TestFirstDialReachesReopenedListener(t *testing.T) {
+	if !privateNetwork(t) {
+		return
+	}
+	var conns []*fabricnet.Conn
+	for range 3 {
+		ln := listenAt(t, testenv.Config(), fixedAddr())
+		for range 2 {
+			conns = append(conns, dial(t, fixedAddr()))
+			go echo(accept(t, ln))
+		}
+		require.NoError(t, exchangeOnAll(conns, 16*kib))
+		require.NoError(t, ln.Close())
+	}
+	require.NoError(t, exchangeOnAll(conns, 16*kib))
+}
+
+func TestClosedListenerRefusesDespiteCachedEndpoint(t *testing.T) {
+	if !privateNetwork(t) {
+		return
+	}
+	for _, l := range leftovers() {
+		ln := listenAt(t, testenv.Config(), fixedAddr())
+		c := dial(t, fixedAddr())
+		go echo(accept(t, ln))
+		l.leave(t, c)
+		require.NoError(t, ln.Close())
+		for range 2 {
+			require.ErrorIs(t, visit(fixedAddr(), 1), syscall.ECONNREFUSED, "with %s", l.name)
+		}
+	}
+}
+
+func TestFirstDialReachesRestartedServer(t *testing.T) {
+	if !privateNetwork(t) {
+		return
+	}
+	s := script{Role: introducing, Addr: fixedAddr()}
+	p := startPeer(t, s)
+	c := meet(t, p)
+	for _, l := range leftovers() {
+		t.Log("with", l.name)
+		next := launchPeer(t) // It is ready to listen the moment that the port is free.
+		l.leave(t, c)
+		p.kill(t)
+		next.perform(t, s)
+		p, c = next, meet(t, next)
+	}
+}
+
+func TestFirstDialAfterAPartitionSucceeds(t *testing.T) {
+	if !privateNetwork(t) {
+		return
+	}
+	far := startFarPeer(t, script{Role: introducing})
+	c := meet(t, far.peer)
+	for _, l := range leftovers() {
+		t.Log("with", l.name)
+		l.leave(t, c)
+		far.cut()
+		requireDialTimesOut(t, far.addr, 500*time.Millisecond)
+		far.mend()
+		c = meet(t, far.peer)
+	}
+}
+
+func TestFirstDialReachesServerReplacedDuringAPartition(t *testing.T) {
+	if !privateNetwork(t) {
+		return
+	}
+	far := startFarPeer(t, script{Role: introducing})
+	c := meet(t, far.peer)
+	for _, l := range leftovers() {
+		t.Log("with", l.name)
+		l.leave(t, c)
+		far.unplug()
+		far.kill(t)
+		far = startFarPeer(t, script{Role: introducing, Addr: far.addr})
+		far.mend()
+		c = meet(t, far.peer)
+	}
+}

@@ -1,0 +1,154 @@
+//go:build linux
+
+package faults
+
+import (
+	"errors"
+	"net"
+	"os"
+	"runtime"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about which connections share an endpoint.
+
+// oneEndpoint keeps a child's sessions from spreading, however large the host.
+var oneEndpoint = withEnv("GOMAXPROCS=2")
+
+// requireShared checks what both ends of a new, working connection say of it.
+func requireShared(t *testing.T, want bool, dialer fabricnet.Config, ln *fabricnet.Listener) {
+	t.Helper()
+	client, server := dialWith(t, dialer, ln.Addr().String()), accept(t, ln)
+	require.Equal(t, want, client.Info().Shared, "at the dialer")
+	require.Equal(t, want, server.Info().Shared, "at the listener")
+	go echo(server)
+	require.NoError(t, errors.Join(exchange(client, kib), client.Close()))
+}
+
+func TestEitherEndCanDeclineToShare(t *testing.T) {
+	needFabric(t)
+	t.Parallel()
+	for _, atListener := range []bool{false, true} {
+		ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: exclusive(atListener)})
+		// The later dials may find an endpoint that the first has left.
+		for _, atDialer := range []bool{false, true, false} {
+			t.Logf("Exclusive is %v at the dialer and %v at the listener", atDialer, atListener)
+			requireShared(t, !atDialer && !atListener && !testenv.Exclusive(), exclusive(atDialer), ln)
+		}
+	}
+}
+
+func TestVariableTurnsSharingOffAtEitherEnd(t *testing.T) {
+	needFabric(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	set := func(value string) { require.NoError(t, os.Setenv(ownEndpointsEnv, value)) }
+	set("")
+	willing := testenv.Listen(t)
+	for value, shared := range map[string]bool{"1": false, " TRUE ": false, "0": true} {
+		t.Logf("the value is %q", value)
+		set(value)
+		ln := testenv.Listen(t)
+		requireShared(t, shared, testenv.Config(), willing)
+		set("")
+		requireShared(t, shared, testenv.Config(), ln)
+	}
+
+	set("perhaps")
+	_, dialErr := tryDial(testenv.Config(), willing.Addr().String())
+	_, listenErr := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", testenv.Addr())
+	for _, err := range []error{dialErr, listenErr} {
+		assert.ErrorContains(t, err, ownEndpointsEnv)
+		assert.ErrorContains(t, err, "perhaps")
+	}
+}
+
+func TestNamedLocalPortGetsItsOwnEndpoint(t *testing.T) {
+	needFabric(t)
+	if !privateNetwork(t) {
+		return
+	}
+	p := startPeer(t, script{Role: introducing})
+	dial(t, p.addr)
+	local := &net.TCPAddr{IP: net.ParseIP(testenv.Host()), Port: 7001}
+	c := dialFrom(t, local, testenv.Config(), p.addr)
+
+	seen := introduced(t, c)
+	assert.False(t, c.Info().Shared, "at the dialer")
+	assert.False(t, seen.Shared, "at the listener")
+	assert.Equal(t, local.String(), c.LocalAddr().String())
+	assert.Equal(t, local.String(), seen.Remote)
+	assert.NoError(t, exchange(c, kib))
+}
+
+// requirePortTaken names the port of one of two shared connections in a dial.
+func requirePortTaken(t *testing.T, which int) {
+	t.Helper()
+	needSharing(t)
+	if !privateNetwork(t) {
+		return
+	}
+	p := startPeer(t, script{})
+	conns := []*fabricnet.Conn{dial(t, p.addr), dial(t, p.addr)}
+	_, err := tryDialFrom(conns[which].LocalAddr(), testenv.Config(), p.addr)
+	require.ErrorIs(t, err, syscall.EADDRINUSE)
+	require.NoError(t, exchangeOnAll(conns, kib))
+}
+
+// The second connection has a port that the listener chose, and no kernel knows of.
+func TestNamedPortOfASharedConnectionIsRefused(t *testing.T) { requirePortTaken(t, 1) }
+
+func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
+	needSharing(t)
+	t.Parallel()
+	if !isolate(t, oneEndpoint) {
+		return
+	}
+	p := startPeer(t, script{})
+	require.NoError(t, exchange(dial(t, p.addr), 1))
+	one, theirs := steadyCost(t), p.descriptors(t)
+
+	require.NoError(t, exchangeOnAll(dialMany(t, p.addr, 100), 16*kib))
+	eventually(t, patience(), func() error { // Rings that have grown take a while to shrink.
+		return errors.Join(costNow(t).within(one), atMost("the peer's descriptors", p.descriptors(t), theirs))
+	})
+
+	dialWith(t, exclusive(true), p.addr)
+	require.Error(t, costNow(t).within(one), "a second endpoint would go unnoticed")
+}
+
+// The listener's limit counts the endpoints: those that the session has not taken are left.
+func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
+	needSharing(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	const procs, limit = 8, 5
+	runtime.GOMAXPROCS(procs)
+	want := min(procs/2, testenv.Fabric(t).Endpoints.PerSession)
+	addr := serve(t, testenv.ListenWith(t, fabricnet.ListenConfig{Config: testenv.Config(), MaxEndpoints: limit}), echo)
+	conns := make([]*fabricnet.Conn, 64)
+	for i := range conns {
+		conns[i] = dial(t, addr)
+		require.True(t, conns[i].Info().Shared)
+	}
+
+	for i := range limit - want {
+		c, err := tryDial(exclusive(true), addr)
+		require.NoError(t, err, "the session has %d endpoints, want %d", limit-i, want)
+		defer c.Close()
+	}
+	_, err := tryDial(exclusive(true), addr)
+	require.ErrorContains(t, err, "MaxEndpoints", "the session has fewer than %d endpoints", want)
+	require.NoError(t, exchangeOnAll(conns, 16*kib))
+}
