@@ -103,7 +103,7 @@ func startFarPeer(t *testing.T, s script) farPeer {
 	far("address add " + farHost + "/24 dev far")
 	far("link set far up")
 	// Without this, failed ARP would report the cut.
-	run(t, "ip neighbour add %s lladdr %s dev near", farHost, farMAC)
+	run(t, "ip neighbour replace %s lladdr %s dev near", farHost, farMAC)
 
 	s.Addr = cmp.Or(s.Addr, net.JoinHostPort(farHost, "0"))
 	p.perform(t, s)
