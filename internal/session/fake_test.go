@@ -42,6 +42,7 @@ type fake struct {
 	cfg      stream.Config
 	backlog  int32
 	reserved atomic.Int32
+	closed   atomic.Bool // Then the links in accepted are those that it turned down.
 	accepted chan *ep.Link
 }
 
@@ -135,7 +136,7 @@ func (f *fake) Reserve() bool {
 
 func (f *fake) Release()                    { f.reserved.Add(-1) }
 func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, f.cfg) }
-func (f *fake) Deliver(l *ep.Link) bool     { f.accepted <- l; return true }
+func (f *fake) Deliver(l *ep.Link) bool     { f.accepted <- l; return !f.closed.Load() }
 func (*fake) Refused(netip.AddrPort, error) {}
 func (*fake) Health(error)                  {}
 

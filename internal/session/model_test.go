@@ -340,6 +340,17 @@ func TestPortStaysTakenUntilTheServerCloses(t *testing.T) {
 	}
 }
 
+func TestConnectionThatAClosedListenerTurnedDownFreesItsPortOnce(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		f.connect(t)
+		f.closed.Store(true)
+		_, dropped := f.connect(t)
+		require.Equal(t, 1, f.conns())
+		dropped.Abandon() // The garbage collector does that.
+		require.Equal(t, 1, f.conns())
+	})
+}
+
 // The server's last reader has been polling, and will not be back.
 func TestDialDoesNotWaitForALeaseToEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
