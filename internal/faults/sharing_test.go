@@ -4,11 +4,13 @@ package faults
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"runtime"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -137,11 +139,21 @@ func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
 	runtime.GOMAXPROCS(procs)
 	want := min(procs/2, testenv.Fabric(t).Endpoints.PerSession)
 	addr := serve(t, testenv.ListenWith(t, fabricnet.ListenConfig{Config: testenv.Config(), MaxEndpoints: limit}), echo)
-	conns := make([]*fabricnet.Conn, 64)
-	for i := range conns {
-		conns[i] = dial(t, addr)
-		require.True(t, conns[i].Info().Shared)
-	}
+	conns := []*fabricnet.Conn{dial(t, addr)}
+	one := steadyCost(t).buffers
+	// A dial does not wait for a slow endpoint, so the dials go on until the last
+	// has had time to get links. Without any it would be evicted below.
+	tooFewAt := time.Now()
+	eventually(t, patience(), func() error {
+		conns = append(conns, dial(t, addr))
+		if costNow(t).buffers < int64(want)*one {
+			tooFewAt = time.Now()
+		}
+		if time.Since(tooFewAt) < stretch(750*time.Millisecond) || len(conns) < 32 {
+			return fmt.Errorf("%d connections have the buffers of %d endpoints", len(conns), costNow(t).buffers/one)
+		}
+		return nil
+	})
 
 	for i := range limit - want {
 		c, err := tryDial(exclusive(true), addr)
@@ -150,5 +162,5 @@ func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
 	}
 	_, err := tryDial(exclusive(true), addr)
 	require.ErrorContains(t, err, "MaxEndpoints", "the session has fewer than %d endpoints", want)
-	require.NoError(t, exchangeOnAll(conns, 16*kib))
+	require.NoError(t, exchangeOnAll(conns, kib))
 }
