@@ -133,3 +133,24 @@ func TestFirstDialReachesServerReplacedDuringAPartition(t *testing.T) {
 		c = meet(t, far.peer)
 	}
 }
+
+func TestDialsThatTimedOutNeverComeOutOfAccept(t *testing.T) {
+	needFabric(t) // A kernel completes the dials.
+	t.Parallel()
+	p := startPeer(t, script{Role: introducing})
+	var serial int64
+	for _, cache := range []string{"no endpoint", "an endpoint"} {
+		p.pause(t)
+		// The longer dial has time to doubt its endpoint and to connect another.
+		for _, timeout := range []time.Duration{20 * time.Millisecond, stretch(300 * time.Millisecond)} {
+			requireDialTimesOut(t, p.addr, timeout)
+		}
+		p.resume(t)
+		for range 2 { // A phantom might be slower than the first real connection.
+			serial++
+			c := dial(t, p.addr)
+			require.Equal(t, serial, introduced(t, c).Serial, "connections accepted, with %s in the cache", cache)
+			time.Sleep(stretch(100 * time.Millisecond))
+		}
+	}
+}

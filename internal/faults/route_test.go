@@ -7,15 +7,58 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
 // These tests are about dials that sharing would send to the wrong listener.
+
+// inNetworkOf calls f on a thread that has entered the peer's network namespace.
+func inNetworkOf(t *testing.T, p *peer, f func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	require.NoError(t, err)
+	defer home.Close()
+	theirs, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", p.process))
+	require.NoError(t, err)
+	defer theirs.Close()
+
+	require.NoError(t, unix.Setns(int(theirs.Fd()), unix.CLONE_NEWNET))
+	f()
+	require.NoError(t, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET))
+	runtime.UnlockOSThread() // After a failure the thread ends with its goroutine.
+}
+
+func TestDialFromAnotherNamespaceReachesItsListener(t *testing.T) {
+	if testenv.OnVerbs() {
+		t.Skip("the guest's RDMA devices have addresses in one namespace only")
+	}
+	if !privateNetwork(t) {
+		return
+	}
+	s := script{Role: introducing, Addr: fixedAddr()}
+	outer, inner := startPeer(t, s), launchPeer(t, ownNetwork)
+	inner.ip(t, "link set lo up")
+	inner.perform(t, s)
+	requireReaches := func(p *peer) {
+		t.Helper()
+		c := dial(t, s.Addr)
+		require.Equal(t, p.process, introduced(t, c).Process)
+		require.NoError(t, exchange(c, 64*kib))
+	}
+
+	for range 2 { // Neither side's endpoint may serve the other's next dial.
+		requireReaches(outer)
+		inNetworkOf(t, inner, func() { requireReaches(inner) })
+	}
+}
 
 // startBackend starts a peer on a link of its own, which has the given /30 of 192.0.2.0/24.
 func startBackend(t *testing.T, subnet int, port string) (p *peer, host string) {

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,8 +31,9 @@ type script struct {
 	Plain bool   // listen with package net
 	Squat string // a Unix socket to listen on, and nothing else
 
-	Backlog int // if set, the peer listens with it and never accepts
-	Crowd   int // if set, the peer accepts so many, and then echoes one byte on each in turn
+	Backlog   int // if set, the peer listens with it and never accepts
+	Crowd     int // if set, the peer accepts so many, and then echoes one byte on each in turn
+	Computing int // goroutines that compute without end beside the listener
 }
 
 // A role is what a peer does with each connection.
@@ -49,9 +51,12 @@ const (
 // An introduction is how a peer sees one of its connections.
 type introduction struct {
 	Process       process
+	Serial        int64 // It is 1 for the peer's first connection.
 	Local, Remote string
 	Shared        bool
 }
+
+var introductions atomic.Int64
 
 // runPeer is a peer's main function. It lasts until its input closes.
 func runPeer() error {
@@ -113,6 +118,9 @@ func (s script) listen() error {
 		return err
 	}
 	fmt.Println("ready", ln.Addr())
+	for range s.Computing {
+		go compute()
+	}
 	go func() { log.Fatal("peer: ", s.serve(ln)) }()
 	return nil
 }
@@ -159,6 +167,13 @@ func keepForever(things ...any) {
 	}
 }
 
+// compute gives up its processor only when it is preempted.
+func compute() {
+	for x := uint64(1); x != 0; { // An odd number stays odd.
+		x *= 3
+	}
+}
+
 // play leaves it to the test, at the other end, to judge a broken connection.
 func (s script) play(c net.Conn) {
 	defer c.Close()
@@ -179,7 +194,7 @@ func (s script) play(c net.Conn) {
 		os.Exit(0)
 	case introducing:
 		info, _ := fabricnet.InfoOf(c)
-		_ = json.NewEncoder(c).Encode(introduction{self, c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
+		_ = json.NewEncoder(c).Encode(introduction{self, introductions.Add(1), c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
 		echo(c)
 	}
 }

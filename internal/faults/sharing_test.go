@@ -106,6 +106,9 @@ func requirePortTaken(t *testing.T, which int) {
 	require.NoError(t, exchangeOnAll(conns, kib))
 }
 
+// The first connection has the port of its endpoint.
+func TestNamedPortOfASharedEndpointIsRefused(t *testing.T) { requirePortTaken(t, 0) }
+
 // The second connection has a port that the listener chose, and no kernel knows of.
 func TestNamedPortOfASharedConnectionIsRefused(t *testing.T) { requirePortTaken(t, 1) }
 
