@@ -135,7 +135,9 @@ func TestFirstDialReachesServerReplacedDuringAPartition(t *testing.T) {
 }
 
 func TestDialsThatTimedOutNeverComeOutOfAccept(t *testing.T) {
-	needFabric(t) // A kernel completes the dials.
+	if onKernel() || testenv.Exclusive() && !onRDM() {
+		t.Skip("as on TCP, nothing confirms a connection that has an endpoint of its own")
+	}
 	t.Parallel()
 	p := startPeer(t, script{Role: introducing})
 	var serial int64
@@ -153,4 +155,49 @@ func TestDialsThatTimedOutNeverComeOutOfAccept(t *testing.T) {
 			time.Sleep(stretch(100 * time.Millisecond))
 		}
 	}
+}
+
+// The dial asks on its silent endpoint and connects another, and only one of the two can have the place.
+func TestDialToAPausedServerDoesNotCompeteWithItself(t *testing.T) {
+	needFabric(t)
+	t.Parallel()
+	p := startPeer(t, script{Backlog: 2})
+	dial(t, p.addr)
+	p.pause(t)
+	dialled := background(func() error {
+		c, err := tryDial(testenv.Config(), p.addr)
+		if err == nil {
+			t.Cleanup(func() { _ = c.Close() })
+		}
+		return err
+	})
+	staysBlocked(t, time.Second, dialled)
+	p.resume(t)
+	require.NoError(t, await(t, dialled, patience()))
+}
+
+func TestImpatientDialsConnectOneEndpointBetweenThem(t *testing.T) {
+	if !onRDM() || testenv.Exclusive() {
+		t.Skip("only a shared RDM endpoint outlives a dial that gives up")
+	}
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	p := startPeer(t, script{})
+	require.NoError(t, visit(p.addr, 1))
+	before := steady(t)
+	dial(t, startPeer(t, script{}).addr)
+	one := steady(t).registered - before.registered
+
+	d := fabricnet.Dialer{Config: testenv.Config(), Timeout: stretch(2 * time.Millisecond)}
+	eventually(t, patience(), func() error {
+		c, err := d.Dial("tcp", p.addr)
+		if err == nil {
+			t.Cleanup(func() { _ = c.Close() })
+		}
+		return err
+	})
+	time.Sleep(stretch(200 * time.Millisecond)) // Any other would be connected by then.
+	require.Equal(t, before.registered+2*one, hold(t).registered)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
@@ -166,4 +167,25 @@ func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
 	_, err := tryDial(exclusive(true), addr)
 	require.ErrorContains(t, err, "MaxEndpoints", "the session has fewer than %d endpoints", want)
 	require.NoError(t, exchangeOnAll(conns, kib))
+}
+
+func TestBusySessionServesDialsWhenNoFurtherEndpointCanBeHad(t *testing.T) {
+	if onKernel() || testenv.Exclusive() {
+		t.Skip("applies to shared endpoints only")
+	}
+	t.Parallel()
+	if !isolate(t, withEnv("GOMAXPROCS=8")) {
+		return
+	}
+	p := startPeer(t, script{})
+	require.NoError(t, exchange(dial(t, p.addr), 1))
+	// The server's connects stall or fail from now on.
+	require.NoError(t, unix.Prlimit(int(p.process), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: 3}, nil))
+	d := fabricnet.Dialer{Config: testenv.Config(), Timeout: stretch(2 * time.Second)}
+	for range 10 {
+		c, err := d.Dial("tcp", p.addr)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = c.Close() })
+		require.NoError(t, exchange(c, 1))
+	}
 }

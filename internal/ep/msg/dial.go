@@ -4,8 +4,10 @@ package msg
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -126,7 +128,12 @@ func (d *dial) connect() error {
 	if d.Share != nil {
 		hello = d.route.Append(hello)
 	}
-	return d.raw.Connect(hello)
+	err := d.raw.Connect(hello)
+	// Providers bind a port that is in use, and fail only here if its peer is the same too.
+	if e, ok := errors.AsType[*ofi.Error](err); ok && d.Local.Port() != 0 && syscall.Errno(e.Code) == syscall.EADDRNOTAVAIL {
+		return os.NewSyscallError("bind", syscall.EADDRINUSE)
+	}
+	return err
 }
 
 func (d *dial) onEvent(event ofi.Event) {

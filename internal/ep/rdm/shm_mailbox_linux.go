@@ -109,13 +109,15 @@ func (m *mailbox) Arm() bool { return m.mine.Or(boxAsleep)&(boxMail|boxHeld) != 
 
 func (m *mailbox) Disarm() { m.mine.And(^uint32(boxAsleep)) }
 
+func peerGone(call string) error { return &ofi.Error{Call: call, Code: ofi.Code(syscall.ECONNRESET)} }
+
 // send runs post inside the peer's region.
 func (m *mailbox) send(post func() error) error {
 	for giveUp := progress.Time(0); ; {
 		was := m.theirs.Load()
 		switch {
 		case was&boxGone != 0:
-			return &ofi.Error{Call: "fi_inject", Code: ofi.Code(syscall.ECONNRESET)}
+			return peerGone("fi_inject")
 		case was&boxHeld == 0:
 			if m.theirs.CompareAndSwap(was, was|boxHeld) {
 				return m.leave(post())
@@ -164,6 +166,22 @@ type mailEndpoint struct {
 
 func (e mailEndpoint) Inject(b []byte) error {
 	return e.m.send(func() error { return e.Endpoint.Inject(b) })
+}
+
+// Connect reads the peer's region, which a peer in this process could unmap meanwhile.
+func (e mailEndpoint) Connect(name []byte) error {
+	if !e.m.sameProcess {
+		return e.Endpoint.Connect(name)
+	}
+	theirs := e.m.theirs
+	for theirs.Or(boxHeld)&boxHeld != 0 {
+		progress.YieldThread()
+	}
+	defer theirs.And(^uint32(boxHeld))
+	if theirs.Load()&boxGone != 0 {
+		return peerGone("fi_av_insert")
+	}
+	return e.Endpoint.Connect(name)
 }
 
 // Silence is none: the peer's death would have closed the control socket.

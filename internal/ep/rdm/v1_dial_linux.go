@@ -95,12 +95,13 @@ func (d *dialedSession) wait(ctx context.Context) error {
 // context may end it.
 func (d *dialedSession) open(key sessionKey, cs *control, o ep.DialOptions) {
 	defer close(d.ready)
+	ctx := context.Background()
 	forget := func() { dialedSessions.CompareAndDelete(key, d) }
 	if cs == nil {
-		cs, d.err = dialControl(context.Background(), key.provider, o)
+		cs, d.err = dialControl(ctx, key.provider, o)
 	}
 	if d.err == nil {
-		d.err = connect(context.Background(), key.provider, cs, func(e *endpoint, _ wire.Greeting) {
+		d.err = connect(ctx, ctx, key.provider, cs, func(e *endpoint, _ wire.Greeting) {
 			d.endpoint = e
 			e.OnClose(forget)
 			e.Share(ep.Sharing{IdleLimit: v1SessionIdle, Dialing: true, V1: true})
