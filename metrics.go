@@ -28,6 +28,7 @@ func (c *Conn) Stats() Stats { return c.t.stats() }
 type Metrics struct {
 	Connections                    int64         // open on fabrics now, or still closing
 	BytesRead, BytesWritten        int64         // on every provider
+	BytesCopied                    int64         // by fabricnet itself, on fabrics
 	MessagesSent, MessagesReceived int64         // on fabrics, credit and probes included
 	Completions                    int64         // read from completion queues
 	Calls                          int64         // into libfabric to post, poll and prepare to sleep
@@ -54,6 +55,7 @@ func ReadMetrics() Metrics {
 		Connections:      c[progress.Links],
 		BytesRead:        c[progress.BytesRead] + kernelRead.Load(),
 		BytesWritten:     c[progress.BytesWritten] + kernelWritten.Load(),
+		BytesCopied:      c[progress.BytesCopied],
 		MessagesSent:     c[progress.MessagesSent],
 		MessagesReceived: c[progress.MessagesReceived],
 		Completions:      c[progress.Completions],

@@ -10,9 +10,12 @@ type operation struct {
 	buf  *ring.Buf
 	own  bool // The buffer is one of the endpoint's own, and not borrowed.
 	done bool
-	len  int
-	code ofi.Code
+	// The message lies at start in the buffer.
+	start, len int
+	code       ofi.Code
 }
+
+func (op operation) message() []byte { return op.buf.Bytes[op.start:][:op.len] }
 
 func (e *Endpoint) takeOwnBuffers() error {
 	for i := range ownReceives + ownSends {
@@ -20,7 +23,7 @@ func (e *Endpoint) takeOwnBuffers() error {
 		if err != nil {
 			return err
 		}
-		e.ringBytes += len(buf.Bytes)
+		e.ringBytes += buf.Size()
 		if i < ownReceives {
 			e.spareReceives = append(e.spareReceives, buf)
 		} else {
@@ -41,18 +44,28 @@ func (e *Endpoint) releaseBuffers() {
 	for _, buf := range append(e.spareReceives, e.spareSends...) {
 		buf.Release()
 	}
+	for _, buf := range e.lent { // Nothing writes to it again, so the peer can go on reading.
+		buf.Release()
+	}
+	clear(e.lent)
 	e.unsent, e.spareReceives, e.spareSends, e.ringBytes = operation{}, nil, nil, 0
 }
 
 func (e *Endpoint) receiveBuffer() operation { return e.buffer(e.size, &e.spareReceives) }
 
+// maySend reports whether the send ring has room. If not, a completion is on its way.
+func (e *Endpoint) maySend() bool {
+	most := e.provider.MaxInFlight
+	if !e.provider.Spec.KernelSockets { // Otherwise a send completes without a round trip.
+		most = max(most, e.pathBytes())
+	}
+	return e.sends.Len() < e.provider.Spec.Depth && e.inFlight < most
+}
+
 // sendBuffer finds a buffer for a message of up to size bytes. If there is
 // none, a completion is on its way.
 func (e *Endpoint) sendBuffer(size int) operation {
-	if e.sends.Len() == e.provider.Spec.Depth || e.inFlight >= e.provider.MaxInFlight {
-		return operation{}
-	}
-	return e.buffer(ring.Fit(size), &e.spareSends)
+	return e.buffer(ring.Fit(size-ring.Headroom), &e.spareSends)
 }
 
 // buffer returns a buffer as near to size as can be had, or none. Among those
@@ -87,7 +100,7 @@ func (e *Endpoint) putBack(op operation, spare *[]*ring.Buf) {
 	case op.own:
 		*spare = append(*spare, op.buf)
 	default:
-		e.ringBytes -= len(op.buf.Bytes)
+		e.ringBytes -= op.buf.Size()
 		op.buf.Release()
 	}
 }

@@ -1,6 +1,10 @@
 package ep
 
-import "time"
+import (
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
 
 // BusyLoad is the [Endpoint.Load] from which a further endpoint is worth having.
 const BusyLoad = 4
@@ -11,16 +15,28 @@ const (
 	ownReceives = 6
 	ownSends    = 2
 
-	// maxRing is the most bytes of receives that one endpoint posts.
-	maxRing = 2 << 20
+	// shortRing is the most bytes of receives that one endpoint posts on a short
+	// path. A longer one gets what pathRate, in bytes a microsecond, fills in a round trip.
+	shortRing = 2 << 20
+	pathRate  = 2000
 	// reviewPeriod is how long a ring stays larger than its traffic needs.
 	reviewPeriod = 500 * time.Millisecond
 
 	// minLoan is the least frame that is cheaper to lend to a stream than to copy.
-	minLoan = 3 << 10
+	// It must also fill one part in loanShare of its buffer.
+	minLoan, loanShare = 3 << 10, 8
 	// shortFrame is the largest frame that goes ahead of longer ones, and that may
 	// wait for a loaded shard's next round.
 	shortFrame = 8 << 10
+
+	// minFrame is the least room that is worth giving to a frame.
+	minFrame = 64
+
+	// A payload above minReference goes through the endpoint's area, if it has
+	// one, in pieces of up to referenceSize. Those are small enough to stay in cache.
+	minReference, referenceSize = 4<<10 - wire.Headroom, 128 << 10
+	// References are returned with the next message, or once they name returnBatch bytes.
+	returnBatch = 512 << 10
 
 	// askEvery is the least time between two like questions to the transport.
 	askEvery = 5 * time.Millisecond

@@ -13,7 +13,9 @@ func (e *Endpoint) enqueue(l *Link) {
 	}
 }
 
-func (e *Endpoint) hasFrames() bool { return e.steps.Len()+e.short.Len()+e.long.Len() > 0 }
+func (e *Endpoint) hasFrames() bool {
+	return e.steps.Len()+e.short.Len()+e.long.Len() > 0 || e.returnsDue()
+}
 
 // pending returns the size of the frame that l could send now, or 0.
 func (l *Link) pending() int {
@@ -27,7 +29,11 @@ func (l *Link) pending() int {
 func (e *Endpoint) backlog(limit int) int {
 	total := (wire.PrefixLen + wire.StepLen) * e.steps.Len()
 	total += backlogOf(&e.short, limit-total)
-	return total + backlogOf(&e.long, limit-total)
+	total += backlogOf(&e.long, limit-total)
+	if total > 0 || e.returnsDue() {
+		total += returnLen * e.returns.Len()
+	}
+	return total
 }
 
 // backlogOf also drops from the front of the queue the links that have nothing to send.
@@ -41,17 +47,22 @@ func backlogOf(queue *ring.Ring[*Link], limit int) (total int) {
 	return total
 }
 
+// frameOverhead is what precedes the payload of a stream's frame.
+const frameOverhead = wire.PrefixLen + wire.FrameHeaderLen
+
 // pack fills body with frames: the steps, and then one from each link in turn.
-func (e *Endpoint) pack(body []byte) (n int) {
+// It stops at a parcel that fits a message of its own, of the given limit.
+func (e *Endpoint) pack(body []byte, limit int) (n int) {
 	for e.steps.Len() > 0 && len(body)-n >= wire.PrefixLen+wire.StepLen {
 		step := e.steps.Pop()
 		length := step.Put(body[n+wire.PrefixLen:])
 		wire.PutPrefix(body[n:], step.link, length)
 		n += wire.PrefixLen + length
 	}
+	n += e.packReturns(body[n:])
 	// Filling a frame may release the lock. A link that opens meanwhile must wait
 	// for the next message, or its frame would overtake its last step.
-	hasRoom := func() bool { return len(body)-n >= wire.PrefixLen+MinFrame && e.steps.Len() == 0 }
+	hasRoom := func() bool { return len(body)-n >= wire.PrefixLen+minFrame && e.steps.Len() == 0 }
 
 	// Short frames leave half of the message to the long ones, or they could starve them.
 	for turns := e.short.Len(); turns > 0 && hasRoom() && (e.long.Len() == 0 || n < len(body)/2); turns-- {
@@ -62,8 +73,18 @@ func (e *Endpoint) pack(body []byte) (n int) {
 			n += e.packFrame(body[n:], l)
 		}
 	}
+	// A parcel that has waited once already is copied, or steps could starve it.
+	waited := e.parcelWaits
+	e.parcelWaits = false
 	for turns := e.long.Len(); turns > 0 && hasRoom(); turns-- {
+		if !waited && n > 0 && (*e.long.At(0)).parcelFits(limit) {
+			e.parcelWaits = true
+			break
+		}
 		n += e.packFrame(body[n:], e.long.Pop())
+		if e.turnBytes >= e.provider.MaxInFlight { // The peer can start on what references name.
+			break
+		}
 	}
 	return n
 }
@@ -74,11 +95,26 @@ func (e *Endpoint) packFrame(room []byte, l *Link) int {
 	if l.pending() == 0 {
 		return 0
 	}
+	l.last = e.outbound.Sent() // Status must not miss the frame while the lock is released.
+	if e.area != nil && l.pending() > wire.FrameHeaderLen+minReference {
+		if n, ok := e.packReference(room, l); ok {
+			return n
+		}
+	}
+	if l.pending() == 0 { // Looking for a buffer may have released the lock.
+		return 0
+	}
+	n, h, ack := l.stream.Fill(room[frameOverhead:])
+	return e.sealFrame(room[:frameOverhead+n], l, h, ack)
+}
+
+// sealFrame puts the headers before a frame's payload, ends its link's turn, and returns its size.
+func (e *Endpoint) sealFrame(frame []byte, l *Link, h wire.FrameHeader, ack bool) int {
+	wire.PutPrefix(frame, l.id, len(frame)-wire.PrefixLen)
+	h.Put(frame[wire.PrefixLen:])
 	l.last = e.outbound.Sent()
 	l.sent++
-	length, ack := l.stream.Fill(room[wire.PrefixLen:])
-	wire.PutPrefix(room, l.id, length)
-	l.peerKnows = l.peerKnows || l.endsWith(room[wire.PrefixLen:][:length])
+	l.peerKnows = l.peerKnows || l.endsWith(h.Flags)
 	if ack {
 		e.askAck = true
 		e.ackWaiters.Push(ackWaiter{l.id, l.last})
@@ -86,5 +122,5 @@ func (e *Endpoint) packFrame(room []byte, l *Link) int {
 	if l.pending() > 0 {
 		e.enqueue(l)
 	}
-	return wire.PrefixLen + length
+	return len(frame)
 }

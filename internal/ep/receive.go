@@ -68,7 +68,7 @@ func (e *Endpoint) deliver() {
 		r := e.receives.Pop()
 		kept, err := e.parse(r)
 		if kept {
-			e.ringBytes -= len(r.buf.Bytes)
+			e.ringBytes -= r.buf.Size()
 		} else {
 			e.putBack(r, &e.spareReceives)
 		}
@@ -100,7 +100,7 @@ func (e *Endpoint) parse(r operation) (kept bool, err error) {
 		}
 		body = rest
 		var loan *ring.Buf
-		if len(rest) == 0 && !r.own && len(frame) >= max(minLoan, len(r.buf.Bytes)/4) {
+		if len(rest) == 0 && !r.own && len(frame) >= max(minLoan, r.buf.Size()/loanShare) {
 			loan = r.buf
 		}
 		if kept, err = e.deliverFrame(id, frame, loan); err != nil {
@@ -119,6 +119,7 @@ func (e *Endpoint) applyHeader(message []byte) error {
 		return err
 	}
 	e.notifyAcked()
+	e.endTiming()
 	e.shard.Count(progress.MessagesReceived, 1)
 	e.heard = e.shard.PolledAt()
 	e.ackDue = e.ackDue || h.Flags&wire.FlagAck != 0
@@ -129,7 +130,15 @@ func (e *Endpoint) applyHeader(message []byte) error {
 	return nil
 }
 
+// deliverFrame reports whether a stream has kept the loan, which may be nil.
 func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
+	if e.area != nil && len(frame) == wire.ReferenceLen {
+		return false, e.onReturn(frame)
+	}
+	h, payload, short := wire.ParseFrame(frame)
+	if short == nil && e.area != nil && h.Flags&wire.FlagReference != 0 {
+		return false, e.deliverReference(id, h, payload)
+	}
 	l := e.links[id]
 	switch {
 	case l == nil:
@@ -137,27 +146,56 @@ func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept b
 	case len(frame) == 0 && e.shared:
 		l.end(syscall.ECONNRESET)
 		return false, nil
+	case short != nil:
+		return false, l.blame(l.deliverStep(frame, short))
 	}
-	kept, err = l.deliver(frame, loan)
-	if err != nil && e.shared {
-		l.Reset(err) // The endpoint's other links are sound.
-		return false, nil
-	}
-	return kept, err
+	kept, err = l.deliver(h, payload, loan)
+	return kept, l.blame(err)
 }
 
-func (l *Link) deliver(frame []byte, loan *ring.Buf) (kept bool, err error) {
+// deliverReference sees to it that the reference goes back, even if its link has closed.
+func (e *Endpoint) deliverReference(id uint32, h wire.FrameHeader, reference []byte) error {
+	loan, err := e.follow(reference)
+	if err != nil {
+		return err
+	}
+	kept := false
+	if l := e.links[id]; l != nil {
+		kept, err = l.deliver(h, loan.Bytes, loan)
+		err = l.blame(err)
+	}
+	if !kept {
+		loan.Release()
+	}
+	return err
+}
+
+// blame resets the link for a violation, and returns that if it must end the endpoint too.
+func (l *Link) blame(err error) error {
+	if err == nil || !l.e.shared {
+		return err
+	}
+	l.Reset(err) // The endpoint's other links are sound.
+	return nil
+}
+
+// deliverStep takes a frame that is too short for a stream, as short says.
+func (l *Link) deliverStep(frame []byte, short error) error {
+	step, ok := wire.ParseStep(frame)
+	if !ok || l.opening == nil {
+		return short
+	}
+	return l.opening.OnStep(step)
+}
+
+func (l *Link) deliver(h wire.FrameHeader, payload []byte, loan *ring.Buf) (kept bool, err error) {
 	if l.stream == nil {
-		step, ok := wire.ParseStep(frame)
-		if !ok {
-			return false, wire.Violation("it sent a frame of %d bytes on a link that is still opening", len(frame))
-		}
-		return false, l.opening.OnStep(step)
+		return false, wire.Violation("it sent data on a link that is still opening")
 	}
 	l.received++
-	last := l.endsWith(frame)
+	last := l.endsWith(h.Flags)
 	l.peerKnows = l.peerKnows || last
-	kept, err = l.stream.Deliver(frame, loan)
+	kept, err = l.stream.Deliver(h, payload, loan)
 	if last && err == nil {
 		l.end(syscall.ECONNRESET)
 	}

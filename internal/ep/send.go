@@ -11,7 +11,10 @@ import (
 type sender struct {
 	// Links with a frame pending are served in turn, and those with a short one
 	// first, so that no request waits for other links' bulk data.
-	short, long ring.Ring[*Link]
+	short, long  ring.Ring[*Link]
+	parcelWaits  bool // The last message went ahead of a parcel.
+	parcelWanted int  // the size that BorrowParcel last lacked, or 0
+	turnBytes    int  // what has been sent in this turn
 
 	outbound   wire.SendCredit
 	askAck     bool   // The next message asks for an answer.
@@ -22,7 +25,7 @@ type sender struct {
 	sends      ring.Ring[operation] // They are posted, oldest first. One without a buffer is an RDMA probe.
 	spareSends []*ring.Buf
 	completed  uint64 // sends that have left the ring
-	inFlight   int    // bytes of buffer in sends
+	inFlight   int    // bytes in sends
 	injected   int    // messages since the last of sends
 
 	// lastFramed is the count of messages up to the last one with frames. framedBytes
@@ -62,6 +65,7 @@ func (e *Endpoint) Flush() {
 	if e.outbound.Sent() > sent && e.state == open {
 		e.replenish()
 	}
+	e.stockParcel()
 	if e.rdmaProbeDue && !e.rdmaProbeOut && e.state == open {
 		e.postRDMAProbe()
 	}
@@ -71,8 +75,8 @@ func (e *Endpoint) Flush() {
 // sendAll posts messages until none is due or one has to wait. Credit can come
 // back as fast as it is used, so after MaxInFlight bytes it lets others have a turn.
 func (e *Endpoint) sendAll() {
-	for bytes := 0; e.state == open; {
-		if bytes >= e.provider.MaxInFlight {
+	for e.turnBytes = 0; e.state == open; {
+		if e.turnBytes >= e.provider.MaxInFlight {
 			e.slot.MarkDirty()
 			return
 		}
@@ -86,14 +90,14 @@ func (e *Endpoint) sendAll() {
 			e.onPostError(err)
 			return
 		}
-		bytes += e.unsent.len
+		e.turnBytes += e.unsent.len
 		e.unsent = operation{}
 	}
 }
 
 // post hands a message to the provider.
 func (e *Endpoint) post(m operation) error {
-	message := m.buf.Bytes[:m.len]
+	message := m.message()
 	e.shard.Count(progress.Calls, 1)
 	if m.len <= e.maxInject && (e.injected < injectRun || e.provider.InjectPushesBack) {
 		if err := e.raw.Inject(message); err != nil {
@@ -106,7 +110,7 @@ func (e *Endpoint) post(m operation) error {
 			return err
 		}
 		e.sends.Push(m)
-		e.inFlight, e.injected = e.inFlight+len(m.buf.Bytes), 0
+		e.inFlight, e.injected = e.inFlight+m.len, 0
 	}
 	e.shard.Count(progress.MessagesSent, 1)
 	if e.provider.PollAfterSend {
@@ -140,7 +144,7 @@ func (e *Endpoint) onSend(i int, c ofi.Completion) {
 			e.heard, e.rdmaProbeOut = e.shard.PolledAt(), false
 			continue
 		}
-		e.inFlight -= len(m.buf.Bytes)
+		e.inFlight -= m.len
 		e.putBack(m, &e.spareSends)
 	}
 	e.slot.MarkDirty()

@@ -32,13 +32,22 @@ func (e *Endpoint) noteDemand(h wire.Header) {
 	}
 	e.wanted, e.starved = max(e.wanted, h.Want), e.starved || starved
 	e.setGrown(true)
+	e.askAck = e.askAck || starved // The answer tells how long the path is.
 	e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives)
+}
+
+// refit follows a change in what the ring may take.
+func (e *Endpoint) refit() {
+	e.share = 0
+	if e.grown {
+		e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives)
+	}
 }
 
 func (e *Endpoint) resize(size int, deep bool) {
 	if e.share == 0 {
 		// As much again goes to sends and to loans.
-		e.share = int(min(maxRing, max(1, e.shard.Pool().Lendable()/(2*max(1, grownEndpoints.Load())))))
+		e.share = int(min(int64(max(shortRing, e.pathBytes())), max(1, e.shard.Pool().Lendable()/(2*max(1, grownEndpoints.Load())))))
 	}
 	e.size = max(ring.MinBuf, min(size, e.provider.MaxMessage))
 	for e.size > ring.MinBuf && e.size*ownReceives > e.share {
@@ -75,10 +84,10 @@ func (e *Endpoint) review() {
 	e.reviewAt, e.share = progress.Never, 0
 	e.resize(e.wanted, e.starved)
 	e.wanted, e.starved = 0, false
-	e.shard.ScheduleTrim()
+	e.hurryReturns()
 
 	idle := e.size == ring.MinBuf && e.depth == ownReceives
-	if idle && e.ringBytes == (ownReceives+ownSends)*ring.MinBuf {
+	if idle && e.ringBytes == (ownReceives+ownSends)*ring.MinBuf && e.returns.Len() == 0 {
 		e.setGrown(false)
 		return
 	}

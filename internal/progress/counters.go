@@ -14,6 +14,7 @@ const (
 	Links Counter = iota
 	BytesRead
 	BytesWritten
+	BytesCopied
 	MessagesSent
 	MessagesReceived
 	Completions

@@ -15,3 +15,5 @@ func (m memory) Free(r ofi.Region) {
 	m.s.Blocking(r.Deregister)
 	m.s.Unlocked(r.Unmap)
 }
+
+func (m memory) Unused() { m.s.scheduleTrim() }

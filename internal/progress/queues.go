@@ -133,7 +133,6 @@ func (s *Shard) CloseEnded() {
 			s.freeSlots.Push(slot.index)
 			s.Unreserve()
 		}
-		s.ScheduleTrim()
 		s.Flush()
 	}
 }

@@ -4,8 +4,8 @@ package progress
 
 func (s *Shard) schedule(at Time) { s.due = min(s.due, at) }
 
-// ScheduleTrim has the pool unregister, in a while, the memory that is unused.
-func (s *Shard) ScheduleTrim() {
+// scheduleTrim has the pool unregister, in a while, the memory that is unused.
+func (s *Shard) scheduleTrim() {
 	if s.trimAt == Never {
 		s.trimAt = Coarse(s.clock(), trimPeriod)
 		s.schedule(s.trimAt)
@@ -28,7 +28,7 @@ func (s *Shard) tick(now Time) {
 	if now >= s.trimAt {
 		s.trimAt = Never
 		if s.pool.Trim() {
-			s.ScheduleTrim()
+			s.scheduleTrim()
 		}
 	}
 	s.Flush()

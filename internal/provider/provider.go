@@ -77,9 +77,9 @@ type Behaviour struct {
 	// WakesByEvent is set if every wake-up leaves an event to read.
 	WakesByEvent bool
 
-	// MaxMessage is the largest receive to post.
+	// MaxMessage is the largest message to send, with its headers.
 	MaxMessage int
-	// MaxInFlight bounds the bytes of send buffers that an endpoint has posted.
+	// MaxInFlight bounds the bytes that an endpoint has posted, on a short path.
 	// It also bounds the copying that one endpoint does before others get a turn.
 	MaxInFlight int
 	// ShardSize is the most connected endpoints in one shard.

@@ -10,7 +10,7 @@ var table = []*Provider{
 		Behaviour: Behaviour{
 			HasDevices: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
 			AddressMeansDevice: true, PinsQueues: true,
-			MaxMessage: 128 << 10, MaxInFlight: maxInFlight, ShardSize: 511,
+			MaxMessage: anySize, MaxInFlight: maxInFlight, ShardSize: 511,
 		},
 		Endpoints: connectedEndpoints,
 		Needs: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
@@ -18,11 +18,11 @@ var table = []*Provider{
 	},
 	{
 		Name: "tcp",
-		Spec: ofi.Spec{Provider: "tcp", Depth: 16, KernelSockets: true},
+		Spec: ofi.Spec{Provider: "tcp", Depth: 32, KernelSockets: true},
 		Behaviour: Behaviour{
 			TCPPort: true, PollAfterSend: true, EventsMoveData: true, SlowPollBefore: ofi.Version{Major: 1, Minor: 18},
 			// A socket has buffers of its own, and does best with ours in cache.
-			MaxMessage: 256 << 10, MaxInFlight: 256 << 10, ShardSize: 1024,
+			MaxMessage: anySize, MaxInFlight: 256 << 10, ShardSize: 512,
 		},
 		Endpoints: connectedEndpoints,
 		Needs:     needs("a network interface that is up"),
@@ -57,7 +57,11 @@ var table = []*Provider{
 	networkRDM("psm3", "an adapter that Intel's PSM3 supports", Behaviour{HasDevices: true}),
 }
 
-const maxInFlight = 512 << 10
+const (
+	maxInFlight = 512 << 10
+	// anySize is more than the wire protocol's largest message.
+	anySize = 1 << 20
+)
 
 // A MSG endpoint takes tens of kilobytes, and one of ofi_rxm's tens of megabytes.
 var (

@@ -28,7 +28,29 @@ type ledger struct {
 	limit              atomic.Int64
 	limitErr           error        // It comes from a malformed limitEnv, until SetLimit overrides that.
 	locked             atomic.Int64 // the locked-memory limit
-	registered, pinned atomic.Int64
+	registered, pinned account
+}
+
+// An account counts bytes: all of them, and those that endpoints cannot do without.
+type account struct{ total, needed atomic.Int64 }
+
+// lendable returns what may be lent under a limit. A quarter of the rest is for new endpoints.
+func (a *account) lendable(limit int64) int64 { return max(limit-a.needed.Load(), 0) / 4 * 3 }
+func (a *account) unlent(limit int64) int64 {
+	return a.lendable(limit) - (a.total.Load() - a.needed.Load())
+}
+
+func (a *account) add(size int64, needed bool) {
+	a.total.Add(size)
+	if needed {
+		a.needed.Add(size)
+	}
+}
+
+// A claim is one arena's part of the budget.
+type claim struct {
+	size         int64
+	pins, needed bool
 }
 
 // budget returns the ledger. It reads the environment on first use, so that
@@ -57,48 +79,54 @@ func (l *ledger) pinnedLimit() int64 { return l.locked.Load() - l.queueShare() }
 // of speed. As much again is left to the endpoints' queues.
 func QueueAllowance() int64 { return budget().queueShare() / 2 }
 
-// underHalf reports whether size more bytes would leave half of the budget free.
-func (l *ledger) underHalf(size int64, pins bool) bool {
-	return l.registered.Load()+size <= l.limit.Load()/2 && (!pins || l.pinned.Load()+size <= l.pinnedLimit()/2)
+// lendable returns the bytes that may be lent in all, and unlent those of them that are not.
+func (l *ledger) lendable(pins bool) int64 { return l.tightest(pins, (*account).lendable) }
+func (l *ledger) unlent(pins bool) int64   { return l.tightest(pins, (*account).unlent) }
+
+func (l *ledger) tightest(pins bool, room func(a *account, limit int64) int64) int64 {
+	n := room(&l.registered, l.limit.Load())
+	if pins {
+		n = min(n, room(&l.pinned, l.pinnedLimit()))
+	}
+	return n
 }
 
-var errHalfUsed = errors.New("half of the registered-memory budget is in use")
+var errAllLent = errors.New("all the registered memory that may be lent is in use")
 
-func (l *ledger) take(bytes int, pins, needed bool) error {
-	size := int64(bytes)
-	if !needed && !l.underHalf(size, pins) {
-		return errHalfUsed // A busy connection asks again for each message, so this takes no lock.
+func (l *ledger) take(c claim) error {
+	if !c.needed && l.unlent(c.pins) < c.size {
+		return errAllLent // A busy connection asks again for each message, so this takes no lock.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if needed && pins {
+	if c.needed && c.pins {
 		l.locked.Store(lockedLimit()) // The user may have followed the advice.
 	}
 	switch {
 	case l.limitErr != nil:
 		return l.limitErr
-	case !needed && !l.underHalf(size, pins):
-		return errHalfUsed
-	case l.registered.Load()+size > l.limit.Load():
+	case !c.needed && l.unlent(c.pins) < c.size:
+		return errAllLent
+	case l.registered.total.Load()+c.size > l.limit.Load():
 		return fmt.Errorf("the registered-memory limit of %s is reached: raise it with %s or fabricnet.SetMemoryLimit: %w",
 			formatSize(l.limit.Load()), limitEnv, syscall.ENOMEM)
-	case pins && l.pinned.Load()+size > l.pinnedLimit():
+	case c.pins && l.pinned.total.Load()+c.size > l.pinnedLimit():
 		return LockedMemoryError(syscall.ENOMEM)
 	}
-	l.add(size, pins)
+	l.add(c.size, c)
 	return nil
 }
 
-func (l *ledger) give(size int, pins bool) {
+func (l *ledger) give(c claim) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.add(-int64(size), pins)
+	l.add(-c.size, c)
 }
 
-func (l *ledger) add(size int64, pins bool) {
-	l.registered.Add(size)
-	if pins {
-		l.pinned.Add(size)
+func (l *ledger) add(size int64, c claim) {
+	l.registered.add(size, c.needed)
+	if c.pins {
+		l.pinned.add(size, c.needed)
 	}
 }
 
@@ -131,7 +159,7 @@ type Usage struct{ Registered, Limit, PinnedLimit int64 }
 // ReadUsage returns the current Usage.
 func ReadUsage() Usage {
 	l := budget()
-	return Usage{l.registered.Load(), l.limit.Load(), min(l.limit.Load(), l.pinnedLimit())}
+	return Usage{l.registered.total.Load(), l.limit.Load(), min(l.limit.Load(), l.pinnedLimit())}
 }
 
 // parseSize reads a whole number with an optional unit. K, KB and KiB all

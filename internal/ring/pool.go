@@ -3,50 +3,41 @@ package ring
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
-// Buffer sizes are the powers of two from MinBuf to MaxBuf.
 const (
-	MinBuf = 2 << 10
-	MaxBuf = 256 << 10
+	// An arena has minArena bytes or more. The first of a size has room for
+	// firstArenaBufs buffers, and later ones for as many as there are, up to maxArena.
+	minArena, maxArena = 64 << 10, 4 << 20
+	firstArenaBufs     = 4
+	// No arena takes more than one part in arenaShare of what may be lent.
+	arenaShare = 8
 
-	classes = 8
-	// minSlab is the least that is registered at once, in whole pages.
-	minSlab = 64 << 10
+	pageSize = 4 << 10
 )
 
-// Fit returns the smallest buffer size that holds n bytes, or MaxBuf.
-func Fit(n int) int { return MinBuf << classOf(min(max(n, MinBuf), MaxBuf)) }
-
-func classOf(size int) int { return bits.Len(uint((size - 1) / MinBuf)) }
-
-// A Buf is a piece of registered memory. It holds what its last user left.
-type Buf struct {
-	Bytes []byte
-	Desc  uintptr
-	slab  *slab
-}
-
-// A slab is one registration, cut into buffers of one size.
-type slab struct {
+// An arena is one registration, cut into buffers of one size.
+type arena struct {
 	pool   *Pool
 	region ofi.Region
+	claim  claim
 	class  int
 	free   []*Buf
 	bufs   int
 	used   bool // since the last Trim
 }
 
-// Memory is where a pool gets its slabs. Its methods may let other calls on the
-// pool run before they return.
+// Memory is where a pool gets its arenas. Register and Free may let other calls
+// on the pool run before they return.
 type Memory interface {
 	Register(size int) (ofi.Region, error)
 	Free(ofi.Region)
+	// Unused says that a later Trim may find something.
+	Unused()
 }
 
 // A Pool shares one domain's registered memory among its connections.
@@ -54,11 +45,15 @@ type Memory interface {
 type Pool struct {
 	memory Memory
 	pins   bool
-	// open lists the slabs that have a free buffer, last freed last, so that
+	// open lists the arenas that have a free buffer, last freed last, so that
 	// the buffer most likely to be in cache goes out first.
-	open        [classes][]*slab
+	open        [classes][]*arena
+	bufs        [classes]int
 	inUse, free int
 	strained    bool // a registration has failed since the last Trim
+
+	// Copier is for filling its buffers, if another process reads them in place.
+	Copier Copier
 }
 
 // NewPool returns an empty pool. If pins is set, it counts against the
@@ -68,7 +63,7 @@ func NewPool(m Memory, pins bool) *Pool { return &Pool{memory: m, pins: pins} }
 // Count returns the numbers of buffers in use and free.
 func (p *Pool) Count() (inUse, free int) { return p.inUse, p.free }
 
-// Reserve returns a MinBuf buffer that a connection cannot do without.
+// Reserve returns a MinBuf buffer that an endpoint cannot do without.
 func (p *Pool) Reserve() (*Buf, error) {
 	if len(p.open[0]) == 0 {
 		if err := p.grow(0, true); err != nil {
@@ -82,11 +77,11 @@ func (p *Pool) Reserve() (*Buf, error) {
 }
 
 // Borrow returns a buffer of the given size that would make a connection
-// faster, or nil. It leaves half of the budget to Reserve.
+// faster, or nil. It leaves some of the budget to Reserve.
 func (p *Pool) Borrow(size int) *Buf {
 	class := classOf(size)
-	if class == 0 && !budget().underHalf(0, p.pins) {
-		return nil // Its free buffers are what new connections live on.
+	if class == 0 && budget().unlent(p.pins) < minArena {
+		return nil // Its free buffers are what new endpoints live on.
 	}
 	if len(p.open[class]) == 0 && (p.strained || p.grow(class, false) != nil) {
 		return nil
@@ -94,99 +89,117 @@ func (p *Pool) Borrow(size int) *Buf {
 	return p.take(class)
 }
 
-// Lendable returns how many bytes all pools like this one may lend together.
-func (p *Pool) Lendable() int64 {
-	u := ReadUsage()
-	if p.pins {
-		return u.PinnedLimit / 2
+// BorrowFree is Borrow for a size above MinBuf. It registers nothing, and so lets no other call run.
+func (p *Pool) BorrowFree(size int) *Buf {
+	if class := classOf(size); len(p.open[class]) > 0 {
+		return p.take(class)
 	}
-	return u.Limit / 2
+	return nil
+}
+
+// Lendable returns how many bytes all pools like this one may lend together.
+func (p *Pool) Lendable() int64 { return budget().lendable(p.pins) }
+
+// arenaSize returns the bytes of the next arena for buffers that lie stride apart.
+func (p *Pool) arenaSize(class, stride int) int {
+	if class == 0 {
+		return minArena // Endpoints keep these for life, so a large arena would never be free.
+	}
+	most := min(maxArena+maxArena/MaxBuf*cacheLine, p.Lendable()/arenaShare, budget().unlent(p.pins))
+	bufs := min(max(firstArenaBufs, p.bufs[class]), int(most)/stride)
+	size := max(bufs*stride, stride, minArena)
+	return (size + pageSize - 1) &^ (pageSize - 1)
 }
 
 func (p *Pool) grow(class int, needed bool) error {
-	bufSize := MinBuf << class
-	size := max(minSlab, bufSize)
-	if err := budget().take(size, p.pins, needed); err != nil {
+	stride := cacheLine + MinBuf<<class
+	size := p.arenaSize(class, stride)
+	c := claim{size: int64(size), pins: p.pins, needed: needed}
+	if err := budget().take(c); err != nil {
 		return err
 	}
 	region, err := p.memory.Register(size)
 	if err != nil {
-		budget().give(size, p.pins)
+		budget().give(c)
 		p.strained = true
 		if errors.Is(err, syscall.ENOMEM) && p.pins {
-			return fmt.Errorf("cannot register %s more: %w", formatSize(int64(size)), LockedMemoryError(err))
+			return fmt.Errorf("cannot register %s more: %w", formatSize(c.size), LockedMemoryError(err))
 		}
 		return err
 	}
 
-	s := &slab{pool: p, region: region, class: class, bufs: size / bufSize}
-	bufs := make([]Buf, s.bufs)
+	a := &arena{pool: p, region: region, claim: c, class: class, bufs: size / stride}
+	bufs := make([]Buf, a.bufs)
 	for i := range bufs {
 		// Backward, so that untouched pages stay at the end.
-		at := size - (i+1)*bufSize
-		bufs[i] = Buf{region.Bytes()[at : at+bufSize : at+bufSize], region.Desc(), s}
-		s.free = append(s.free, &bufs[i])
+		end := (a.bufs - i) * stride
+		bufs[i] = Buf{Bytes: region.Bytes()[end-stride+cacheLine-Headroom : end : end], Desc: region.Desc(), home: a}
+		a.free = append(a.free, &bufs[i])
 	}
-	p.open[class] = append(p.open[class], s)
-	p.free += s.bufs
+	p.open[class] = append(p.open[class], a)
+	p.bufs[class] += a.bufs
+	p.free += a.bufs
 	return nil
 }
 
 func (p *Pool) take(class int) *Buf {
 	open := p.open[class]
-	s := open[len(open)-1]
-	b := s.free[len(s.free)-1]
-	s.free = s.free[:len(s.free)-1]
-	if len(s.free) == 0 {
+	a := open[len(open)-1]
+	b := a.free[len(a.free)-1]
+	a.free = a.free[:len(a.free)-1]
+	if len(a.free) == 0 {
 		p.open[class] = open[:len(open)-1]
 	}
-	s.used = true
+	a.used = true
 	p.inUse++
 	p.free--
+	b.owner, b.lastOwner = 0, b.owner
 	return b
 }
 
-// Release returns b to its pool. No provider may still own it.
-func (b *Buf) Release() {
-	s, p := b.slab, b.slab.pool
-	s.free = append(s.free, b)
-	if len(s.free) == 1 {
-		p.open[s.class] = append(p.open[s.class], s)
+func (a *arena) takeBack(b *Buf) {
+	p := a.pool
+	a.free = append(a.free, b)
+	if len(a.free) == 1 {
+		p.open[a.class] = append(p.open[a.class], a)
+	}
+	if len(a.free) == a.bufs {
+		p.memory.Unused()
 	}
 	p.inUse--
 	p.free++
 }
 
-// Trim unregisters the slabs that nobody has used since the last Trim, and
+// Trim unregisters the arenas that nobody has used since the last Trim, and
 // reports whether a later one might find more.
 func (p *Pool) Trim() (again bool) {
 	p.strained = false
 	return p.drop(false)
 }
 
-// Flush unregisters every slab that is wholly free.
+// Flush unregisters every arena that is wholly free.
 func (p *Pool) Flush() { p.drop(true) }
 
 func (p *Pool) drop(all bool) (kept bool) {
-	var unused []ofi.Region
+	var unused []*arena
 	for class := range p.open {
-		p.open[class] = slices.DeleteFunc(p.open[class], func(s *slab) bool {
-			if len(s.free) < s.bufs {
+		p.open[class] = slices.DeleteFunc(p.open[class], func(a *arena) bool {
+			if len(a.free) < a.bufs {
 				return false
 			}
-			if s.used && !all {
-				s.used, kept = false, true
+			if a.used && !all {
+				a.used, kept = false, true
 				return false
 			}
-			unused = append(unused, s.region)
-			p.free -= s.bufs
+			unused = append(unused, a)
+			p.bufs[class] -= a.bufs
+			p.free -= a.bufs
 			return true
 		})
 	}
-	for _, region := range unused {
-		size := len(region.Bytes())
-		p.memory.Free(region)
-		budget().give(size, p.pins)
+	for _, a := range unused {
+		p.memory.Free(a.region)
+		budget().give(a.claim)
 	}
 	return kept
 }

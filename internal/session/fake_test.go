@@ -25,7 +25,7 @@ var (
 
 	fakeProvider = &provider.Provider{
 		Spec:      ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true},
-		Behaviour: provider.Behaviour{MaxMessage: 128 << 10, MaxInFlight: 512 << 10},
+		Behaviour: provider.Behaviour{MaxMessage: 1 << 20, MaxInFlight: 512 << 10},
 		Endpoints: provider.EndpointLimits{PerHost: 1, PerListener: 1},
 	}
 )
@@ -35,6 +35,7 @@ type fake struct {
 	*ofitest.Fabric
 	raw       [2]*ofitest.Endpoint // the dialer's, and the listener's
 	domains   [2]*ofitest.Domain
+	areas     [2]*ofitest.Area
 	endpoints [2]*ep.Endpoint
 
 	dialed   *dialedEndpoint
@@ -47,12 +48,15 @@ type fake struct {
 }
 
 // newFake returns an endpoint whose first link has closed. It must run in a bubble.
-func newFake(t require.TestingT, inject, backlog int, cfg stream.Config) *fake {
+func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options ...func(*fake)) *fake {
 	cfg.Broke = func(error) {}
 	f := &fake{Fabric: ofitest.New(inject), cfg: cfg, backlog: int32(backlog), accepted: make(chan *ep.Link, backlog)}
 	f.gate = newGate(fakeProvider, ListenOptions{Acceptor: f})
 	f.domains = [2]*ofitest.Domain{f.NewDomain(), f.NewDomain()}
 	f.raw[0], f.raw[1] = f.Connect(f.domains[0], f.domains[1])
+	for _, option := range options {
+		option(f)
+	}
 
 	offer := ep.DialOptions{Attach: f.Attach, Share: func(e *ep.Endpoint, local, remote netip.AddrPort) {
 		f.dialed = shareDialed(e, local, remote, 0)
@@ -66,6 +70,9 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config) *fake {
 	return f
 }
 
+// withAreas has large payloads go by reference, as on shm.
+func withAreas(f *fake) { f.areas = ofitest.ShareMemory(f.domains[0], f.domains[1]) }
+
 func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
 	shard := progress.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1, Clock: f.Now})
 	shard.Lock()
@@ -73,6 +80,9 @@ func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
 	e, err := ep.New(shard)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(e.Bind(f.raw[end]), e.PostReceives()))
+	if f.areas[end] != nil {
+		e.UseArea(f.areas[end])
+	}
 	e.Greeted(wire.Greet(wire.Hello, e.Offer())) // The peer offers as much.
 	e.Await(ep.Handshake{Done: func(error) { connected(e) }})
 	e.Open()
@@ -124,6 +134,16 @@ func (f *fake) conns() int {
 	f.gate.clients.mu.Lock()
 	defer f.gate.clients.mu.Unlock()
 	return f.gate.clients.conns
+}
+
+func (f *fake) buffersInUse() (total int) {
+	for _, e := range f.endpoints {
+		e.Shard().Lock()
+		n, _ := e.Shard().Pool().Count()
+		e.Shard().Unlock()
+		total += n
+	}
+	return total
 }
 
 func (f *fake) Reserve() bool {

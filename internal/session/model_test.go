@@ -37,6 +37,7 @@ var pattern = func() []byte {
 type call struct {
 	request, reply []byte
 	piece          int           // the size of each write
+	lends          bool          // It uses WriteFunc and ReadFunc.
 	serve          chan struct{} // The server reads nothing until it is closed.
 	cancel         context.CancelFunc
 
@@ -56,10 +57,34 @@ func (c *call) update(f func()) {
 }
 
 func (c *call) write(s *stream.Stream, b []byte) (err error) {
-	for ; len(b) > 0 && err == nil; b = b[min(c.piece, len(b)):] {
-		_, err = s.Write(b[:min(c.piece, len(b))])
+	for len(b) > 0 && err == nil {
+		var n int
+		piece := b[:min(c.piece, len(b))]
+		if c.lends {
+			n, err = s.WriteFunc(len(piece), false, func(buf []byte) int { return copy(buf, piece) })
+		} else {
+			n, err = s.Write(piece)
+		}
+		b = b[n:]
 	}
 	return err
+}
+
+func (c *call) readAll(s *stream.Stream) (got []byte, err error) {
+	if !c.lends {
+		return io.ReadAll(s)
+	}
+	for err == nil {
+		_, err = s.ReadFunc(func(data []byte) int {
+			data = data[:min(c.piece, len(data))]
+			got = append(got, data...)
+			return len(data)
+		})
+	}
+	if errors.Is(err, io.EOF) {
+		return got, nil
+	}
+	return got, err
 }
 
 func (c *call) runClient(ctx context.Context, f *fake) {
@@ -71,14 +96,14 @@ func (c *call) runClient(ctx context.Context, f *fake) {
 	s := streamOf(link)
 	c.update(func() { c.client = s; c.addr, _ = link.Addrs() })
 	err = errors.Join(c.write(s, c.request), s.CloseWrite())
-	got, readErr := io.ReadAll(s)
+	got, readErr := c.readAll(s)
 	_ = s.Close() // The test may have closed it.
 	c.update(func() { c.gotReply, c.err, c.done = got, errors.Join(c.err, err, readErr), true })
 }
 
 func (c *call) runServer(s *stream.Stream) {
 	<-c.serve
-	got, err := io.ReadAll(s)
+	got, err := c.readAll(s)
 	if err == nil {
 		err = c.write(s, c.reply)
 	}
@@ -99,7 +124,7 @@ func (m *model) dial(t *rapid.T) {
 	offset := 251 * len(m.calls) % 65521
 	c := &call{
 		request: pattern[offset:][:sizes.Draw(t, "request")], reply: pattern[offset+1:][:sizes.Draw(t, "reply")],
-		piece: rapid.SampledFrom([]int{3000, 40 << 10, 1 << 20}).Draw(t, "piece"),
+		piece: rapid.SampledFrom([]int{3000, 16 << 10, 40 << 10, 1 << 20}).Draw(t, "piece"), lends: rapid.Bool().Draw(t, "lends"),
 		serve: make(chan struct{}), stalled: rapid.IntRange(0, 3).Draw(t, "stalls") == 0,
 	}
 	if !c.stalled {
@@ -192,7 +217,13 @@ func runModel(t *rapid.T) {
 	m := &model{fake: newFake(t,
 		rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.SampledFrom([]int{3, 1000}).Draw(t, "backlog"),
 		stream.Config{Spin: rapid.SampledFrom([]time.Duration{-1, stream.DefaultSpin}).Draw(t, "spin")},
+		func(f *fake) {
+			if rapid.Bool().Draw(t, "areas") {
+				withAreas(f)
+			}
+		},
 	)}
+	idle := m.buffersInUse()
 	resume := sync.OnceFunc(func() {
 		for _, c := range m.calls {
 			if c.stalled {
@@ -238,6 +269,12 @@ func runModel(t *rapid.T) {
 	require.Zero(t, m.reserved.Load(), "places in the backlog")
 	require.Zero(t, m.conns(), "ports")
 	require.Zero(t, m.endpoints[0].Load()+m.endpoints[1].Load(), "links")
+
+	for range 40 { // The rings shrink, and every reference goes back.
+		time.Sleep(100 * time.Millisecond)
+		m.pump()
+	}
+	require.Equal(t, idle, m.buffersInUse(), "buffers")
 }
 
 // connect returns both ends of a new connection.

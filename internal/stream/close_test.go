@@ -7,12 +7,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 func TestClosingFlagsGoWithTheLastByte(t *testing.T) {
-	const full = maxFrame - wire.FrameHeaderLen
+	const full = maxFrame
 	for name, c := range map[string]struct {
 		end  func(*script)
 		last shape

@@ -24,6 +24,9 @@ const (
 	// spillStep is how much of that is copied in one hold of the lock.
 	spillStep = 64 << 10
 
+	// leastLent is the least buffer that WriteFunc lends, unless less is asked for.
+	leastLent = 64 << 10
+
 	// chunkSize is the unit of ordinary memory for bytes that wait.
 	chunkSize = 16 << 10
 	// unlockedCopy is the least copy that is worth releasing the lock for.
@@ -37,7 +40,7 @@ const (
 	burstFrames = 4
 	burstGap    = 50 * time.Microsecond // a longer pause ends a burst
 	shortWrite  = 32 << 10
-	maxHeld     = 124 << 10 // this much goes out regardless
+	maxHeld     = 256 << 10 // this much goes out regardless
 )
 
 const (

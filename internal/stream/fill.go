@@ -1,14 +1,23 @@
 package stream
 
-import "github.com/fabricnet/fabricnet/internal/wire"
+import (
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
 
 // opened follows a rise of the peer's limit.
 func (s *Stream) opened() {
 	if len(s.source) > 0 {
 		s.link.Ready()
-		if s.sourceFits() {
-			s.shard.Wake(&s.writing.waiter)
-		}
+	}
+	s.wakeWriter()
+}
+
+// wakeWriter wakes a call that waits for room, if it has that now.
+func (s *Stream) wakeWriter() {
+	if s.source != nil && s.sourceFits() || s.wanted > 0 && s.fits(s.wanted) {
+		s.shard.Wake(&s.writing.waiter)
 	}
 }
 
@@ -21,7 +30,7 @@ func (s *Stream) sendable() int {
 }
 
 func (s *Stream) blockedUntold() bool {
-	return !s.shutWrite && len(s.source) > s.room() && s.saidBlocked != s.limit
+	return !s.shutWrite && max(len(s.source), s.wanted) > s.room() && s.saidBlocked != s.limit
 }
 
 // Pending implements [ep.Stream].
@@ -36,26 +45,51 @@ func (s *Stream) Pending() int {
 }
 
 // Fill implements [ep.Stream].
-func (s *Stream) Fill(p []byte) (int, bool) {
-	payload := p[wire.FrameHeaderLen:]
-	n := s.fillPayload(payload)
-	s.granted = max(s.granted, s.allowance())
-	h := wire.FrameHeader{Limit: s.granted}
+func (s *Stream) Fill(p []byte) (int, wire.FrameHeader, bool) {
+	n := s.fillPayload(p)
 	if s.outboxDropped() { // That happened during the copy, and FIN would hide the loss.
 		s.dropOutbox()
-		h.Put(p)
-		return wire.FrameHeaderLen + n, false
+		return n, wire.FrameHeader{Limit: s.granted}, false
 	}
-	if s.source != nil && n > 0 && s.sourceFits() {
-		s.shard.Wake(&s.writing.waiter)
-	}
+	h, ack := s.frame(n, n == len(p) && s.outbox.len+len(s.source) > 0)
+	return n, h, ack
+}
 
-	ack := false
-	if n > 0 && n < len(payload) && n <= maxHeld {
-		s.burst++
-		ack = s.burst >= burstFrames && s.unacked == 0
+// ParcelLen implements [ep.Stream].
+func (s *Stream) ParcelLen() int {
+	if s.outbox.loaned == 0 || s.Pending() == 0 {
+		return 0
 	}
-	if s.room() == 0 && s.blockedUntold() {
+	if first := s.outbox.segments.At(0); first.loan != nil {
+		return len(first.data)
+	}
+	return 0
+}
+
+// TakeParcel implements [ep.Stream].
+func (s *Stream) TakeParcel() (ep.Parcel, wire.FrameHeader, bool) {
+	first := s.outbox.pop()
+	s.held = false
+	h, ack := s.frame(len(first.data), false)
+	return first.parcel(), h, ack
+}
+
+// frame returns the header for n bytes that have just left, and whether to ask for
+// an acknowledgement. They may have been cut off for want of room in the message.
+func (s *Stream) frame(n int, cutOff bool) (h wire.FrameHeader, ack bool) {
+	s.granted = max(s.granted, s.allowance())
+	h.Limit = s.granted
+	if n > 0 {
+		s.lastFrame = max(n, s.lastFrame/2)
+		s.wakeWriter()
+	}
+	if n > 0 && !cutOff && (n <= maxHeld/2 || s.batched) {
+		s.burst++
+		// After a batch, the answer to the one before must not end the holding.
+		ack = s.burst >= burstFrames && (s.unacked == 0 || s.batched && s.unacked == 1)
+		s.batched = false
+	}
+	if s.sendable() == 0 && s.blockedUntold() {
 		h.Flags, s.saidBlocked = wire.FlagBlocked, s.limit
 	}
 	if s.outbox.len == 0 {
@@ -66,16 +100,19 @@ func (s *Stream) Fill(p []byte) (int, bool) {
 	if ack {
 		s.unacked++
 	}
-	h.Put(p)
-	return wire.FrameHeaderLen + n, ack
+	return h, ack
 }
 
 // fillPayload moves bytes from the outbox and then from the source to p.
 func (s *Stream) fillPayload(p []byte) int {
-	queued := min(len(p), s.outbox.len)
-	direct := s.source[:min(len(p)-queued, s.sendable())]
+	queued := s.outbox.beforeParcel(len(p))
+	direct := s.source[:0]
+	if queued == s.outbox.len {
+		direct = s.source[:min(len(p)-queued, s.sendable())]
+	}
 	s.source, s.held = s.source[len(direct):], false
 	s.accept(len(direct))
+	s.shard.Count(progress.BytesCopied, int64(queued+len(direct)))
 	if queued+len(direct) < unlockedCopy {
 		s.outbox.read(p[:queued])
 		return queued + copy(p[queued:], direct)
@@ -86,7 +123,7 @@ func (s *Stream) fillPayload(p []byte) int {
 	s.filling, s.sourceLent = true, len(direct) > 0
 	s.shard.Unlocked(func() {
 		for _, piece := range pieces {
-			p = p[copy(p, piece):]
+			p = p[s.outbox.copier.Copy(p, piece):]
 		}
 	})
 	if s.sourceLent && s.awaitingSource {

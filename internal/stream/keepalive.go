@@ -49,7 +49,7 @@ func (s *Stream) tickWatchdog(now progress.Time) {
 		s.heard, s.misses, s.probeAt = heard, 0, max(s.probeAt, heard+s.interval)
 	}
 	switch {
-	case !s.always && !link.Unacked && len(s.source) == 0:
+	case !s.always && !link.Unacked && len(s.source) == 0 && s.wanted == 0:
 		s.probeAt = 0
 		return
 	case now < s.probeAt:

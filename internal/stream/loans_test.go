@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // spoilPool overwrites the buffers of full frames that have been given back.
@@ -24,7 +23,7 @@ func (p *script) spoilPool() {
 	})
 }
 
-const twoFrames = 2 * (maxFrame - wire.FrameHeaderLen)
+const twoFrames = 2 * maxFrame
 
 func TestSlowReadersLoansGoBack(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, _ *Stream) {
@@ -52,7 +51,7 @@ func TestEndedLinksLoansGoBackAtOnce(t *testing.T) {
 
 func TestTinyFramesCannotHoldThePool(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, _ *Stream) {
-		const most = maxLoaned / ring.MinBuf
+		const most = maxLoaned/(ring.Headroom+ring.MinBuf) + 1
 		p.locked(func() {
 			for i := range most + 10 {
 				p.put(0, noise[i:i+1])

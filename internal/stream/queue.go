@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 
+	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
@@ -12,12 +13,23 @@ type chunk [chunkSize]byte
 
 var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
-// A segment is a run of bytes, in a chunk, in a receive buffer on loan, or
-// in memory of its own.
+// A segment is a run of bytes, in a chunk, in registered memory on loan, or in
+// memory of its own. Later bytes may use up the capacity of data.
 type segment struct {
 	data  []byte
 	chunk *chunk
 	loan  *ring.Buf
+	end   int // where the capacity ends in loan.Bytes, in a parcel
+}
+
+// parcelSegment returns a segment with the first n bytes of p, and room for the rest.
+func parcelSegment(p ep.Parcel, n int) segment {
+	return segment{data: p.Payload()[:n], loan: p.Buf, end: p.End}
+}
+
+func (s segment) parcel() ep.Parcel {
+	start := s.end - cap(s.data)
+	return ep.Parcel{Buf: s.loan, Start: start, End: start + len(s.data)}
 }
 
 // release needs the shard's lock.
@@ -34,24 +46,54 @@ type queue struct {
 	segments ring.Ring[segment]
 	len      int
 	loaned   int // bytes of registered memory among the segments
+	// copier fills parcels. It is nil unless the peer reads them from where they lie.
+	copier *ring.Copier
 }
 
 // write appends a copy of p.
 func (q *queue) write(p []byte) {
-	q.len += len(p)
-	for len(p) > 0 {
-		var last *segment
-		if n := q.segments.Len(); n > 0 {
-			last = q.segments.At(n - 1)
-		}
-		if last == nil || last.chunk == nil || len(last.data) == cap(last.data) {
-			c := chunks.Get().(*chunk)
-			q.segments.Push(segment{data: c[:0], chunk: c})
-			continue
-		}
-		n := min(len(p), cap(last.data)-len(last.data))
-		last.data, p = append(last.data, p[:n]...), p[n:]
+	for p = q.topUp(p); len(p) > 0; p = q.topUp(p) {
+		c := chunks.Get().(*chunk)
+		q.segments.Push(segment{data: c[:0], chunk: c})
 	}
+}
+
+// topUp copies as much of p as the last segment has room for, and returns the rest.
+func (q *queue) topUp(p []byte) []byte {
+	if q.segments.Len() == 0 {
+		return p
+	}
+	last := q.segments.At(q.segments.Len() - 1)
+	copier := q.copier
+	if last.loan == nil {
+		copier = nil
+	}
+	n := copier.Copy(last.data[len(last.data):cap(last.data)], p)
+	last.data = last.data[:len(last.data)+n]
+	q.len += n
+	return p[n:]
+}
+
+// spare returns what the last segment has room for.
+func (q *queue) spare() int {
+	last := q.segments.At(q.segments.Len() - 1)
+	return cap(last.data) - len(last.data)
+}
+
+// beforeParcel returns the bytes that precede the first parcel that is worth
+// sending from where it lies, not counting the first segment. It stops at limit.
+func (q *queue) beforeParcel(limit int) (n int) {
+	if q.loaned == 0 {
+		return min(q.len, limit)
+	}
+	for i := 0; i < q.segments.Len() && n < limit; i++ {
+		s := q.segments.At(i)
+		if i > 0 && s.loan != nil && len(s.data) >= ep.MinParcel {
+			break
+		}
+		n += len(s.data)
+	}
+	return min(n, limit)
 }
 
 // push appends s, and takes charge of its memory.

@@ -18,6 +18,7 @@ type heap struct{}
 
 func (heap) Register(size int) (ofi.Region, error) { return ofitest.New(0).NewDomain().Register(size) }
 func (heap) Free(r ofi.Region)                     { r.Unmap() }
+func (heap) Unused()                               {}
 
 func TestQueueBehavesAsASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -82,7 +83,7 @@ func TestQueueBehavesAsASlice(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				loans, _ := pool.Count()
-				require.Equal(t, loans*loanSize, q.loaned)
+				require.Equal(t, loans*(ring.Headroom+loanSize), q.loaned)
 				require.Equal(t, len(want), q.len)
 				require.Equal(t, len(want) == 0, q.segments.Len() == 0)
 			},

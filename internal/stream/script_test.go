@@ -111,7 +111,7 @@ func (p *script) put(flags uint8, data []byte) {
 
 // send delivers data in as many frames as it takes, with flags on the last.
 func (p *script) send(flags uint8, data []byte) {
-	const most = maxFrame - wire.FrameHeaderLen
+	const most = maxFrame
 	p.locked(func() {
 		for ; len(data) > most; data = data[most:] {
 			p.put(0, data[:most])

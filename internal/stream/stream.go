@@ -17,6 +17,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -24,6 +25,7 @@ import (
 type Link interface {
 	Ready()
 	Flush()
+	BorrowParcel(size int) ep.Parcel
 	Schedule(time.Duration)
 	Probe()
 	Status() ep.Status
@@ -50,6 +52,7 @@ type Stream struct {
 	shard *progress.Shard // Its lock guards the stream.
 	link  Link
 	broke func(error)
+	owner ring.Owner // of the buffers that it lends; it is set when first needed
 
 	reader
 	writer
@@ -79,6 +82,9 @@ func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 		maxWindow: max(wire.InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
 	}
 	s.writer = writer{limit: wire.InitialWindow, spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
+	if shard.Provider().SharedMemory {
+		s.outbox.copier, s.aside.copier = &shard.Pool().Copier, &shard.Pool().Copier
+	}
 	s.linger, s.closeTimeout = -1, cmp.Or(cfg.CloseTimeout, defaultCloseTimeout)
 	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive), cmp.Or(cfg.SendTimeout, defaultSendTimeout))
 	return s
@@ -115,12 +121,16 @@ func (s *Stream) usable(d *direction) error {
 	return nil
 }
 
-// wait returns without the lock.
-func (s *Stream) wait(d *direction, spin *progress.Spin, region string) {
+// wait returns without the lock: at the direction's deadline at the latest, or
+// at until if that is not zero.
+func (s *Stream) wait(d *direction, until progress.Time, spin *progress.Spin, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()
 	}
-	s.shard.Wait(&d.waiter, progress.Time(d.deadline.Load()), spin)
+	if deadline := progress.Time(d.deadline.Load()); deadline != 0 && (until == 0 || deadline < until) {
+		until = deadline
+	}
+	s.shard.Wait(&d.waiter, until, spin)
 }
 
 func (s *Stream) wakeAll() {

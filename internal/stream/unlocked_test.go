@@ -25,6 +25,7 @@ func race(t *testing.T, test func(t *testing.T, p *script, s *Stream) (caught bo
 	for i := 0; i < attempts && caught < enough && !t.Failed(); i++ {
 		scripted(t, Config{WriteBuffer: longCopy}, func(t *testing.T, p *script, s *Stream) {
 			p.stall()
+			p.locked(func() { p.noParcels = true }) // They would cut the copy short.
 			p.grant(4 * longCopy)
 			if test(t, p, s) {
 				caught++
@@ -67,8 +68,8 @@ func (p *script) duringFill(act func()) (caught bool) {
 	return p.during(func() {
 		p.shard.Lock()
 		defer p.shard.Unlock()
-		n, ack := p.s.Fill(room)
-		p.record(room[:n], ack)
+		frame, ack := p.nextFrame(room)
+		p.record(frame, ack)
 	}, func() bool { return p.s.filling }, act)
 }
 

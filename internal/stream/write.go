@@ -2,6 +2,7 @@ package stream
 
 import (
 	"math"
+	"net"
 	"os"
 	"syscall"
 	"time"
@@ -16,13 +17,20 @@ type writer struct {
 
 	// The link takes bytes from outbox, and then straight from source, which
 	// is what the current Write has left.
-	outbox   queue
-	maxQueue int
-	source   []byte
+	outbox      queue
+	maxQueue    int
+	outboxWatch loanWatch
+	aside       queue // bytes on their way to the outbox; the turn guards it
+	source      []byte
 	// While Fill copies without the lock, the front of the outbox must stay where
 	// it is, and so must the caller's buffer if it is lent.
 	filling, sourceLent bool
 	awaitingSource      bool // Write would return, but for that.
+
+	// wanted is the bytes for which a call waits that has no source, or 0.
+	wanted int
+	// inTurn is set during a call that may release the lock before all its bytes are in order.
+	inTurn bool
 
 	accepted uint64 // the offset after the last byte that Write has taken on
 	limit    uint64 // the offset up to which the peer has room
@@ -30,10 +38,12 @@ type writer struct {
 	// saidBlocked is the limit at which the peer was last told of a full window.
 	saidBlocked uint64
 
-	burst   int // frames with data since the last read or pause
-	wroteAt progress.Time
-	held    bool // The outbox waits for an acknowledgement.
-	unacked int  // frames that asked for one and have not had it
+	burst     int           // frames with data since the last read or pause
+	lastFrame int           // the most bytes in the last frames with data, which foretell the next
+	wroteAt   progress.Time // It is zero after a release, since the time of that send is no pause.
+	held      bool          // The outbox waits for an acknowledgement.
+	batched   bool          // The next frame was held until it was full, so more writes will follow.
+	unacked   int           // frames that asked for one and have not had it
 
 	shutWrite bool  // CloseWrite or Close has been called.
 	sentFlags uint8 // the closing flags that have gone out
@@ -47,21 +57,65 @@ func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32))
 // them never depends on the peer's application.
 func (s *Stream) Write(p []byte) (int, error) {
 	s.shard.Lock()
-	if s.mayJoinOutbox(len(p)) {
-		s.replied = true
-		s.enqueue(p)
+	if !s.inTurn && s.mayJoinOutbox(len(p)) {
+		s.gather(p)
 		s.shard.Unlock()
 		return len(p), nil
 	}
+	s.takeTurn()
+	defer s.endTurn()
+	return s.write(p)
+}
+
+// WriteBuffers is Write for the bytes of all of bufs, which it consumes.
+func (s *Stream) WriteBuffers(bufs *net.Buffers) (written int64, err error) {
+	s.shard.Lock()
+	s.takeTurn()
+	defer s.endTurn()
+	if err := s.writable(); err != nil {
+		return 0, err
+	}
+	for len(*bufs) > 0 && err == nil {
+		p := (*bufs)[0]
+		n := len(p)
+		if s.mayGather(n) && (len(*bufs) > 1 || s.outbox.len > 0) {
+			s.gather(p)
+		} else {
+			n, err = s.write(p)
+		}
+		written += int64(n)
+		(*bufs)[0] = p[n:]
+		if n == len(p) {
+			(*bufs)[0], *bufs = nil, (*bufs)[1:]
+		}
+	}
+	s.sendOutbox()
+	return written, err
+}
+
+// takeTurn needs the lock, and may release it for a while.
+func (s *Stream) takeTurn() {
 	if !s.writing.turn.TryLock() {
 		s.shard.Unlock()
 		s.writing.turn.Lock()
 		s.shard.Lock()
 	}
-	// Handing the turn over can yield the P, so the shard's lock goes first.
-	defer s.writing.turn.Unlock()
-	defer s.shard.Unlock()
-	return s.write(p)
+	s.inTurn = true
+}
+
+// endTurn releases the lock too. That goes first, since handing the turn over can yield the P.
+func (s *Stream) endTurn() {
+	s.inTurn = false
+	s.shard.Unlock()
+	s.writing.turn.Unlock()
+}
+
+// sendOutbox sends what a call has queued, unless that is held back.
+func (s *Stream) sendOutbox() {
+	if s.outbox.len > 0 && !s.held {
+		s.expectAck()
+		s.link.Flush()
+	}
 }
 
 // write needs the turn and the lock.
@@ -74,8 +128,8 @@ func (s *Stream) write(p []byte) (int, error) {
 		return s.bounce(p)
 	}
 	if s.mayHold(len(p)) {
-		s.enqueue(p)
 		s.held = true
+		s.gather(p)
 		return len(p), nil
 	}
 
@@ -85,40 +139,6 @@ func (s *Stream) write(p []byte) (int, error) {
 	s.source, s.wroteAt = nil, s.shard.Now()
 	s.awaitSource()
 	return n, err
-}
-
-// mayJoinOutbox reports whether a write of n bytes can just go behind bytes that
-// wait already, and leave with them. It needs no turn, being done in one step.
-func (s *Stream) mayJoinOutbox(n int) bool {
-	return s.outbox.len > 0 && s.source == nil && !s.shutWrite && !s.outboxDropped() && s.short(n) && s.usable(&s.writing) == nil
-}
-
-// short reports whether n bytes are few enough to wait for later ones, and have room to.
-func (s *Stream) short(n int) bool {
-	limit := s.maxQueue
-	if s.held {
-		limit = min(limit, maxHeld)
-	}
-	return n <= min(shortWrite, s.room(), limit-s.outbox.len)
-}
-
-// mayHold reports whether n bytes can begin to wait for later ones to share a frame.
-func (s *Stream) mayHold(n int) bool {
-	if s.outbox.len > 0 || !s.short(n) {
-		return false
-	}
-	if s.burst > 0 && s.shard.Now()-s.wroteAt > burstGap {
-		s.burst = 0
-	}
-	return s.burst >= burstFrames && s.unacked > 0
-}
-
-// release sends what has been held back.
-func (s *Stream) release() {
-	if s.held {
-		s.held, s.wroteAt = false, s.shard.Now()
-		s.link.Ready()
-	}
 }
 
 // drain returns when all of s.source is sent or queued.
@@ -140,12 +160,7 @@ func (s *Stream) drain() error {
 		if s.sourceFits() {
 			return s.enqueueSource()
 		}
-		start := s.shard.Now()
-		s.wait(&s.writing, &s.spin, "fabricnet.write")
-		s.shard.Lock()
-		waited := s.shard.Now() - start
-		s.blocked += waited
-		s.shard.Count(progress.BlockedNanoseconds, int64(waited))
+		s.awaitLink(0)
 		if len(s.source) == 0 {
 			return nil
 		}
@@ -155,33 +170,19 @@ func (s *Stream) drain() error {
 	}
 }
 
-func (s *Stream) sourceFits() bool {
-	return len(s.source) <= min(s.room(), s.maxQueue-s.outbox.len)
+// awaitLink waits for the link or the window to take more, until the given time
+// at most if that is not zero.
+func (s *Stream) awaitLink(until progress.Time) {
+	start := s.shard.Now()
+	s.wait(&s.writing, until, &s.spin, "fabricnet.write")
+	s.shard.Lock()
+	waited := s.shard.Now() - start
+	s.blocked += waited
+	s.shard.Count(progress.BlockedNanoseconds, int64(waited))
 }
 
-// enqueueSource moves the rest of s.source to the outbox, unless it fails.
-func (s *Stream) enqueueSource() error {
-	rest := s.source
-	if len(rest) < unlockedCopy {
-		s.enqueue(rest)
-		s.source = nil
-		return nil
-	}
-	var copied queue
-	s.source = rest[:0] // The link must not send these bytes too.
-	s.shard.Unlocked(func() { copied.write(rest) })
-	s.source = rest
-	if err := s.writable(); err != nil {
-		copied.clear()
-		return err
-	}
-	s.outbox.takeAll(&copied)
-	s.accept(len(rest))
-	s.source = nil
-	// The link and the watchdog may have found nothing to do meanwhile.
-	s.expectAck()
-	s.link.Ready()
-	return nil
+func (s *Stream) sourceFits() bool {
+	return len(s.source) <= min(s.room(), s.maxQueue-s.outbox.len)
 }
 
 // awaitSource returns once the link has finished copying from the caller's
@@ -193,11 +194,6 @@ func (s *Stream) awaitSource() {
 		s.shard.Lock()
 		s.awaitingSource = false
 	}
-}
-
-func (s *Stream) enqueue(p []byte) {
-	s.outbox.write(p)
-	s.accept(len(p))
 }
 
 func (s *Stream) accept(n int) {

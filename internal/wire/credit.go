@@ -10,6 +10,7 @@ const maxCredit = 4096
 type SendCredit struct {
 	sent, acked uint64
 	sizes       ring.Ring[int] // of the receives that are granted and not yet used
+	lastSize    int
 	drainTo     uint64
 }
 
@@ -24,6 +25,9 @@ func (c *SendCredit) Left() int { return c.sizes.Len() }
 
 // NextSize returns the most that the next message may hold. Left must not be 0.
 func (c *SendCredit) NextSize() int { return *c.sizes.At(0) }
+
+// LastSize returns the size of the receives that were granted last.
+func (c *SendCredit) LastSize() int { return c.lastSize }
 
 // Draining reports whether the peer wants more of its receives used up.
 func (c *SendCredit) Draining() bool { return c.sent < c.drainTo }
@@ -48,6 +52,7 @@ func (c *SendCredit) Take() (seq uint16) {
 func (c *SendCredit) Grant(n, size int) {
 	for range n {
 		c.sizes.Push(size)
+		c.lastSize = size
 	}
 }
 

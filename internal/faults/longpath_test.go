@@ -1,0 +1,96 @@
+//go:build linux
+
+package faults
+
+import (
+	"io"
+	"net"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// startMirror makes farHost a mirror of nearHost, which each packet takes delay to
+// come back from. It needs no netem, which many kernels lack.
+func startMirror(b *testing.B, delay time.Duration) {
+	if interfaces, _ := net.Interfaces(); len(interfaces) != 1 {
+		b.Skip("run it in a network namespace of its own, with unshare -rn")
+	}
+	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	require.NoError(b, err)
+	request, err := unix.NewIfreq("mirror")
+	require.NoError(b, err)
+	request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
+	require.NoError(b, unix.IoctlIfreq(fd, unix.TUNSETIFF, request))
+	tun := os.NewFile(uintptr(fd), "mirror")
+	b.Cleanup(func() { _ = tun.Close() })
+	run(b, "ip link set lo up")
+	run(b, "ip link set mirror up mtu 65000 txqueuelen 10000")
+	run(b, "ip address add %s/24 dev mirror", nearHost)
+
+	type packet struct {
+		bytes []byte
+		due   time.Time
+	}
+	packets := make(chan packet, 1<<14)
+	go func() {
+		defer close(packets)
+		buf := make([]byte, 1<<16)
+		for n, err := tun.Read(buf); err == nil; n, err = tun.Read(buf) {
+			if buf[0]>>4 == 4 { // Swapping IPv4's two addresses changes no checksum.
+				packets <- packet{slices.Concat(buf[:12], buf[16:20], buf[12:16], buf[20:n]), time.Now().Add(delay)}
+			}
+		}
+	}()
+	go func() {
+		for p := range packets {
+			time.Sleep(time.Until(p.due))
+			_, _ = tun.Write(p.bytes) // TCP sends it again.
+		}
+	}()
+}
+
+// uploadRate returns the bytes a second of an upload through the mirror, once that has reached its speed.
+func uploadRate(b *testing.B, ln net.Listener, dial func(network, address string) (net.Conn, error)) float64 {
+	defer ln.Close()
+	client, err := dial("tcp", portAt(farHost, ln))
+	require.NoError(b, err)
+	defer client.Close()
+	server, err := ln.Accept()
+	require.NoError(b, err)
+	defer server.Close()
+
+	const warmUp, timed = 64 * mib, 256 * mib
+	written := background(func() error { return new(flow).write(client, warmUp+timed) })
+	receive := func(n int64) {
+		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(server, n), make([]byte, 256*kib))
+		require.NoError(b, err)
+	}
+	receive(warmUp)
+	start := time.Now()
+	receive(timed)
+	rate := timed / time.Since(start).Seconds()
+	require.NoError(b, <-written)
+	return rate
+}
+
+func BenchmarkLongPath(b *testing.B) {
+	startMirror(b, 10*time.Millisecond)
+	address := net.JoinHostPort(nearHost, "0")
+	var ours, kernel float64
+	for b.Loop() {
+		ours += uploadRate(b, listenAt(b, testenv.Config(), address), (&fabricnet.Dialer{Config: testenv.Config()}).Dial)
+		ln, err := net.Listen("tcp", address)
+		require.NoError(b, err)
+		kernel += uploadRate(b, ln, net.Dial)
+	}
+	b.ReportMetric(ours/float64(b.N)/1e6, "MB/s")
+	b.ReportMetric(ours/kernel, "x-kernel")
+}

@@ -1,0 +1,183 @@
+package stream
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/ring"
+)
+
+// These calls lend a buffer to a function, which runs with the direction's turn
+// and without the lock. The buffer is in no queue meanwhile, so Close leaves it alone.
+
+// ReadFunc waits as Read does, and passes use the first of the bytes that have
+// arrived. It takes as read the count that use returns.
+func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
+	s.reading.turn.Lock()
+	defer s.reading.turn.Unlock()
+	s.shard.Lock()
+	for err = s.readable(); err == nil && s.inbox.len == 0; err = s.readable() {
+		s.awaitData(nil)
+	}
+	if err != nil {
+		s.shard.Unlock()
+		return 0, err
+	}
+
+	seg := s.takeOut()
+	s.shard.Unlock()
+	defer func() { // It runs after a panic too, with nothing read.
+		s.shard.Lock()
+		defer s.shard.Unlock()
+		s.putBack(seg, n)
+		s.noteRead(n)
+	}()
+	return CheckCount(use(slices.Clip(seg.data)), len(seg.data))
+}
+
+// CheckCount returns n, or an error if it cannot be a count of the bytes in a buffer of the given size.
+func CheckCount(n, size int) (int, error) {
+	if n < 0 || n > size {
+		return 0, fmt.Errorf("the function returned %d for a buffer of %d bytes: it must return the number that it has used", n, size)
+	}
+	return n, nil
+}
+
+// AwaitRoom waits until a write need not, and returns how many bytes that holds for.
+func (s *Stream) AwaitRoom() (int, error) {
+	s.shard.Lock()
+	s.takeTurn()
+	defer s.endTurn()
+	if _, err := s.awaitRoom(1, 0); err != nil {
+		return 0, err
+	}
+	return max(min(s.room(), s.maxQueue-s.outbox.len), 1), nil
+}
+
+// WriteFunc has fill put up to size bytes in a buffer, and writes the count that
+// it returns. The buffer holds no other stream's bytes, unless fill is trusted
+// to look at none and to write all that it counts.
+func (s *Stream) WriteFunc(size int, trusted bool, fill func(buf []byte) int) (int, error) {
+	s.shard.Lock()
+	s.takeTurn()
+	defer s.endTurn()
+	if _, err := s.awaitRoom(1, 0); err != nil || size == 0 {
+		return 0, err
+	}
+	d := s.newDraft(size)
+	defer d.release()
+	p, err := s.fillDraft(&d, size, trusted, fill)
+	if len(p) == 0 {
+		return 0, err
+	}
+	return s.writeDraft(&d, p)
+}
+
+// A draft is the buffer for one WriteFunc: a parcel, or else ordinary memory.
+type draft struct {
+	parcel ep.Parcel
+	plain  *ring.Plain
+}
+
+func (s *Stream) newDraft(size int) (d draft) {
+	if s.owner == 0 {
+		s.owner = ring.NewOwner()
+	}
+	if size >= ep.MinParcel {
+		d.parcel = s.link.BorrowParcel(size)
+	}
+	if d.parcel.Buf == nil || d.parcel.End-d.parcel.Start < min(size, leastLent) {
+		d.release()
+		d.plain = ring.GetPlain()
+	}
+	return d
+}
+
+// open returns up to size bytes for fill. It needs no lock.
+func (d *draft) open(size int, owner ring.Owner, trusted bool) []byte {
+	if d.plain != nil {
+		return d.plain.For(owner, size)
+	}
+	if !trusted {
+		d.parcel.Buf.ClearFor(owner)
+	}
+	room := d.parcel.Payload()
+	return slices.Clip(room[:min(size, len(room))])
+}
+
+func (d *draft) release() {
+	if d.parcel.Buf != nil {
+		d.parcel.Buf.Release()
+	}
+	if d.plain != nil {
+		d.plain.Release()
+	}
+	*d = draft{}
+}
+
+// fillDraft returns the bytes that fill has put in d. It has the lock again when it returns or panics.
+func (s *Stream) fillDraft(d *draft, size int, trusted bool, fill func([]byte) int) ([]byte, error) {
+	s.shard.Unlock()
+	defer s.shard.Lock()
+	buf := d.open(size, s.owner, trusted)
+	n, err := CheckCount(fill(buf), len(buf))
+	return buf[:n], err
+}
+
+// writeDraft writes p, which is the start of d.
+func (s *Stream) writeDraft(d *draft, p []byte) (int, error) {
+	n := len(p)
+	if d.plain == nil {
+		fits, err := s.awaitRoom(n, s.shard.Now()+loanPeriod)
+		switch {
+		case err != nil:
+			return 0, err
+		case !fits: // The pool cannot wait for a slow reader.
+			s.shard.Unlocked(func() { p = bytes.Clone(p) })
+			d.release()
+		case n >= ep.MinParcel && !s.peerGone():
+			s.outbox.push(parcelSegment(d.parcel, n))
+			d.parcel = ep.Parcel{}
+			s.accept(n)
+			s.watchParcels()
+			s.replied, s.held = true, false
+			s.sendOutbox()
+			return n, nil
+		}
+	}
+	if s.mayJoinOutbox(n) {
+		s.gather(p)
+		return n, nil
+	}
+	return s.write(p)
+}
+
+// fits reports whether the window and the outbox have room for n bytes in one piece.
+func (s *Stream) fits(n int) bool {
+	return n <= s.room() && (s.outbox.len == 0 || s.outbox.len+n <= s.maxQueue)
+}
+
+// awaitRoom waits until n bytes fit. It reports false if they do not by until,
+// unless that is zero.
+func (s *Stream) awaitRoom(n int, until progress.Time) (bool, error) {
+	defer func() { s.wanted = 0 }()
+	for {
+		switch err := s.writable(); {
+		case err != nil:
+			return false, err
+		case s.fits(n) || s.peerGone():
+			return true, nil
+		case until != 0 && s.shard.Now() >= until:
+			return false, nil
+		}
+		s.wanted, s.held = n, false
+		s.expectAck()
+		s.link.Flush()
+		if !s.fits(n) && s.usable(&s.writing) == nil && !s.outboxDropped() {
+			s.awaitLink(until)
+		}
+	}
+}
