@@ -1,11 +1,9 @@
 package fabricnet
 
 import (
-	"errors"
 	"io"
 	"net"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
@@ -15,6 +13,9 @@ import (
 // A transport is a provider's byte stream. Conn wraps its errors.
 type transport interface {
 	io.ReadWriteCloser
+	ReadFunc(use func([]byte) int) (int, error)
+	WriteFunc(size int, fill func([]byte) int) (int, error)
+	WriteBuffers(*net.Buffers) (int64, error)
 	CloseRead() error
 	CloseWrite() error
 	SetLinger(sec int) error
@@ -151,33 +152,4 @@ func (c *Conn) RemoteAddr() net.Addr {
 		return nil
 	}
 	return c.remote
-}
-
-// ReadFrom writes to the connection what it reads from r, until [io.EOF].
-func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
-	return c.copy("readfrom", struct{ io.Writer }{c}, struct{ io.Reader }{r})
-}
-
-// WriteTo writes to w what it reads from the connection, until [io.EOF].
-func (c *Conn) WriteTo(w io.Writer) (int64, error) {
-	return c.copy("writeto", struct{ io.Writer }{w}, struct{ io.Reader }{c})
-}
-
-// copyBuffer is large enough to fill a message, where io.Copy's is not. It is
-// ordinary memory, so a caller's blocked Read or Write pins nothing.
-type copyBuffer [128 << 10]byte
-
-var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
-
-func (c *Conn) copy(op string, w io.Writer, r io.Reader) (int64, error) {
-	if !c.ok() {
-		return 0, syscall.EINVAL
-	}
-	buf := copyBuffers.Get().(*copyBuffer)
-	defer copyBuffers.Put(buf)
-	n, err := io.CopyBuffer(w, r, buf[:])
-	if own, ok := errors.AsType[*net.OpError](err); err == nil || ok && own.Source == net.Addr(c.local) {
-		return n, err
-	}
-	return n, &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}
 }

@@ -135,3 +135,47 @@ func ExampleInfoOf() {
 func ExampleReadMetrics() {
 	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 }
+
+// A program that builds and parses its own messages can do both in the memory
+// that the fabric sends and receives.
+func ExampleConn_WriteFunc() {
+	ln, err := fabricnet.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer ln.Close()
+	go func() {
+		c, err := ln.Accept()
+		if err != nil {
+			log.Fatal(err)
+		}
+		defer c.Close()
+		const samples = 50_000
+		_, err = c.(*fabricnet.Conn).WriteFunc(samples, func(buf []byte) int {
+			for i := range buf {
+				buf[i] = byte(i % 10)
+			}
+			return len(buf)
+		})
+		if err != nil {
+			log.Fatal(err)
+		}
+	}()
+
+	c, err := fabricnet.Dial("tcp", ln.Addr().String())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	sum := 0
+	for err == nil {
+		_, err = c.(*fabricnet.Conn).ReadFunc(func(data []byte) int {
+			for _, sample := range data {
+				sum += int(sample)
+			}
+			return len(data)
+		})
+	}
+	fmt.Println(sum, err)
+	// Output: 225000 EOF
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -67,47 +66,4 @@ func (s kernelSource) serve(q *acceptQueue) {
 			return
 		}
 	}
-}
-
-// kernelConn counts a TCP connection's bytes.
-type kernelConn struct {
-	*net.TCPConn
-	read, written atomic.Int64
-}
-
-// kernelRead and kernelWritten total the bytes of all kernel connections.
-var kernelRead, kernelWritten atomic.Int64
-
-func newKernelConn(c *net.TCPConn, cfg *Config) *Conn {
-	// The sizes are advice, which the kernel also caps in silence.
-	if cfg.ReadBuffer > 0 {
-		_ = c.SetReadBuffer(cfg.ReadBuffer)
-	}
-	if cfg.WriteBuffer > 0 {
-		_ = c.SetWriteBuffer(cfg.WriteBuffer)
-	}
-	return &Conn{
-		t:      &kernelConn{TCPConn: c},
-		local:  c.LocalAddr().(*net.TCPAddr),
-		remote: c.RemoteAddr().(*net.TCPAddr),
-		info:   Info{Provider: kernelName},
-	}
-}
-
-func (c *kernelConn) Read(p []byte) (int, error) {
-	n, err := c.TCPConn.Read(p)
-	c.read.Add(int64(n))
-	kernelRead.Add(int64(n))
-	return n, err
-}
-
-func (c *kernelConn) Write(p []byte) (int, error) {
-	n, err := c.TCPConn.Write(p)
-	c.written.Add(int64(n))
-	kernelWritten.Add(int64(n))
-	return n, err
-}
-
-func (c *kernelConn) stats() Stats {
-	return Stats{BytesRead: c.read.Load(), BytesWritten: c.written.Load()}
 }

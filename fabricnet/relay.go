@@ -3,16 +3,18 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
-	"os"
+	"runtime"
 	"sync"
-	"time"
+	"syscall"
 )
 
 // A duplex is a *net.TCPConn or a *fabricnet.Conn.
 type duplex interface {
 	net.Conn
+	CloseRead() error
 	CloseWrite() error
 	SetLinger(sec int) error
 }
@@ -48,50 +50,40 @@ func relay(ctx context.Context, a, b duplex) error {
 }
 
 // A side is one of a relay's connections.
-//
-// A kernel socket reports a reset to one call only. If a Write takes it, Read
-// finds EOF, which must not be passed on as the end of a whole stream.
 type side struct {
 	conn duplex
 
-	mu       sync.Mutex // held during each write
-	writeErr error
+	mu         sync.Mutex
+	halfClosed bool // All that it was to get has been written.
 }
 
+// passTo gives io.Copy the connections themselves, so that it needs no buffer between them.
 func (s *side) passTo(other *side) error {
-	if _, err := io.Copy(other, s.conn); err != nil {
+	if _, err := io.Copy(other.conn, s.conn); err != nil {
 		return err
 	}
-	if err := s.settle(); err != nil {
+	if err := s.checkEOF(); err != nil {
 		return err
 	}
+	other.mu.Lock()
+	defer other.mu.Unlock()
+	other.halfClosed = true
 	return other.conn.CloseWrite()
 }
 
-// settle returns the error of any Write so far. It interrupts one that is
-// blocked, which may be waiting for the very half-close that is to be passed on.
-func (s *side) settle() error {
-	if err := s.conn.SetWriteDeadline(time.Unix(1, 0)); err != nil {
-		return err
-	}
+// checkEOF returns an error if the EOF that s has read was really a reset.
+//
+// A kernel socket reports a reset to one call only. If a write takes it, the
+// read finds EOF, which must not be passed on as the end of a whole stream.
+// Linux then refuses a shutdown, where other systems do after any EOF.
+func (s *side) checkEOF() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return errors.Join(s.writeErr, s.conn.SetWriteDeadline(time.Time{}))
-}
-
-// Write carries on where settle interrupted it.
-func (s *side) Write(p []byte) (written int, err error) {
-	for {
-		s.mu.Lock()
-		n, err := s.conn.Write(p[written:])
-		interrupted := errors.Is(err, os.ErrDeadlineExceeded)
-		if !interrupted {
-			s.writeErr = err
-		}
-		s.mu.Unlock()
-		written += n
-		if !interrupted {
-			return written, err
-		}
+	if s.halfClosed || runtime.GOOS != "linux" {
+		return nil
 	}
+	if s.conn.CloseRead() != nil {
+		return fmt.Errorf("%v: %w", s.conn.RemoteAddr(), syscall.ECONNRESET)
+	}
+	return nil
 }

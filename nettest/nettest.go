@@ -34,7 +34,8 @@ type Suite struct {
 
 	// Dial is called as [net.Dialer.DialContext] is. Connections, dialed or
 	// accepted, need the CloseRead, CloseWrite and SetLinger methods of
-	// [net.TCPConn].
+	// [net.TCPConn]. If they have the WriteFunc, ReadFunc and WriteBuffers
+	// methods of fabricnet's, those are tested too.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Host is the local IP address to listen on. Empty means 127.0.0.1.
@@ -52,6 +53,7 @@ func (s Suite) Run(t *testing.T) {
 	t.Run("Deadlines", s.testDeadlines)
 	t.Run("Listener", s.testListener)
 	t.Run("Transfer", s.testTransfer)
+	t.Run("Lending", s.testLending)
 }
 
 const (

@@ -29,7 +29,7 @@ func boundaries() []int {
 	for _, inject := range []int{80, 128, 255, 256} {
 		edges = append(edges, inject-header, inject)
 	}
-	for _, buffer := range []int{2 << 10, 4 << 10, 16 << 10, 64 << 10, 128 << 10, 256 << 10} {
+	for _, buffer := range []int{2 << 10, 4 << 10, 8 << 10, 16 << 10, 64 << 10, 128 << 10, 256 << 10} {
 		edges = append(edges, buffer-header, buffer)
 		for _, slots := range []int{4, 8, 16} {
 			edges = append(edges, slots*(buffer-header))

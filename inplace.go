@@ -1,0 +1,147 @@
+package fabricnet
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"io/fs"
+	"reflect"
+	"strings"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// A copy to or from a fabric works in registered memory only with a source or a
+// sink that is known not to block. One that can block must be able to wait
+// without a buffer, as a socket can.
+
+// readsAtOnce reports whether r never waits for anybody, and never looks at its buffer.
+func readsAtOnce(r any) bool {
+	switch r := r.(type) {
+	case *bytes.Reader, *strings.Reader, *bytes.Buffer:
+		return true
+	case *io.LimitedReader:
+		return readsAtOnce(r.R)
+	case *io.SectionReader:
+		outer, _, _ := r.Outer()
+		return readsAtOnce(outer)
+	}
+	return isRegularFile(r)
+}
+
+func writesAtOnce(w io.Writer) bool {
+	switch w.(type) {
+	case *bytes.Buffer, *strings.Builder:
+		return true
+	}
+	return w == io.Discard || isRegularFile(w)
+}
+
+func isRegularFile(v any) bool {
+	f, ok := v.(interface{ Stat() (fs.FileInfo, error) })
+	if !ok || packageOf(v) != "os" {
+		return false
+	}
+	info, err := f.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
+// packageOf tells the standard library's files and sockets from a program's types
+// that embed one. No type assertion can, because io.Copy wraps them in unexported types.
+func packageOf(v any) string {
+	t := reflect.TypeOf(v)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath()
+}
+
+// fillFrom writes what one call of read puts in registered memory.
+func (c *Conn) fillFrom(read func([]byte) (int, error), limit int64) (n int, readErr, writeErr error) {
+	n, writeErr = c.t.(fabricConn).Stream.WriteFunc(int(min(limit, ring.MaxBuf)), true, func(buf []byte) (n int) {
+		n, readErr = read(buf)
+		return n
+	})
+	return n, readErr, c.wrap("write", writeErr)
+}
+
+// readInPlace is ReadFrom for a source that reads at once.
+func (c *Conn) readInPlace(r io.Reader) (total int64, err error) {
+	for err == nil {
+		n, readErr, writeErr := c.fillFrom(r.Read, noLimit)
+		total, err = total+int64(n), cmp.Or(writeErr, readErr)
+	}
+	return total, notEOF(err)
+}
+
+func (c *Conn) readFromSocket(s *socket, limit int64) (total int64, err error) {
+	for err == nil && total < limit {
+		if err = s.awaitData(); err != nil {
+			break
+		}
+		n, readErr, writeErr := c.fillFrom(s.readNow, limit-total)
+		total, err = total+int64(n), cmp.Or(writeErr, readErr)
+	}
+	return total, notEOF(err)
+}
+
+func notEOF(err error) error {
+	if err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of the stream.
+		return nil
+	}
+	return err
+}
+
+// A sink takes bytes without blocking, and waits without any.
+type sink interface {
+	// writeNow writes what it can. After it has written nothing, awaitRoom is called.
+	writeNow([]byte) (int, error)
+	awaitRoom() error
+}
+
+// writeInPlace is WriteTo for a sink, of limit bytes at most.
+func (c *Conn) writeInPlace(to sink, limit int64) (total int64, err error) {
+	write := func(data []byte) (n int) {
+		n, err = to.writeNow(data[:min(int64(len(data)), limit-total)])
+		return n
+	}
+	for err == nil && total < limit {
+		n, readErr := c.ReadFunc(write)
+		if readErr != nil {
+			return total, notEOF(readErr)
+		}
+		total += int64(n)
+		if n == 0 && err == nil {
+			err = to.awaitRoom()
+		}
+	}
+	return total, err
+}
+
+// A promptSink is a writer that writes at once.
+type promptSink struct{ w io.Writer }
+
+func (s promptSink) writeNow(p []byte) (int, error) { return s.w.Write(p) }
+func (promptSink) awaitRoom() error                 { return io.ErrShortWrite }
+
+// A connSink is a connection on a fabric.
+type connSink struct {
+	conn   *Conn
+	stream *stream.Stream
+	room   int // what it can take without waiting
+}
+
+func (s *connSink) writeNow(p []byte) (int, error) {
+	if s.room == 0 {
+		return 0, nil
+	}
+	n, err := s.conn.Write(p[:min(len(p), s.room)])
+	s.room -= n
+	return n, err
+}
+
+func (s *connSink) awaitRoom() (err error) {
+	s.room, err = s.stream.AwaitRoom()
+	return s.conn.wrap("write", err)
+}

@@ -1,0 +1,175 @@
+package fabricnet
+
+import (
+	"cmp"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// kernelConn counts a TCP connection's bytes, and lends buffers of ordinary memory.
+type kernelConn struct {
+	*net.TCPConn
+	read, written atomic.Int64
+	owner         ring.Owner
+
+	reading sync.Mutex // It is held through each call that reads, and guards the rest.
+	// left is what the function of a ReadFunc has left unread in buf.
+	left []byte
+	buf  *ring.Plain
+}
+
+// kernelRead and kernelWritten total the bytes of all kernel connections.
+var kernelRead, kernelWritten atomic.Int64
+
+func newKernelConn(c *net.TCPConn, cfg *Config) *Conn {
+	// The sizes are advice, which the kernel also caps in silence.
+	if cfg.ReadBuffer > 0 {
+		_ = c.SetReadBuffer(cfg.ReadBuffer)
+	}
+	if cfg.WriteBuffer > 0 {
+		_ = c.SetWriteBuffer(cfg.WriteBuffer)
+	}
+	return &Conn{
+		t:      &kernelConn{TCPConn: c, owner: ring.NewOwner()},
+		local:  c.LocalAddr().(*net.TCPAddr),
+		remote: c.RemoteAddr().(*net.TCPAddr),
+		info:   Info{Provider: kernelName},
+	}
+}
+
+func (c *kernelConn) countRead(n int64) {
+	c.read.Add(n)
+	kernelRead.Add(n)
+}
+
+func (c *kernelConn) countWritten(n int64) {
+	c.written.Add(n)
+	kernelWritten.Add(n)
+}
+
+func (c *kernelConn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return c.TCPConn.Read(p)
+	}
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if len(c.left) > 0 {
+		return c.useLeft(func(data []byte) int { return copy(p, data) })
+	}
+	n, err := c.TCPConn.Read(p)
+	c.countRead(int64(n))
+	return n, err
+}
+
+func (c *kernelConn) ReadFunc(use func([]byte) int) (int, error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if len(c.left) == 0 {
+		buf := ring.GetPlain()
+		n, err := c.TCPConn.Read(buf.Raw())
+		if n == 0 {
+			buf.Release()
+			return 0, err
+		}
+		c.buf, c.left = buf, buf.Raw()[:n]
+	}
+	return c.useLeft(use)
+}
+
+// useLeft needs c.reading.
+func (c *kernelConn) useLeft(use func([]byte) int) (int, error) {
+	if err := c.usable(syscall.RawConn.Read); err != nil {
+		return 0, err
+	}
+	n, err := stream.CheckCount(use(slices.Clip(c.left)), len(c.left))
+	c.countRead(int64(n))
+	c.left = c.left[n:]
+	if len(c.left) == 0 {
+		c.buf.Release()
+		c.buf, c.left = nil, nil
+	}
+	return n, err
+}
+
+// usable returns the error for a closed connection or a deadline that has passed.
+func (c *kernelConn) usable(direction func(syscall.RawConn, func(uintptr) bool) error) error {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return direction(raw, func(uintptr) bool { return true })
+}
+
+func (c *kernelConn) Write(p []byte) (int, error) {
+	n, err := c.TCPConn.Write(p)
+	c.countWritten(int64(n))
+	return n, err
+}
+
+func (c *kernelConn) WriteFunc(size int, fill func([]byte) int) (int, error) {
+	if err := c.usable(syscall.RawConn.Write); err != nil || size == 0 {
+		return 0, err
+	}
+	plain := ring.GetPlain()
+	defer plain.Release()
+	buf := plain.For(c.owner, size)
+	n, err := stream.CheckCount(fill(buf), len(buf))
+	if n == 0 {
+		return 0, err
+	}
+	return c.Write(buf[:n])
+}
+
+func (c *kernelConn) WriteBuffers(bufs *net.Buffers) (int64, error) {
+	n, err := bufs.WriteTo(c.TCPConn)
+	c.countWritten(n)
+	return n, err
+}
+
+// readFrom leaves the copy to package net, which has sendfile and splice.
+func (c *kernelConn) readFrom(r io.Reader) (int64, error) {
+	n, err := c.ReadFrom(r)
+	c.countWritten(n)
+	return n, err
+}
+
+// writeTo is like readFrom, for limit bytes at most. Package net has to see
+// the sockets of both ends for that.
+func (c *kernelConn) writeTo(w io.Writer, limit int64) (total int64, err error) {
+	c.reading.Lock()
+	defer c.reading.Unlock()
+	if len(c.left) > 0 && limit > 0 {
+		var writeErr error
+		n, err := c.useLeft(func(data []byte) (n int) {
+			n, writeErr = w.Write(data[:min(int64(len(data)), limit)])
+			return n
+		})
+		total = int64(n)
+		if err := cmp.Or(writeErr, err); err != nil {
+			return total, err
+		}
+	}
+	var r io.Reader = c.TCPConn
+	if limit != noLimit {
+		r = io.LimitReader(r, limit-total)
+	}
+	var n int64
+	if transportOf(w) != nil {
+		n, err = w.(*Conn).readFrom(r)
+	} else {
+		n, err = io.Copy(w, r)
+	}
+	c.countRead(n)
+	return total + n, err
+}
+
+func (c *kernelConn) stats() Stats {
+	return Stats{BytesRead: c.read.Load(), BytesWritten: c.written.Load()}
+}
