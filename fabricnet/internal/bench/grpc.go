@@ -24,19 +24,27 @@ func serveGRPC(ln *trialServer, _ spec) {
 	_ = srv.Serve(ln)
 }
 
+func (s *session) dialGRPC() (*grpc.ClientConn, error) {
+	c, err := s.dial()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient("passthrough:///bench.invalid", // The session knows where to dial.
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return c, nil }),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return nil, err
+	}
+	s.conns.add(grpcCloser{conn, c})
+	return conn, nil
+}
+
 func grpcCallers(callers int) func(*session) (load, error) {
 	return func(s *session) (load, error) {
-		c, err := s.dial()
+		conn, err := s.dialGRPC()
 		if err != nil {
 			return nil, err
 		}
-		conn, err := grpc.NewClient("passthrough:///bench.invalid", // The session knows where to dial.
-			grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return c, nil }),
-			grpc.WithTransportCredentials(insecure.NewCredentials()))
-		if err != nil {
-			return nil, err
-		}
-		s.conns.add(grpcCloser{conn, c})
 		client := healthpb.NewHealthClient(conn)
 		check := func() error {
 			// The session's deadline would add a header and a timer to every call.

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -205,37 +204,4 @@ func pace(period time.Duration, op func() error) load {
 		}
 		return times.sample(time.Since(start)), nil
 	}
-}
-
-// stream is timed until the receiver confirms the last byte, so that buffers
-// add nothing to the figure.
-func stream(s *session) (load, error) {
-	c, err := s.dial()
-	if err != nil {
-		return nil, err
-	}
-	buf := payload(s.Size)
-	// Reading the clock costs about as much as a small write.
-	batch := min(max(64<<10/s.Size, 1), 256)
-	return func(d time.Duration) (sample, error) {
-		writes, start := 0, time.Now()
-		for ; writes == 0 || time.Since(start) < d; writes += batch {
-			for range batch {
-				if _, err := c.Write(buf); err != nil {
-					return sample{}, err
-				}
-			}
-		}
-		if _, err := c.Write([]byte{endMark}); err != nil {
-			return sample{}, err
-		}
-		var got int64
-		if err := binary.Read(c, binary.BigEndian, &got); err != nil {
-			return sample{}, err
-		}
-		if sent := int64(writes)*int64(s.Size) + 1; got != sent {
-			return sample{}, fmt.Errorf("sent %d bytes, but the server read %d", sent, got)
-		}
-		return sample{ops: writes, elapsed: time.Since(start)}, nil
-	}, nil
 }

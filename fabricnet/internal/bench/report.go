@@ -111,6 +111,7 @@ type Counts struct {
 	Calls       float64 `json:"calls"`
 	Wakeups     float64 `json:"wakeups"`
 	Sleeps      float64 `json:"sleeps"`
+	Copied      float64 `json:"copied_bytes"`
 }
 
 // A unit is what a workload is judged by.
@@ -184,6 +185,7 @@ func summarize(w workload, samples map[transport][]sample) Result {
 	ours := samples[viaFabric]
 	r.Fabricnet.Counts = &Counts{
 		Messages:    perOp(ours, func(s sample) int64 { return s.usage.Messages }),
+		Copied:      perOp(ours, func(s sample) int64 { return s.usage.Copied }),
 		Completions: perOp(ours, func(s sample) int64 { return s.usage.Completions }),
 		Calls:       perOp(ours, func(s sample) int64 { return s.usage.Calls }),
 		Wakeups:     perOp(ours, func(s sample) int64 { return s.usage.Wakeups }),

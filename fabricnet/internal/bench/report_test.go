@@ -101,9 +101,9 @@ func TestTotalTimeComesLastInTheTable(t *testing.T) {
 	assert.Equal(t, []string{
 		"workload", "fabricnet", "net", "ratio", "p99", "net p99", "CPU", "net CPU",
 		"messages", "completions", "calls", "wake-ups", "sleeps",
-		"mean", "net mean", "by total", "range",
+		"mean", "net mean", "by total", "range", "bytes copied",
 	}, heads)
-	assert.Equal(t, []string{"200 ns", "800 ns", "3.00x", "0.50-8.00x"}, cells[len(cells)-4:])
+	assert.Equal(t, []string{"200 ns", "800 ns", "3.00x", "0.50-8.00x", "0"}, cells[len(cells)-5:])
 }
 
 func TestPlotShowsTheRatioByTotalTime(t *testing.T) {

@@ -20,6 +20,10 @@ const (
 	grpcService  = "grpc"
 	mixedService = "mixed"
 	holdService  = "hold"
+
+	scanService     = "scan"
+	drainService    = "drain"
+	grpcSinkService = "grpc-sink"
 )
 
 // services serve a listener until it is closed. They leave errors to the
@@ -33,6 +37,10 @@ var services = map[string]func(*trialServer, spec){
 	grpcService:  serveGRPC,
 	mixedService: each(echoOrSink),
 	holdService:  hold,
+
+	scanService:     each(scan),
+	drainService:    each(drain),
+	grpcSinkService: serveGRPCSink,
 }
 
 func each(handle func(net.Conn, spec)) func(*trialServer, spec) {

@@ -12,6 +12,7 @@ type usage struct {
 	CPU                                           int64 // nanoseconds
 	Allocs                                        int64
 	Messages, Completions, Calls, Wakeups, Sleeps int64
+	Copied                                        int64 // bytes
 }
 
 func readUsage() usage {
@@ -26,6 +27,7 @@ func readUsage() usage {
 		Calls:       m.Calls,
 		Wakeups:     m.Wakeups,
 		Sleeps:      m.Sleeps,
+		Copied:      m.BytesCopied,
 	}
 }
 
@@ -38,5 +40,6 @@ func (u usage) plus(k int64, v usage) usage {
 	u.Calls += k * v.Calls
 	u.Wakeups += k * v.Wakeups
 	u.Sleeps += k * v.Sleeps
+	u.Copied += k * v.Copied
 	return u
 }

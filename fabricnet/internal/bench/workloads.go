@@ -64,6 +64,11 @@ func standard() []workload {
 		{name: "idle", about: "memory and descriptors of an idle connection", spec: spec{Service: holdService, Size: 64}, unit: memory},
 		{name: "connect-paced", about: "dial, 1 B round trip, close, every 150 ms", spec: once, unit: cpuTime, open: pacedConnects(0)},
 		{name: "connect-paced-files", about: "connect-paced with 15,000 other files open", spec: once, unit: cpuTime, open: pacedConnects(15_000)},
+		{name: "stream-medium", about: "stream of 32 KiB writes", spec: spec{Service: sinkService, Size: 32 << 10}, unit: bandwidth, open: stream},
+		{name: "stream-file", about: "io.Copy of a 4 MiB file to io.Discard", spec: spec{Service: drainService, Size: 4 << 20}, unit: bandwidth, open: fileStream},
+		{name: "stream-func", about: "WriteFunc to ReadFunc, both touching every byte", spec: spec{Service: scanService, Size: 1 << 20}, unit: bandwidth, open: builtStream},
+		{name: "http-large", about: "net/http, 4 clients, 3 MiB replies", spec: spec{Service: httpService, Size: 3 << 20}, unit: rate, open: httpClients(4)},
+		{name: "grpc-stream", about: "gRPC streaming, 1 MiB messages", spec: spec{Service: grpcSinkService, Size: 1 << 20}, unit: bandwidth, open: grpcStream},
 	}
 	return slices.DeleteFunc(list, func(w workload) bool { return (w.OneCore || w.unit == memory) && runtime.GOOS != "linux" })
 }
