@@ -38,11 +38,14 @@ func (e *Endpoint) backlog(limit int) int {
 
 // backlogOf also drops from the front of the queue the links that have nothing to send.
 func backlogOf(queue *ring.Ring[*Link], limit int) (total int) {
-	for queue.Len() > 0 && (*queue.At(0)).pending() == 0 {
-		queue.Pop().queued = false
-	}
-	for i := 0; i < queue.Len() && total < limit; i++ {
-		total += wire.PrefixLen + (*queue.At(i)).pending()
+	for i := 0; i < queue.Len() && total < limit; {
+		pending := (*queue.At(i)).pending()
+		if i == 0 && pending == 0 {
+			queue.Pop().queued = false
+			continue
+		}
+		total += wire.PrefixLen + pending
+		i++
 	}
 	return total
 }
@@ -59,7 +62,9 @@ func (e *Endpoint) pack(body []byte, limit int) (n int) {
 		wire.PutPrefix(body[n:], step.link, length)
 		n += wire.PrefixLen + length
 	}
-	n += e.packReturns(body[n:])
+	if e.returns.Len() > 0 {
+		n += e.packReturns(body[n:])
+	}
 	// Filling a frame may release the lock. A link that opens meanwhile must wait
 	// for the next message, or its frame would overtake its last step.
 	hasRoom := func() bool { return len(body)-n >= wire.PrefixLen+minFrame && e.steps.Len() == 0 }
@@ -67,10 +72,10 @@ func (e *Endpoint) pack(body []byte, limit int) (n int) {
 	// Short frames leave half of the message to the long ones, or they could starve them.
 	for turns := e.short.Len(); turns > 0 && hasRoom() && (e.long.Len() == 0 || n < len(body)/2); turns-- {
 		l := e.short.Pop()
-		if l.pending() > shortFrame {
+		if pending := l.pending(); pending > shortFrame {
 			e.long.Push(l)
 		} else {
-			n += e.packFrame(body[n:], l)
+			n += e.packFrame(body[n:], l, pending)
 		}
 	}
 	// A parcel that has waited once already is copied, or steps could starve it.
@@ -81,7 +86,8 @@ func (e *Endpoint) pack(body []byte, limit int) (n int) {
 			e.parcelWaits = true
 			break
 		}
-		n += e.packFrame(body[n:], e.long.Pop())
+		l := e.long.Pop()
+		n += e.packFrame(body[n:], l, l.pending())
 		if e.turnBytes >= e.provider.MaxInFlight { // The peer can start on what references name.
 			break
 		}
@@ -89,20 +95,18 @@ func (e *Endpoint) pack(body []byte, limit int) (n int) {
 	return n
 }
 
-// packFrame takes the turn of a link that has left its queue.
-func (e *Endpoint) packFrame(room []byte, l *Link) int {
+// packFrame takes the turn of a link that has left its queue, and has so much pending.
+func (e *Endpoint) packFrame(room []byte, l *Link, pending int) int {
 	l.queued = false
-	if l.pending() == 0 {
+	if pending == 0 {
 		return 0
 	}
 	l.last = e.outbound.Sent() // Status must not miss the frame while the lock is released.
-	if e.area != nil && l.pending() > wire.FrameHeaderLen+minReference {
-		if n, ok := e.packReference(room, l); ok {
+	if e.area != nil && pending > wire.FrameHeaderLen+minReference {
+		n, ok := e.packReference(room, l)
+		if ok || l.pending() == 0 { // Looking for a buffer may have released the lock.
 			return n
 		}
-	}
-	if l.pending() == 0 { // Looking for a buffer may have released the lock.
-		return 0
 	}
 	n, h, ack := l.stream.Fill(room[frameOverhead:])
 	return e.sealFrame(room[:frameOverhead+n], l, h, ack)

@@ -13,6 +13,8 @@ const (
 	shortLease     = time.Millisecond
 	promptReturn   = 100 * time.Microsecond
 	trustedReturns = 8
+	// It also does for dialPeriod after a peer has opened a link, since dials come in runs.
+	dialPeriod = 100 * time.Millisecond
 
 	// A shard is crowded for crowdPeriod after it has woken two waiters within as long.
 	crowdPeriod = time.Millisecond

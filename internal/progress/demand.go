@@ -6,12 +6,17 @@ type demand struct {
 	leftAt  Time // when the last caller stopped polling, or 0 if its lease has ended
 	returns int  // the times in a row that a caller was back promptly, with nobody else at work
 
+	doubted bool // A link has closed since the last caller began to poll.
+
+	dialedUntil Time // A further dial is likely until then.
+
 	wokeAt       Time
 	crowdedUntil Time
 }
 
 // noteReturn notes that a caller begins to poll.
 func (d *demand) noteReturn(now Time) {
+	d.doubted = false
 	if now-d.leftAt > promptReturn {
 		d.returns = 0
 	} else {
@@ -22,8 +27,14 @@ func (d *demand) noteReturn(now Time) {
 // noteLeave notes that a caller stops polling.
 func (d *demand) noteLeave(now Time) { d.leftAt = now }
 
-// distrust follows what makes others depend on the caller's return, or that less likely.
-func (d *demand) distrust() { d.returns = 0 }
+// notePark notes that a waiter parks, and now depends on others.
+func (d *demand) notePark() { d.returns = 0 }
+
+// doubt notes that the caller may well not be back.
+func (d *demand) doubt() { d.returns, d.doubted = 0, true }
+
+// noteDial notes that a peer has opened a link.
+func (d *demand) noteDial(now Time) { d.dialedUntil = now + dialPeriod }
 
 // noteWake notes that a parked waiter is woken, and whether it is another than the last.
 func (d *demand) noteWake(now Time, another bool) {
@@ -39,13 +50,15 @@ func (d *demand) crowded(now Time) bool { return now < d.crowdedUntil }
 func (d *demand) forgetCaller() { d.leftAt = 0 }
 
 // leaseEnd returns until when the shard may go unwatched, or 0 if it may not.
-func (d *demand) leaseEnd(anyParked bool) Time {
+func (d *demand) leaseEnd(anyParked, listening bool) Time {
 	switch {
 	case d.leftAt == 0:
 		return 0
-	case !anyParked:
+	case listening && d.doubted:
+		return 0
+	case !anyParked && d.leftAt >= d.dialedUntil:
 		return d.leftAt + lease
-	case d.returns == trustedReturns:
+	case !anyParked || d.returns == trustedReturns:
 		return d.leftAt + shortLease
 	}
 	return 0

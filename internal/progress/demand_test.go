@@ -20,20 +20,20 @@ func visit(d *demand, now Time, n int, pause time.Duration) Time {
 func TestOnlyAPromptCallerKeepsALeaseBesideParkedWaiters(t *testing.T) {
 	var d demand
 	now := visit(&d, time.Minute, 100, 2*promptReturn)
-	assert.Equal(t, now+lease, d.leaseEnd(false))
-	assert.Zero(t, d.leaseEnd(true))
+	assert.Equal(t, now+lease, d.leaseEnd(false, false))
+	assert.Zero(t, d.leaseEnd(true, false))
 
 	now = visit(&d, now, trustedReturns, promptReturn)
-	assert.Equal(t, now+shortLease, d.leaseEnd(true))
+	assert.Equal(t, now+shortLease, d.leaseEnd(true, false))
 }
 
 func TestOtherWaitersAtWorkEndTheTrust(t *testing.T) {
-	for _, disturb := range []func(*demand){(*demand).distrust, func(d *demand) { d.noteWake(time.Minute, false) }} {
+	for _, disturb := range []func(*demand){(*demand).notePark, func(d *demand) { d.noteWake(time.Minute, false) }} {
 		var d demand
 		now := visit(&d, time.Minute, 100, µs)
 		disturb(&d)
 		visit(&d, now, trustedReturns-1, µs)
-		assert.Zero(t, d.leaseEnd(true))
+		assert.Zero(t, d.leaseEnd(true, false))
 	}
 }
 
@@ -49,4 +49,17 @@ func TestACrowdIsSeveralWaitersWokenCloseTogether(t *testing.T) {
 	d.noteWake(now, true)
 	assert.True(t, d.crowded(now))
 	assert.False(t, d.crowded(now+crowdPeriod))
+}
+
+func TestLeaseIsShortAmidDialsAndNoneAfterAClose(t *testing.T) {
+	const now = Time(time.Second)
+	var d demand
+	d.noteDial(now)
+	d.noteLeave(now)
+	assert.Equal(t, now+shortLease, d.leaseEnd(false, true))
+	d.noteLeave(now + dialPeriod)
+	assert.Equal(t, now+dialPeriod+lease, d.leaseEnd(false, true))
+	d.doubt()
+	assert.Zero(t, d.leaseEnd(false, true))
+	assert.NotZero(t, d.leaseEnd(false, false), "nobody can dial it")
 }

@@ -119,11 +119,14 @@ func (s *Shard) leaseEnd() Time {
 	if s.awaiting > 0 {
 		return 0
 	}
-	return s.demand.leaseEnd(s.parked.Load() > 0 || s.listening > 0)
+	return s.demand.leaseEnd(s.parked.Load() > 0, s.listening > 0)
 }
 
+// NoteDial says that a peer has opened a link.
+func (s *Shard) NoteDial() { s.demand.noteDial(s.polledAt) }
+
 // DoubtReturn says that the caller who has been polling may well not be back.
-func (s *Shard) DoubtReturn() { s.demand.distrust() }
+func (s *Shard) DoubtReturn() { s.demand.doubt() }
 
 // arm turns wake-ups on, and reports false if there is work already.
 func (s *Shard) arm() bool {

@@ -90,7 +90,7 @@ func (sl *Slot) SetAwaiting(awaiting bool) {
 func (sl *Slot) SetDialing(dialing bool) { setCounted(&sl.dialing, &sl.shard.dialing, dialing) }
 
 // SetListening records whether the member's peer may ask for something that no
-// waiter of the shard's expects. That counts as a goroutine that is parked.
+// waiter of the shard's expects. A caller in doubt gets no lease then.
 func (sl *Slot) SetListening(listening bool) {
 	setCounted(&sl.listening, &sl.shard.listening, listening)
 }

@@ -86,7 +86,7 @@ func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 	}
 
 	s.counters[Sleeps]++
-	s.demand.distrust()
+	s.demand.notePark()
 	s.parked.Add(1)
 	s.Unlock()
 	timeout := Never
