@@ -19,6 +19,9 @@ const (
 	// A shard is crowded for crowdPeriod after it has woken two waiters within as long.
 	crowdPeriod = time.Millisecond
 
+	// gatherWrites is how many writes wait for each other while woken goroutines have yet to run.
+	gatherWrites = 8
+
 	// eventsEvery is how often a poller looks for connection events.
 	eventsEvery = time.Millisecond
 

@@ -32,9 +32,7 @@ func (m mode) unattended() bool { return m == armed || m == leased }
 type engine struct {
 	mode    mode
 	wakeUps bool // The domain is armed.
-	// gathering is set while the poller of a crowded shard has yielded to other
-	// goroutines. It will flush what they write, so they need not.
-	gathering bool
+	gatherer
 
 	parked     atomic.Int32 // goroutines that are parked in Wait
 	contenders atomic.Int32 // goroutines that wait for the lock
@@ -60,7 +58,7 @@ type engine struct {
 
 // handOver leaves the shard so that its work gets done without this goroutine.
 func (s *Shard) handOver() {
-	if s.gathering || s.mode == retired {
+	if s.mode == retired || s.gathering() {
 		return
 	}
 	s.Flush()
@@ -146,9 +144,6 @@ func (s *Shard) disarm() {
 func (s *Shard) mustRetry() bool {
 	return len(s.refused) > 0 || s.expecting != nil && s.expecting()
 }
-
-// Gathering reports whether the shard is about to flush without being asked.
-func (s *Shard) Gathering() bool { return s.gathering }
 
 // wakeBy has the shard's goroutine run at the given time at the latest.
 func (s *Shard) wakeBy(at Time) {

@@ -268,3 +268,23 @@ func TestPollersTakeHalfOfTheCoresAtMost(t *testing.T) {
 		}
 	}
 }
+
+// The writer leaves its flush to a goroutine that has been woken and has yet to run.
+func TestLastGoroutineToResumeFlushesWhatWasGathered(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := []<-chan struct{}{m.park(0), m.park(1)}
+		m.locked(func() {
+			m.shard.polledAt = m.shard.Now()
+			require.False(t, m.shard.Gather(), "nobody would flush")
+			m.shard.Wake(&m.waiters[0])
+			m.shard.Wake(&m.waiters[1])
+			m.slot.MarkDirty()
+			require.True(t, m.shard.Gather())
+		})
+		<-woken[0]
+		<-woken[1]
+		m.shard.Lock()
+		defer m.shard.release()
+		require.Equal(t, []string{"flush"}, m.calls)
+	})
+}

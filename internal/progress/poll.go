@@ -65,7 +65,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 // after it, and how many flushes others have asked for meanwhile.
 func (s *Shard) perform(a action, now Time) (end Time, flushes int) {
 	before := s.flushesAsked
-	s.gathering = a == yieldP && s.demand.crowded(now)
+	s.pollerYielded = a == yieldP && s.demand.crowded(now)
 	s.release()
 	switch a {
 	case yieldP:
@@ -75,7 +75,7 @@ func (s *Shard) perform(a action, now Time) (end Time, flushes int) {
 	}
 	end = s.clock()
 	s.Lock()
-	s.gathering = false
+	s.pollerYielded = false
 	flushes = int(s.flushesAsked - before)
 	s.Flush()
 	return end, flushes

@@ -104,6 +104,7 @@ func (s *Shard) blameOrphans() {
 // for large copies and for registration. Requests that come meanwhile are left
 // for the next call, so that nobody is kept at other connections' work.
 func (s *Shard) Flush() {
+	s.putOff = 0
 	for n := s.dirty.Len(); n > 0 && s.dirty.Len() > 0; n-- {
 		slot := s.dirty.Pop()
 		slot.dirty = false

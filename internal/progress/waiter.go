@@ -8,10 +8,11 @@ import (
 // A Waiter is where one goroutine at a time waits for something to change.
 // The zero value is ready to use.
 type Waiter struct {
-	state atomic.Int32
-	ch    chan struct{} // It is made when the waiter first parks.
-	timer *time.Timer
-	next  *Waiter // in Shard.woken
+	state   atomic.Int32
+	ch      chan struct{} // It is made when the waiter first parks.
+	timer   *time.Timer
+	next    *Waiter // in Shard.woken
+	counted bool    // in Shard.resuming
 }
 
 const (
@@ -61,6 +62,8 @@ func (s *Shard) Wake(w *Waiter) {
 	if !w.markWoken() {
 		return
 	}
+	w.counted = true
+	s.resuming.Add(1)
 	if s.woken == nil {
 		s.woken = w
 	} else {
@@ -76,10 +79,13 @@ func (s *Shard) Wake(w *Waiter) {
 func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 	// The caller looks at its state again after this, so a Wake is not lost.
 	defer w.state.Store(waiterIdle)
-	if !s.gathering {
+	switch {
+	case s.pollerYielded:
+		s.pollBeforeParking(w, deadline, sp)
+	case !s.gathering():
 		s.Flush()
+		s.pollBeforeParking(w, deadline, sp)
 	}
-	s.pollBeforeParking(w, deadline, sp)
 	if s.mode == retired || !w.markParked() {
 		s.Unlock()
 		return
@@ -95,6 +101,7 @@ func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
 	}
 	w.park(timeout)
 	s.parked.Add(-1)
+	s.resumed(w)
 }
 
 func (s *Shard) pollBeforeParking(w *Waiter, deadline Time, sp *Spin) {
