@@ -90,7 +90,7 @@ func (c *Conn) writeTo(w io.Writer, limit int64) (int64, error) {
 	}
 	switch to := transportOf(w).(type) {
 	case fabricConn:
-		return c.writeInPlace(&connSink{conn: w.(*Conn), stream: to.Stream}, limit)
+		return c.writeInPlace(connSink{w.(*Conn), to.Stream}, limit)
 	case *kernelConn:
 		n, err := c.writeTo(to.TCPConn, limit)
 		to.countWritten(n)

@@ -265,3 +265,28 @@ func TestSourceSeesNoOtherConnectionsBytes(t *testing.T) {
 		require.False(t, source.sawBytes)
 	}
 }
+
+func TestCopyThatHasWrittenEverythingNeitherWaitsNorFails(t *testing.T) {
+	copies := func(c net.Conn, size int) {
+		t.Helper()
+		n, err := io.Copy(c, fileWith(t, randomBytes(size)))
+		require.NoError(t, err)
+		require.EqualValues(t, size, n)
+	}
+	full, _ := testenv.Pair(t)
+	require.NoError(t, full.SetDeadline(time.Now().Add(patience)))
+	copies(full, full.Stats().SendWindow)
+
+	client, server := testenv.Pair(t)
+	require.NoError(t, server.Close())
+	copies(client, 3)
+	copies(client, 0)
+}
+
+func TestWriteBuffersIsOneWriteToAPeerThatHasClosed(t *testing.T) {
+	client, server := testenv.Pair(t)
+	require.NoError(t, server.Close())
+	n, err := client.WriteBuffers(&net.Buffers{[]byte("ab"), []byte("cd")})
+	require.NoError(t, err)
+	require.EqualValues(t, 4, n)
+}

@@ -82,10 +82,6 @@ func (f fabric) newConn(l *ep.Link) *Conn {
 
 type fabricConn struct{ *stream.Stream }
 
-func (c fabricConn) WriteFunc(size int, fill func([]byte) int) (int, error) {
-	return c.Stream.WriteFunc(size, false, fill)
-}
-
 func (c fabricConn) stats() Stats { return Stats(c.Stats()) }
 
 // acceptor passes a fabric's connections to a listener's queue.

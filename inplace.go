@@ -3,10 +3,12 @@ package fabricnet
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"io/fs"
 	"reflect"
 	"strings"
+	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
@@ -57,13 +59,26 @@ func packageOf(v any) string {
 	return t.PkgPath()
 }
 
-// fillFrom writes what one call of read puts in registered memory.
+// fillFrom writes what one call of read gives, of limit bytes at most.
 func (c *Conn) fillFrom(read func([]byte) (int, error), limit int64) (n int, readErr, writeErr error) {
-	n, writeErr = c.t.(fabricConn).Stream.WriteFunc(int(min(limit, ring.MaxBuf)), true, func(buf []byte) (n int) {
+	size := int(min(limit, ring.MaxBuf))
+	n, called, writeErr := c.t.(fabricConn).TryReadFrom(size, func(buf []byte) (n int) {
 		n, readErr = read(buf)
 		return n
 	})
-	return n, readErr, c.wrap("write", writeErr)
+	if called {
+		return n, readErr, c.wrap("write", writeErr)
+	}
+
+	// The connection would block or fail, which it must not if the source has ended.
+	const page = 4 << 10
+	plain := ring.GetPlain()
+	defer plain.Release()
+	buf := plain.Raw()[:min(size, page)]
+	if n, readErr = read(buf); n > 0 {
+		n, writeErr = c.Write(buf[:n])
+	}
+	return n, readErr, writeErr
 }
 
 // readInPlace is ReadFrom for a source that reads at once.
@@ -71,6 +86,10 @@ func (c *Conn) readInPlace(r io.Reader) (total int64, err error) {
 	for err == nil {
 		n, readErr, writeErr := c.fillFrom(r.Read, noLimit)
 		total, err = total+int64(n), cmp.Or(writeErr, readErr)
+		if errors.Is(readErr, syscall.EINVAL) && writeErr == nil { // O_DIRECT needs a buffer that starts on a page.
+			rest, err := copyPlain(c, r, noLimit)
+			return total + rest, err
+		}
 	}
 	return total, notEOF(err)
 }
@@ -102,21 +121,19 @@ type sink interface {
 
 // writeInPlace is WriteTo for a sink, of limit bytes at most.
 func (c *Conn) writeInPlace(to sink, limit int64) (total int64, err error) {
+	var writeErr error
 	write := func(data []byte) (n int) {
-		n, err = to.writeNow(data[:min(int64(len(data)), limit-total)])
+		n, writeErr = to.writeNow(data[:min(int64(len(data)), limit-total)])
 		return n
 	}
 	for err == nil && total < limit {
 		n, readErr := c.ReadFunc(write)
-		if readErr != nil {
-			return total, notEOF(readErr)
-		}
-		total += int64(n)
+		total, err = total+int64(n), cmp.Or(writeErr, readErr)
 		if n == 0 && err == nil {
 			err = to.awaitRoom()
 		}
 	}
-	return total, err
+	return total, notEOF(err)
 }
 
 // A promptSink is a writer that writes at once.
@@ -129,19 +146,11 @@ func (promptSink) awaitRoom() error                 { return io.ErrShortWrite }
 type connSink struct {
 	conn   *Conn
 	stream *stream.Stream
-	room   int // what it can take without waiting
 }
 
-func (s *connSink) writeNow(p []byte) (int, error) {
-	if s.room == 0 {
-		return 0, nil
-	}
-	n, err := s.conn.Write(p[:min(len(p), s.room)])
-	s.room -= n
-	return n, err
+func (s connSink) writeNow(p []byte) (int, error) {
+	n, err := s.stream.WriteNow(p)
+	return n, s.conn.wrap("write", err)
 }
 
-func (s *connSink) awaitRoom() (err error) {
-	s.room, err = s.stream.AwaitRoom()
-	return s.conn.wrap("write", err)
-}
+func (s connSink) awaitRoom() error { return s.conn.wrap("write", s.stream.AwaitRoom()) }

@@ -83,7 +83,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	flags.BoolVar(&o.Unix, "unix", false, "compare with Unix sockets too, as is always done for shm")
 	flags.BoolVar(&o.Alone, "alone", false, "compare with nothing, so that a profile shows fabricnet only")
 	flags.IntVar(&o.IdleConns, "idle-conns", 3000, "`number` of connections that the idle workload opens")
-	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls and wake-ups")
+	counts := flags.Bool("counts", false, "show messages, completions, libfabric calls, wake-ups and copies")
 	asJSON := flags.Bool("json", false, "print JSON")
 	svg := flags.String("svg", "", "plot the ratio by total time against message size in this `file`; implies --sweep")
 	profile := flags.String("cpuprofile", "", "write `PREFIX`.client.pprof and PREFIX.server.pprof")

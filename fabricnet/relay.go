@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
+	"os"
 	"runtime"
 	"sync"
-	"syscall"
+	"time"
 )
 
 // A duplex is a *net.TCPConn or a *fabricnet.Conn.
@@ -50,40 +50,54 @@ func relay(ctx context.Context, a, b duplex) error {
 }
 
 // A side is one of a relay's connections.
+//
+// A kernel socket reports a reset to one call only. If a write takes it, the read
+// finds EOF, which must not be passed on as the end of a whole stream.
 type side struct {
 	conn duplex
 
-	mu         sync.Mutex
-	halfClosed bool // All that it was to get has been written.
+	mu      sync.Mutex // held during each copy to conn
+	copyErr error
 }
 
-// passTo gives io.Copy the connections themselves, so that it needs no buffer between them.
 func (s *side) passTo(other *side) error {
-	if _, err := io.Copy(other.conn, s.conn); err != nil {
+	if err := other.copyFrom(s); err != nil {
 		return err
 	}
-	if err := s.checkEOF(); err != nil {
+	if err := s.settle(other); err != nil {
 		return err
 	}
-	other.mu.Lock()
-	defer other.mu.Unlock()
-	other.halfClosed = true
 	return other.conn.CloseWrite()
 }
 
-// checkEOF returns an error if the EOF that s has read was really a reset.
-//
-// A kernel socket reports a reset to one call only. If a write takes it, the
-// read finds EOF, which must not be passed on as the end of a whole stream.
-// Linux then refuses a shutdown, where other systems do after any EOF.
-func (s *side) checkEOF() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.halfClosed || runtime.GOOS != "linux" {
+// copyFrom gives io.Copy the connections themselves, so that it needs no buffer
+// between them. It carries on where settle interrupted it.
+func (s *side) copyFrom(source *side) error {
+	for {
+		s.mu.Lock()
+		_, err := io.Copy(s.conn, source.conn)
+		interrupted := errors.Is(err, os.ErrDeadlineExceeded)
+		if !interrupted {
+			s.copyErr = err
+		}
+		s.mu.Unlock()
+		if !interrupted {
+			return err
+		}
+	}
+}
+
+// settle returns the error of the copy to s so far, if s has ended both ways.
+// That copy cannot be blocked on s then, and is interrupted if it waits for its source.
+func (s *side) settle(source *side) error {
+	// Linux refuses a shutdown on such a connection. Other systems do after any EOF.
+	if runtime.GOOS != "linux" || s.conn.CloseRead() == nil {
 		return nil
 	}
-	if s.conn.CloseRead() != nil {
-		return fmt.Errorf("%v: %w", s.conn.RemoteAddr(), syscall.ECONNRESET)
+	if err := source.conn.SetReadDeadline(time.Unix(1, 0)); err != nil {
+		return err
 	}
-	return nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return errors.Join(s.copyErr, source.conn.SetReadDeadline(time.Time{}))
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,24 @@ func TestRelayNeverTurnsAResetIntoEOF(t *testing.T) {
 		running.Wait()
 		require.False(t, watched.halfClosed.Load())
 	}
+}
+
+// The client's last byte draws a reset, which comes after the server's whole reply and its FIN.
+func TestRelayPassesOnAWholeReplyThatAResetFollows(t *testing.T) {
+	ln := listenTCP(t)
+	client, a := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	server, b := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	_, err := server.Write([]byte("reply"))
+	require.NoError(t, errors.Join(err, server.Close()))
+	_, err = b.Write([]byte{1})
+	require.NoError(t, err)
+
+	relayed := make(chan error, 1)
+	go func() { relayed <- relay(t.Context(), a, b) }()
+	got, err := io.ReadAll(client)
+	require.NoError(t, errors.Join(err, client.Close()))
+	require.Equal(t, "reply", string(got))
+	<-relayed // The server's side can no longer be half-closed.
 }
 
 type halfCloseWatcher struct {

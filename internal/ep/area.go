@@ -15,13 +15,15 @@ type Area interface {
 
 // referrer sends payloads by reference, and keeps track of the peer's.
 type referrer struct {
-	area Area
-	lent map[uint32]*ring.Buf // by the offset in the reference that the peer has
+	area      Area
+	lent      map[uint32]*ring.Buf // by the offset in the reference that the peer has
+	lentBytes int
 
 	foreign      *ring.Foreign
-	borrowed     int // the peer's references that have not gone back
+	unreturned   int // the peer's references that have not gone back
 	returns      ring.Ring[wire.Reference]
-	returnsBytes int // that returns names
+	returnsBytes int  // that returns names
+	returnsLate  bool // They have waited for a review.
 }
 
 // UseArea has large payloads go by reference. It comes before the endpoint opens.
@@ -43,7 +45,7 @@ func (e *Endpoint) packReference(room []byte, l *Link) (n int, ok bool) {
 	}
 	r := wire.Reference{Offset: uint32(e.area.OffsetOf(p.Payload())), Len: uint32(p.End - p.Start)}
 	e.lent[r.Offset] = p.Buf
-	e.ringBytes += p.Buf.Size()
+	e.lentBytes += p.Buf.Size()
 	e.turnBytes += int(r.Len)
 	e.setGrown(true)
 	r.Put(room[frameOverhead:])
@@ -53,7 +55,8 @@ func (e *Endpoint) packReference(room []byte, l *Link) (n int, ok bool) {
 
 // fillParcel returns l's next payload in a buffer of the pool's, or none.
 func (e *Endpoint) fillParcel(l *Link) (p Parcel, h wire.FrameHeader, ack bool) {
-	if len(e.lent) >= wire.MaxReferences {
+	// Nothing takes a reference back from a peer that has stopped.
+	if e.lentBytes >= min(maxLent, e.fairShare()) {
 		return p, h, false
 	}
 	if l.stream.ParcelLen() > 0 {
@@ -63,7 +66,6 @@ func (e *Endpoint) fillParcel(l *Link) (p Parcel, h wire.FrameHeader, ack bool) 
 	if buf == nil {
 		return p, h, false
 	}
-	e.ringBytes -= buf.Size()
 	if l.pending() == 0 { // Borrowing may have released the lock.
 		buf.Release()
 		return p, h, false
@@ -83,7 +85,7 @@ func (e *Endpoint) onReturn(frame []byte) error {
 		return wire.Violation("it returned offset %d, which it did not have", r.Offset)
 	}
 	delete(e.lent, r.Offset)
-	e.ringBytes -= buf.Size()
+	e.lentBytes -= buf.Size()
 	buf.Release()
 	return nil
 }
@@ -98,19 +100,19 @@ func (e *Endpoint) follow(reference []byte) (*ring.Buf, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.borrowed >= wire.MaxReferences {
+	if e.unreturned >= wire.MaxReferences {
 		return nil, wire.Violation("it has more than %d references out", wire.MaxReferences)
 	}
-	e.borrowed++
-	return e.foreign.Wrap(payload, uintptr(r.Offset)), nil
+	e.unreturned++
+	return e.foreign.Wrap(payload, int(r.Offset)), nil
 }
 
-func (e *Endpoint) queueReturn(loan *ring.Buf) {
+func (e *Endpoint) queueReturn(offset, length int) {
 	if e.state != open {
 		return
 	}
-	e.returns.Push(wire.Reference{Offset: uint32(loan.Desc), Len: uint32(len(loan.Bytes))})
-	e.returnsBytes += len(loan.Bytes)
+	e.returns.Push(wire.Reference{Offset: uint32(offset), Len: uint32(length)})
+	e.returnsBytes += length
 	e.setGrown(true) // A review sends what no message has taken along.
 	if e.returnsDue() {
 		e.slot.MarkDirty()
@@ -118,24 +120,17 @@ func (e *Endpoint) queueReturn(loan *ring.Buf) {
 }
 
 // returnsDue reports whether the references to return are worth a message.
-func (e *Endpoint) returnsDue() bool { return e.returnsBytes >= returnBatch }
-
-// hurryReturns makes the references that wait worth a message.
-func (e *Endpoint) hurryReturns() {
-	if e.returns.Len() > 0 {
-		e.returnsBytes = returnBatch
-	}
-}
+func (e *Endpoint) returnsDue() bool { return e.returnsBytes >= returnBatch || e.returnsLate }
 
 func (e *Endpoint) packReturns(body []byte) (n int) {
 	for e.returns.Len() > 0 && len(body)-n >= returnLen {
 		wire.PutPrefix(body[n:], 0, wire.ReferenceLen)
 		e.returns.Pop().Put(body[n+wire.PrefixLen:])
-		e.borrowed--
+		e.unreturned--
 		n += returnLen
 	}
 	if e.returns.Len() == 0 {
-		e.returnsBytes = 0
+		e.returnsBytes, e.returnsLate = 0, false
 	}
 	return n
 }

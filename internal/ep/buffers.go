@@ -48,6 +48,7 @@ func (e *Endpoint) releaseBuffers() {
 		buf.Release()
 	}
 	clear(e.lent)
+	e.lentBytes = 0
 	e.unsent, e.spareReceives, e.spareSends, e.ringBytes = operation{}, nil, nil, 0
 }
 
@@ -72,21 +73,28 @@ func (e *Endpoint) sendBuffer(size int) operation {
 // of the least size, the endpoint's own come first.
 func (e *Endpoint) buffer(size int, spare *[]*ring.Buf) operation {
 	if buf := e.borrow(size, 2*ring.MinBuf); buf != nil {
-		return operation{buf: buf}
+		return e.borrowed(buf)
 	}
 	if last := len(*spare) - 1; last >= 0 {
 		buf := (*spare)[last]
 		*spare = (*spare)[:last]
 		return operation{buf: buf, own: true}
 	}
-	return operation{buf: e.borrow(ring.MinBuf, ring.MinBuf)}
+	return e.borrowed(e.borrow(ring.MinBuf, ring.MinBuf))
+}
+
+// borrowed counts a buffer, which may be nil, as the rings' until putBack.
+func (e *Endpoint) borrowed(buf *ring.Buf) operation {
+	if buf != nil {
+		e.ringBytes += buf.Size()
+	}
+	return operation{buf: buf}
 }
 
 // borrow returns the largest buffer to be had of size down to least, or nil.
 func (e *Endpoint) borrow(size, least int) *ring.Buf {
 	for ; size >= least; size /= 2 {
 		if buf := e.shard.Pool().Borrow(size); buf != nil {
-			e.ringBytes += size
 			e.setGrown(true)
 			return buf
 		}

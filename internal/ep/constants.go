@@ -35,6 +35,8 @@ const (
 	// A payload above minReference goes through the endpoint's area, if it has
 	// one, in pieces of up to referenceSize. Those are small enough to stay in cache.
 	minReference, referenceSize = 4<<10 - wire.Headroom, 128 << 10
+	// maxLent is the most bytes that an endpoint has out by reference. Those are fewer than [wire.MaxReferences].
+	maxLent = 16 << 20
 	// References are returned with the next message, or once they name returnBatch bytes.
 	returnBatch = 512 << 10
 

@@ -76,8 +76,8 @@ func (e *Endpoint) packParcel() operation {
 	l := e.long.Pop()
 	l.queued, e.parcelWaits = false, false
 	p, h, ack := l.stream.TakeParcel()
-	e.ringBytes += p.Buf.Size()
-	m := operation{buf: p.Buf, start: p.Start - wire.Headroom, len: wire.Headroom + p.End - p.Start}
+	m := e.borrowed(p.Buf)
+	m.start, m.len = p.Start-wire.Headroom, wire.Headroom+p.End-p.Start
 	e.sealFrame(m.message()[wire.HeaderLen:], l, h, ack)
 	return m
 }

@@ -135,8 +135,8 @@ func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept b
 	if e.area != nil && len(frame) == wire.ReferenceLen {
 		return false, e.onReturn(frame)
 	}
-	h, payload, short := wire.ParseFrame(frame)
-	if short == nil && e.area != nil && h.Flags&wire.FlagReference != 0 {
+	h, payload, notStream := wire.ParseFrame(frame)
+	if notStream == nil && e.area != nil && h.Flags&wire.FlagReference != 0 {
 		return false, e.deliverReference(id, h, payload)
 	}
 	l := e.links[id]
@@ -146,8 +146,8 @@ func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept b
 	case len(frame) == 0 && e.shared:
 		l.end(syscall.ECONNRESET)
 		return false, nil
-	case short != nil:
-		return false, l.blame(l.deliverStep(frame, short))
+	case notStream != nil:
+		return false, l.blame(l.deliverStep(frame, notStream))
 	}
 	kept, err = l.deliver(h, payload, loan)
 	return kept, l.blame(err)
@@ -159,9 +159,12 @@ func (e *Endpoint) deliverReference(id uint32, h wire.FrameHeader, reference []b
 	if err != nil {
 		return err
 	}
-	kept := false
+	kept, offered := false, loan
+	if len(loan.Bytes) < minLoan {
+		offered = nil
+	}
 	if l := e.links[id]; l != nil {
-		kept, err = l.deliver(h, loan.Bytes, loan)
+		kept, err = l.deliver(h, loan.Bytes, offered)
 		err = l.blame(err)
 	}
 	if !kept {
@@ -179,11 +182,11 @@ func (l *Link) blame(err error) error {
 	return nil
 }
 
-// deliverStep takes a frame that is too short for a stream, as short says.
-func (l *Link) deliverStep(frame []byte, short error) error {
+// deliverStep takes a frame that is too short for a stream, as notStream says.
+func (l *Link) deliverStep(frame []byte, notStream error) error {
 	step, ok := wire.ParseStep(frame)
 	if !ok || l.opening == nil {
-		return short
+		return notStream
 	}
 	return l.opening.OnStep(step)
 }

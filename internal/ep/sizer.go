@@ -1,6 +1,7 @@
 package ep
 
 import (
+	"math"
 	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
@@ -44,10 +45,15 @@ func (e *Endpoint) refit() {
 	}
 }
 
+// fairShare returns the most that e's receives may take of the budget. As much
+// again goes to its sends and loans.
+func (e *Endpoint) fairShare() int {
+	return int(min(max(e.shard.Pool().Lendable()/(2*max(grownEndpoints.Load(), 1)), 1), math.MaxInt32))
+}
+
 func (e *Endpoint) resize(size int, deep bool) {
 	if e.share == 0 {
-		// As much again goes to sends and to loans.
-		e.share = int(min(int64(max(shortRing, e.pathBytes())), max(1, e.shard.Pool().Lendable()/(2*max(1, grownEndpoints.Load())))))
+		e.share = min(max(shortRing, e.pathBytes()), e.fairShare())
 	}
 	e.size = max(ring.MinBuf, min(size, e.provider.MaxMessage))
 	for e.size > ring.MinBuf && e.size*ownReceives > e.share {
@@ -84,7 +90,7 @@ func (e *Endpoint) review() {
 	e.reviewAt, e.share = progress.Never, 0
 	e.resize(e.wanted, e.starved)
 	e.wanted, e.starved = 0, false
-	e.hurryReturns()
+	e.returnsLate = e.returns.Len() > 0
 
 	idle := e.size == ring.MinBuf && e.depth == ownReceives
 	if idle && e.ringBytes == (ownReceives+ownSends)*ring.MinBuf && e.returns.Len() == 0 {

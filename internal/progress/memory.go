@@ -16,4 +16,4 @@ func (m memory) Free(r ofi.Region) {
 	m.s.Unlocked(r.Unmap)
 }
 
-func (m memory) Unused() { m.s.scheduleTrim() }
+func (m memory) WantTrim() { m.s.scheduleTrim() }

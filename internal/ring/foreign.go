@@ -4,31 +4,39 @@ package ring
 // them as they keep the pool's own. They count as in use in that pool.
 type Foreign struct {
 	pool     *Pool
-	released func(*Buf)
-	spare    []*Buf
+	released func(offset, length int)
+	spare    []*foreignBuf
 }
 
-// NewForeign has released called for each buffer that is, which must not keep it.
-func NewForeign(p *Pool, released func(*Buf)) *Foreign {
+type foreignBuf struct {
+	Buf
+	from   *Foreign
+	offset int
+}
+
+// NewForeign has released called for each buffer that is.
+func NewForeign(p *Pool, released func(offset, length int)) *Foreign {
 	return &Foreign{pool: p, released: released}
 }
 
-// Wrap returns a buffer of the given bytes, with the tag as its Desc. It has no
-// headroom, and cannot be posted.
-func (f *Foreign) Wrap(bytes []byte, tag uintptr) *Buf {
-	var b *Buf
+// Wrap returns a buffer of the bytes that lie at an offset of the peer's. Only
+// its Bytes and its Release may be used.
+func (f *Foreign) Wrap(bytes []byte, offset int) *Buf {
+	var b *foreignBuf
 	if last := len(f.spare) - 1; last >= 0 {
 		b, f.spare = f.spare[last], f.spare[:last]
 	} else {
-		b = &Buf{home: f}
+		b = &foreignBuf{from: f}
+		b.home = b
 	}
-	b.Bytes, b.Desc = bytes, tag
+	b.Bytes, b.offset = bytes, offset
 	f.pool.inUse++
-	return b
+	return &b.Buf
 }
 
-func (f *Foreign) takeBack(b *Buf) {
+func (b *foreignBuf) takeBack(*Buf) {
+	f := b.from
 	f.pool.inUse--
 	f.spare = append(f.spare, b)
-	f.released(b)
+	f.released(b.offset, len(b.Bytes))
 }

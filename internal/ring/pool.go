@@ -36,8 +36,8 @@ type arena struct {
 type Memory interface {
 	Register(size int) (ofi.Region, error)
 	Free(ofi.Region)
-	// Unused says that a later Trim may find something.
-	Unused()
+	// WantTrim asks for a Trim in a while.
+	WantTrim()
 }
 
 // A Pool shares one domain's registered memory among its connections.
@@ -122,6 +122,7 @@ func (p *Pool) grow(class int, needed bool) error {
 	if err != nil {
 		budget().give(c)
 		p.strained = true
+		p.memory.WantTrim() // Only a Trim lets the pool try again.
 		if errors.Is(err, syscall.ENOMEM) && p.pins {
 			return fmt.Errorf("cannot register %s more: %w", formatSize(c.size), LockedMemoryError(err))
 		}
@@ -164,7 +165,7 @@ func (a *arena) takeBack(b *Buf) {
 		p.open[a.class] = append(p.open[a.class], a)
 	}
 	if len(a.free) == a.bufs {
-		p.memory.Unused()
+		p.memory.WantTrim()
 	}
 	p.inUse--
 	p.free++

@@ -60,7 +60,7 @@ func (heapRegion) Desc() uintptr                     { return 0 }
 func (heapRegion) Deregister()                       {}
 func (heapRegion) Unmap()                            {}
 func (heap) Free(ofi.Region)                         {}
-func (heap) Unused()                                 {}
+func (heap) WantTrim()                               {}
 
 func borrowAll(p *Pool, size int) (bufs []*Buf) {
 	for b := p.Borrow(size); b != nil; b = p.Borrow(size) {
@@ -172,6 +172,18 @@ func TestFailedRegistrationTakesNothingFromTheBudget(t *testing.T) {
 	require.ErrorIs(t, err, syscall.ENOMEM)
 	require.Nil(t, p.Borrow(MaxBuf))
 	require.Zero(t, ReadUsage().Registered)
+}
+
+// failing is a heap whose registrations fail until a Trim is asked for.
+type failing struct{ heap }
+
+func (f *failing) WantTrim() { f.err = nil }
+
+func TestPoolTriesAgainAfterAFailedRegistration(t *testing.T) {
+	p := NewPool(&failing{heap{syscall.ENOMEM}}, true)
+	require.Nil(t, p.Borrow(MaxBuf))
+	p.Trim()
+	releaseAll(p, []*Buf{p.Borrow(MaxBuf)})
 }
 
 func TestSizesAreReadAsPeopleWriteThem(t *testing.T) {

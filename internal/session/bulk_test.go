@@ -14,6 +14,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
@@ -166,5 +167,20 @@ func TestStalledLinkKeepsNoParcelFromThePool(t *testing.T) {
 		got, err := io.ReadAll(server)
 		require.NoError(t, err)
 		require.True(t, slices.Equal(pattern[:1+7*32<<10], got), "wrong bytes")
+	})
+}
+
+func TestPeerThatReturnsNothingHoldsOnlyItsShare(t *testing.T) {
+	const limit = 4 << 20
+	defer ring.SetLimit(ring.SetLimit(limit))
+	onAreas(t, func(t *testing.T, f *fake) {
+		var client *stream.Stream
+		for range 20 { // No time passes, so the readers keep their loans.
+			client, _ = f.connect(t)
+			_, err := client.Write(pattern[:256<<10])
+			require.NoError(t, err)
+			f.pump()
+		}
+		require.Less(t, client.Stats().RingBytes, limit/3)
 	})
 }

@@ -61,7 +61,7 @@ func (c *call) write(s *stream.Stream, b []byte) (err error) {
 		var n int
 		piece := b[:min(c.piece, len(b))]
 		if c.lends {
-			n, err = s.WriteFunc(len(piece), false, func(buf []byte) int { return copy(buf, piece) })
+			n, err = s.WriteFunc(len(piece), func(buf []byte) int { return copy(buf, piece) })
 		} else {
 			n, err = s.Write(piece)
 		}

@@ -147,7 +147,7 @@ func (s *Stream) dropOutbox() {
 // Acked implements [ep.Stream].
 func (s *Stream) Acked() {
 	s.unacked--
-	s.release()
+	s.sendHeld()
 	if s.unacked == 0 && s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
 		s.finish()
 	}

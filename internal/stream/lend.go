@@ -46,27 +46,20 @@ func CheckCount(n, size int) (int, error) {
 	return n, nil
 }
 
-// AwaitRoom waits until a write need not, and returns how many bytes that holds for.
-func (s *Stream) AwaitRoom() (int, error) {
-	s.shard.Lock()
-	s.takeTurn()
-	defer s.endTurn()
-	if _, err := s.awaitRoom(1, 0); err != nil {
-		return 0, err
-	}
-	return max(min(s.room(), s.maxQueue-s.outbox.len), 1), nil
-}
-
 // WriteFunc has fill put up to size bytes in a buffer, and writes the count that
-// it returns. The buffer holds no other stream's bytes, unless fill is trusted
-// to look at none and to write all that it counts.
-func (s *Stream) WriteFunc(size int, trusted bool, fill func(buf []byte) int) (int, error) {
+// it returns. The buffer holds no other stream's bytes.
+func (s *Stream) WriteFunc(size int, fill func(buf []byte) int) (int, error) {
 	s.shard.Lock()
 	s.takeTurn()
 	defer s.endTurn()
 	if _, err := s.awaitRoom(1, 0); err != nil || size == 0 {
 		return 0, err
 	}
+	return s.writeFilled(size, false, fill)
+}
+
+// writeFilled needs the turn and the lock. It spares a trusted fill the clearing of its buffer.
+func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) (int, error) {
 	d := s.newDraft(size)
 	defer d.release()
 	p, err := s.fillDraft(&d, size, trusted, fill)

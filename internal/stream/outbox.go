@@ -30,8 +30,8 @@ func (s *Stream) mayHold(n int) bool {
 	return s.burst >= burstFrames && s.unacked > 0
 }
 
-// release sends what has been held back.
-func (s *Stream) release() {
+// sendHeld sends what has been held back.
+func (s *Stream) sendHeld() {
 	if s.held {
 		s.held, s.wroteAt = false, 0
 		s.link.Ready()
@@ -61,7 +61,7 @@ func (s *Stream) gather(p []byte) {
 	full := s.outbox.len+len(p) > min(maxHeld, s.maxQueue) || s.outbox.loaned > 0 && s.outbox.spare() < len(p)
 	if s.held && full {
 		s.batched = true
-		s.release()
+		s.sendHeld()
 		s.link.Flush()
 	}
 }

@@ -18,7 +18,7 @@ type heap struct{}
 
 func (heap) Register(size int) (ofi.Region, error) { return ofitest.New(0).NewDomain().Register(size) }
 func (heap) Free(r ofi.Region)                     { r.Unmap() }
-func (heap) Unused()                               {}
+func (heap) WantTrim()                             {}
 
 func TestQueueBehavesAsASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -40,7 +40,7 @@ type writer struct {
 
 	burst     int           // frames with data since the last read or pause
 	lastFrame int           // the most bytes in the last frames with data, which foretell the next
-	wroteAt   progress.Time // It is zero after a release, since the time of that send is no pause.
+	wroteAt   progress.Time // It is zero after sendHeld, since the time of that send is no pause.
 	held      bool          // The outbox waits for an acknowledgement.
 	batched   bool          // The next frame was held until it was full, so more writes will follow.
 	unacked   int           // frames that asked for one and have not had it
@@ -75,12 +75,16 @@ func (s *Stream) WriteBuffers(bufs *net.Buffers) (written int64, err error) {
 	if err := s.writable(); err != nil {
 		return 0, err
 	}
+	bounces := s.peerGone() // All of bufs is then the one write that succeeds.
 	for len(*bufs) > 0 && err == nil {
 		p := (*bufs)[0]
 		n := len(p)
-		if s.mayGather(n) && (len(*bufs) > 1 || s.outbox.len > 0) {
+		switch {
+		case bounces:
+			n, err = s.bounce(p)
+		case s.mayGather(n) && (len(*bufs) > 1 || s.outbox.len > 0):
 			s.gather(p)
-		} else {
+		default:
 			n, err = s.write(p)
 		}
 		written += int64(n)
@@ -95,12 +99,20 @@ func (s *Stream) WriteBuffers(bufs *net.Buffers) (written int64, err error) {
 
 // takeTurn needs the lock, and may release it for a while.
 func (s *Stream) takeTurn() {
-	if !s.writing.turn.TryLock() {
+	if !s.tryTurn() {
 		s.shard.Unlock()
 		s.writing.turn.Lock()
 		s.shard.Lock()
+		s.inTurn = true
+	}
+}
+
+func (s *Stream) tryTurn() bool {
+	if !s.writing.turn.TryLock() {
+		return false
 	}
 	s.inTurn = true
+	return true
 }
 
 // endTurn releases the lock too. That goes first, since handing the turn over can yield the P.

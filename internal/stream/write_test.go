@@ -80,3 +80,18 @@ func TestLaterWritesOfABurstAreHeld(t *testing.T) {
 		})
 	}
 }
+
+func TestWriteNowTakesOnlyWhatNeedsNoWait(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		writeNow := func() int {
+			n, err := s.WriteNow(noise[:window])
+			require.NoError(t, err)
+			return n
+		}
+		require.Equal(t, []int{256 << 10, window - 256<<10, 0}, []int{writeNow(), writeNow(), writeNow()})
+		go s.Write(noise[:2*window]) //nolint:errcheck // It has the turn until the stream closes.
+		p.grant(2 * window)
+		p.locked(func() {})
+		require.Zero(t, writeNow())
+	})
+}

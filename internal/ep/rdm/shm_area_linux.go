@@ -105,8 +105,8 @@ func mapPeersArea(fd int) ([]byte, error) {
 	var fs unix.Statfs_t
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0) // They come first, so that the size holds.
 	err = errors.Join(err, unix.Fstat(fd, &stat), unix.Fstatfs(fd, &fs))
-	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || fs.Type != unix.TMPFS_MAGIC || stat.Size <= 0 || stat.Size > maxPeersArea {
-		return nil, wire.Violation("its area is no memfd of up to %d bytes that is sealed against shrinking", maxPeersArea)
+	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || fs.Type != unix.TMPFS_MAGIC || stat.Size <= 0 || stat.Size > areaSize {
+		return nil, wire.Violation("its area is no memfd of up to %d bytes that is sealed against shrinking", areaSize)
 	}
 	b, err := mapArea(fd, int(stat.Size))
 	return b, os.NewSyscallError("mmap", err)

@@ -82,7 +82,7 @@ func TestAreaThatCouldFaultIsRefused(t *testing.T) {
 		"a file":     int(file.Fd()),
 		"shrinkable": memfd(areaUnit, unix.F_SEAL_GROW),
 		"empty":      memfd(0, unix.F_SEAL_SHRINK),
-		"too large":  memfd(2*maxPeersArea, unix.F_SEAL_SHRINK),
+		"too large":  memfd(2*areaSize, unix.F_SEAL_SHRINK),
 	} {
 		_, err := mapPeersArea(fd)
 		require.ErrorContains(t, err, "sealed against shrinking", name)

@@ -1,0 +1,40 @@
+package stream
+
+// These calls are for a copy between a stream and something else, which must
+// not wait for the stream while it holds the other's buffer, or has nothing to write.
+
+// AwaitRoom waits until a write need not.
+func (s *Stream) AwaitRoom() error {
+	s.shard.Lock()
+	s.takeTurn()
+	defer s.endTurn()
+	_, err := s.awaitRoom(1, 0)
+	return err
+}
+
+// WriteNow writes as much of p as it can without waiting.
+func (s *Stream) WriteNow(p []byte) (int, error) {
+	s.shard.Lock()
+	if !s.tryTurn() {
+		s.shard.Unlock()
+		return 0, nil
+	}
+	defer s.endTurn()
+	return s.write(p[:max(min(len(p), s.room(), s.maxQueue-s.outbox.len), 0)])
+}
+
+// TryReadFrom is WriteFunc for a read that looks at no byte of its buffer, and writes
+// all that it counts. It does not call read if it would first have to wait or fail.
+func (s *Stream) TryReadFrom(size int, read func(buf []byte) int) (n int, called bool, err error) {
+	s.shard.Lock()
+	if !s.tryTurn() {
+		s.shard.Unlock()
+		return 0, false, nil
+	}
+	defer s.endTurn()
+	if s.shutWrite || s.outboxDropped() || !s.fits(1) || s.usable(&s.writing) != nil {
+		return 0, false, nil
+	}
+	n, err = s.writeFilled(size, true, read)
+	return n, true, err
+}
