@@ -41,6 +41,7 @@ type engine struct {
 	// woken lists the waiters to unpark when the lock is released. lastWoken is
 	// its end, and stays set.
 	woken, lastWoken *Waiter
+	readied          bool // A goroutine that is no waiter has been woken since the poller last paused.
 
 	demand demand
 	yields yields
@@ -119,6 +120,10 @@ func (s *Shard) leaseEnd() Time {
 	}
 	return s.demand.leaseEnd(s.parked.Load() > 0, s.listening > 0)
 }
+
+// NoteReadied says that a goroutine has been woken by other means than [Shard.Wake].
+// It may be waiting for the poller's P.
+func (s *Shard) NoteReadied() { s.readied = true }
 
 // NoteDial says that a peer has opened a link.
 func (s *Shard) NoteDial() { s.demand.noteDial(s.polledAt) }

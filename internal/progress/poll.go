@@ -43,7 +43,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 			r.succeed(now)
 			return now
 		}
-		next := r.next(now, found, s.woken != nil || s.contenders.Load() > 0)
+		next := r.next(now, found, s.woken != nil || s.readied || s.contenders.Load() > 0)
 		if next == stop || over(now) || now-start >= longRun {
 			return now
 		}
@@ -65,6 +65,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 // after it, and how many flushes others have asked for meanwhile.
 func (s *Shard) perform(a action, now Time) (end Time, flushes int) {
 	before := s.flushesAsked
+	s.readied = false
 	s.pollerYielded = a == yieldP && s.demand.crowded(now)
 	s.release()
 	switch a {

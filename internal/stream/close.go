@@ -156,7 +156,6 @@ func (s *Stream) awaitDelivery() {
 	if s.linger < 0 {
 		patience = stalls.patience(start, link.Peer, link.Heard)
 	}
-	spin := progress.NewSpin(s.spin.Limit())
 	for since := start; s.err == nil; {
 		now := s.shard.Now()
 		if s.progressed() {
@@ -166,8 +165,9 @@ func (s *Stream) awaitDelivery() {
 			stalls.record(start, now, link.Peer)
 			return
 		}
-		// Progress wakes nobody, so look for it a few times.
-		s.shard.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), &spin)
+		// Progress wakes nobody, so look for it a few times. It does not poll: a
+		// goroutine that is closing would keep its P from those of the next connection.
+		s.shard.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), nil)
 		s.shard.Lock()
 	}
 }
