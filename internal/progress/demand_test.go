@@ -52,7 +52,7 @@ func TestACrowdIsSeveralWaitersWokenCloseTogether(t *testing.T) {
 }
 
 func TestLeaseIsShortAmidDialsAndNoneAfterAClose(t *testing.T) {
-	const now = Time(time.Second)
+	const now = time.Second
 	var d demand
 	d.noteDial(now)
 	d.noteLeave(now)
