@@ -63,6 +63,13 @@ type Behaviour struct {
 	// as on iWARP.
 	DialerSendsFirst bool
 
+	// LeaksWhileConnecting is set if closing an RDM endpoint leaks the sockets
+	// that the provider is still connecting.
+	LeaksWhileConnecting bool
+	// ClosesOnlyQuiet is set if closing an RDM endpoint crashes the process when a
+	// message has arrived since the last poll.
+	ClosesOnlyQuiet bool
+
 	// PollAfterSend is set if no wake-up announces that a send has completed
 	// at once, or that it needs room in a socket.
 	PollAfterSend bool

@@ -48,9 +48,10 @@ var table = []*Provider{
 		Endpoints: EndpointLimits{PerSession: 4, Idle: 8, PerHost: 1024, PerListener: 1024},
 		Needs:     needs("16 MiB free in /dev/shm for each CPU"),
 	},
-	networkRDM("tcp;ofi_rxm", "a network interface that is up", Behaviour{IPEndpoints: true, PollAfterSend: true}),
+	networkRDM("tcp;ofi_rxm", "a network interface that is up",
+		Behaviour{IPEndpoints: true, PollAfterSend: true, LeaksWhileConnecting: true}),
 	networkRDM("verbs;ofi_rxm", "what the provider verbs needs",
-		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, NoLoopback: true}),
+		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, NoLoopback: true, ClosesOnlyQuiet: true}),
 	networkRDM("efa", "an Elastic Fabric Adapter and its driver", Behaviour{HasDevices: true}),
 	// Its man page admits to a race in which a wake-up is lost.
 	networkRDM("cxi", "a Slingshot adapter and its driver", Behaviour{HasDevices: true}).withoutWaitDescriptor(),

@@ -24,7 +24,7 @@ type medium interface {
 	// checkLibrary returns an error if the two releases of libfabric cannot talk.
 	checkLibrary(listener, dialer ofi.Version) error
 	// openDomain opens a domain on the path, which the peer can wake through socket.
-	openDomain(path ofi.Path, ops int, id identity, cs *control, socket *wakeSocket) (wakingDomain, error)
+	openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket) (wakingDomain, error)
 	// checkName returns an error if the peer's endpoint cannot have the name.
 	checkName(id identity, name []byte) error
 	// cleanUp follows a handshake, however that has ended.

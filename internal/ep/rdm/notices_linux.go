@@ -15,14 +15,15 @@ import (
 // fabric, so the sleeper then polls until it has them all.
 type notices struct {
 	*wakeSocket
-	sent, received uint32
-	announced      uint32 // the peer's count of sent, in its last answer
-	inFlight       int
-	asleep         bool // This end has said so, and had no answer yet.
-	peerAsleep     bool
-	heardFrom      bool // A message has arrived.
-	partial        []byte
-	activeAt       progress.Time
+	closesOnlyQuiet bool // See [provider.Behaviour].
+	sent, received  uint32
+	announced       uint32 // the peer's count of sent, in its last answer
+	inFlight        int
+	asleep          bool // This end has said so, and had no answer yet.
+	peerAsleep      bool
+	heardFrom       bool // A message has arrived.
+	partial         []byte
+	activeAt        progress.Time
 }
 
 func (n *notices) tell(kind byte, count uint32) {
@@ -128,3 +129,20 @@ func (e noticeEndpoint) count(err error) error {
 }
 
 func (e noticeEndpoint) Silence() (time.Duration, bool) { return fd.Socket(e.n.fd).Silence() }
+
+// Close first tells the peer to stop, and takes what it has sent, where the
+// provider would post a receive for that on the connection that it has just freed.
+func (e noticeEndpoint) Close() {
+	if n := e.n; n.closesOnlyQuiet && n.heardFrom {
+		n.detach()
+		var dropped [16]ofi.Completion
+		start := progress.Now()
+		for last := start; progress.Now() < min(last+quietPeriod, start+quietLimit); {
+			time.Sleep(eagerPolling)
+			for n.Domain.Poll(dropped[:]) > 0 {
+				last = progress.Now()
+			}
+		}
+	}
+	e.Endpoint.Close()
+}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -28,9 +30,9 @@ func (sharedMemory) checkLibrary(listener, dialer ofi.Version) error {
 	return nil
 }
 
-func (sharedMemory) openDomain(path ofi.Path, ops int, id identity, cs *control, socket *wakeSocket) (wakingDomain, error) {
+func (sharedMemory) openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket) (wakingDomain, error) {
 	path.SetName(regionName(id.token, id.dialer))
-	if err := socket.openDomain(path, ops); err != nil {
+	if err := socket.openDomain(path, progress.Ops(p, 1)); err != nil {
 		return nil, err
 	}
 	m, err := openMailbox(socket, id, sameProcess(cs.Conn))
