@@ -4,9 +4,11 @@ package faults
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -75,8 +77,8 @@ func (v *view) read(n int, deadline time.Duration) outcome {
 }
 
 // A twin is the same end of two connections: Go's TCP, and the one under test.
-// On loopback, TCP's peer hears of a call before it returns. A fabric's hears a
-// moment later, so each action waits for that.
+// A peer hears of a call a moment after it returns, so each action waits for that.
+// TCP's on loopback is late only while the kernel has put its interrupt work off.
 type twin struct {
 	tcp, fabric view
 	peer        *twin
@@ -89,6 +91,27 @@ type twin struct {
 func (e *twin) unread() int { return e.peer.tcp.out.done - e.tcp.in.done }
 
 func (e *twin) stats() fabricnet.Stats { return e.fabric.socket.(*fabricnet.Conn).Stats() }
+
+// awaitTCP waits until the TCP twin is in none of the states.
+func (e *twin) awaitTCP(t *rapid.T, leaves ...uint8) {
+	if e.closed {
+		return
+	}
+	raw, err := e.tcp.socket.(*net.TCPConn).SyscallConn()
+	require.NoError(t, err)
+	eventually(t, patience(), func() error {
+		var info *unix.TCPInfo
+		var infoErr error
+		err := raw.Control(func(fd uintptr) { info, infoErr = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) })
+		if err = errors.Join(err, infoErr); err == nil && slices.Contains(leaves, info.State) {
+			return fmt.Errorf("TCP is still in state %d", info.State)
+		}
+		return err
+	})
+}
+
+// beforeFin are the states of a socket that has had neither FIN nor a reset.
+var beforeFin = []uint8{unix.BPF_TCP_ESTABLISHED, unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_FIN_WAIT2}
 
 // compare makes a call at both twins, and reports whether it succeeded.
 func (e *twin) compare(t *rapid.T, call func(*view) outcome) bool {
@@ -117,6 +140,7 @@ func (e *twin) close(t *rapid.T) {
 	}
 	e.control(t, socket.Close)
 	e.closed = true
+	e.peer.awaitTCP(t, beforeFin...)
 	awaitNoConnections(t)
 }
 
@@ -128,6 +152,10 @@ func (e *twin) closeWrite(t *rapid.T) {
 	before := e.stats().MessagesSent
 	if !e.control(t, socket.CloseWrite) || e.writeClosed {
 		return
+	}
+	e.peer.awaitTCP(t, beforeFin...)
+	if e.peer.writeClosed || e.peer.closed {
+		e.awaitTCP(t, unix.BPF_TCP_LAST_ACK)
 	}
 	if e.writeClosed = true; !e.peer.closed {
 		eventually(t, patience(), func() error {
@@ -155,7 +183,9 @@ func (e *twin) write(t *rapid.T) {
 	// Neither twin may block: how much fits is each one's own affair.
 	n := rapid.IntRange(0, max(0, 32*kib-e.peer.unread())).Draw(t, "bytes")
 	deadline := drawDeadline(t)
-	e.compare(t, func(v *view) outcome { return v.write(n, deadline) })
+	if e.compare(t, func(v *view) outcome { return v.write(n, deadline) }) && n > 0 && e.peer.closed {
+		e.awaitTCP(t, unix.BPF_TCP_CLOSE_WAIT) // The write draws a reset.
+	}
 	if !e.peer.closed {
 		eventually(t, patience(), func() error {
 			return atMost("bytes under way", e.peer.unread()-e.peer.stats().Unread, 0)

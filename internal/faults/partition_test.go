@@ -75,7 +75,9 @@ func TestUnacknowledgedSendTimesOutWithoutKeepAlive(t *testing.T) {
 		return
 	}
 	cfg := stream.Config{KeepAlive: -1, SendTimeout: 2 * time.Second}
-	far := startFarPeer(t, script{Config: keepAlive(-1)})
+	server := keepAlive(-1)
+	server.Exclusive = testenv.OnVerbs() // There the adapter gives up, and that ends the whole endpoint.
+	far := startFarPeer(t, script{Config: server})
 	idle, sending := dialStream(t, cfg, far.addr), dialStream(t, cfg, far.addr)
 
 	far.cut()
