@@ -56,8 +56,18 @@ func (s *Shard) restUntil(alarm Time) outcome {
 	return exit
 }
 
+// CatchUp reads the events that a dormant shard has missed. It must come before
+// a send, because Soft-iWARP corrupts libfabric's lists when one is posted on a
+// connection that has ended.
+func (s *Shard) CatchUp() {
+	if s.dormant {
+		s.ReadEvents()
+	}
+}
+
 func (s *Shard) onTimer() {
 	s.Lock()
+	s.CatchUp()
 	wasDormant := s.leaveDormancy()
 	s.release()
 	if wasDormant {

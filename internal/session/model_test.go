@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -407,6 +408,14 @@ func TestDialDoesNotWaitForALeaseToEnd(t *testing.T) {
 		f.dialed.request(-1)
 		f.pump()
 		require.EqualValues(t, 1, f.reserved.Load(), "the listener has not seen the request")
+	})
+}
+
+func TestNothingIsSentOnAnEndpointThatEndedWhileDormant(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		time.Sleep(300 * time.Millisecond)
+		f.raw[0].Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: f.raw[0].ID()})
+		require.Nil(t, f.dialed.request(-1).link)
 	})
 }
 

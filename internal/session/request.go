@@ -58,6 +58,7 @@ func (e *dialedEndpoint) request(spin time.Duration) *request {
 	shard.Lock()
 	defer shard.Unlock()
 	r := &request{e: e, sentAt: shard.Now(), polls: spin > 0}
+	shard.CatchUp()
 	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
 		r.err = errAgain
 		return r
