@@ -30,6 +30,7 @@ var load = sync.OnceValues(func() (Library, error) {
 		return nil, fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
 			"or set FABRICNET_PROVIDERS=kernel to use plain TCP", C.GoString(reason))
 	}
+	skipDestructors()
 	lib := &library{version: Version{int(version >> 16), int(version & 0xffff)}}
 	if lib.version.Before(Oldest) {
 		return nil, fmt.Errorf("libfabric %v is too old: install %v or later, or put one on LD_LIBRARY_PATH", lib.version, Oldest)
