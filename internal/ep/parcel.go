@@ -12,6 +12,9 @@ type Parcel struct {
 	Start, End int // in Buf.Bytes
 }
 
+// A buffer's headroom is exactly what the headers take.
+var _ [ring.Headroom]byte = [wire.Headroom]byte{}
+
 // Payload returns the parcel's bytes.
 func (p Parcel) Payload() []byte { return p.Buf.Bytes[p.Start:p.End:p.End] }
 

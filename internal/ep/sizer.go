@@ -34,16 +34,19 @@ func (e *Endpoint) noteDemand(h wire.Header) {
 	e.wanted, e.starved = max(e.wanted, h.Want), e.starved || starved
 	e.setGrown(true)
 	e.askAck = e.askAck || starved // The answer tells how long the path is.
-	e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives)
+	e.enlarge()
 }
 
 // refit follows a change in what the ring may take.
 func (e *Endpoint) refit() {
 	e.share = 0
 	if e.grown {
-		e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives)
+		e.enlarge()
 	}
 }
+
+// enlarge fits the ring to what the peer has asked for. Only a review shrinks it.
+func (e *Endpoint) enlarge() { e.resize(max(e.size, e.wanted), e.starved || e.depth > ownReceives) }
 
 // fairShare returns the most that e's receives may take of the budget. As much
 // again goes to its sends and loans.

@@ -35,20 +35,20 @@ func IsLocal(ip netip.Addr) bool {
 	const anyPort = 9
 	to := netip.AddrPortFrom(ip, anyPort)
 	// No other host is reached from its own address.
-	if source, err := route(netip.Addr{}, to); err == nil && source.WithZone("") == ip.WithZone("") {
+	if source, err := Source(netip.Addr{}, to); err == nil && source.WithZone("") == ip.WithZone("") {
 		return true
 	}
-	if _, err := route(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
+	if _, err := Source(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
 		return false
 	}
 	// A subnet's second address looks like its broadcast address so far.
 	return slices.Contains(HostAddrs(), ip.WithZone(""))
 }
 
-// route returns the address from which the kernel would reach remote. The local
+// Source returns the address from which the kernel would reach remote. The local
 // address may be unset. Connecting a UDP socket consults the routing table, and
 // sends nothing.
-func route(local netip.Addr, remote netip.AddrPort) (source netip.Addr, err error) {
+func Source(local netip.Addr, remote netip.AddrPort) (source netip.Addr, err error) {
 	c, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local, 0)), net.UDPAddrFromAddrPort(remote))
 	if err != nil {
 		return netip.Addr{}, err
@@ -86,7 +86,7 @@ func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 
 // noRoute finds out what libfabric leaves unsaid.
 func noRoute(local, remote netip.AddrPort) error {
-	_, err := route(local.Addr(), remote)
+	_, err := Source(local.Addr(), remote)
 	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
 		return cause
 	}

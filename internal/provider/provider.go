@@ -79,6 +79,9 @@ type Behaviour struct {
 	// InjectPushesBack is set if the provider refuses injected messages when
 	// the peer is behind. Others may queue them without limit.
 	InjectPushesBack bool
+	// Overdraft is set if the peer's host keeps a message for which no receive is
+	// posted yet, even after its sender has exited.
+	Overdraft bool
 	// ArmingIsFree is set if turning wake-ups on and off takes no system call.
 	ArmingIsFree bool
 	// WakesByEvent is set if every wake-up leaves an event to read.

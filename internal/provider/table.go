@@ -20,7 +20,8 @@ var table = []*Provider{
 		Name: "tcp",
 		Spec: ofi.Spec{Provider: "tcp", Depth: 32, KernelSockets: true},
 		Behaviour: Behaviour{
-			TCPPort: true, PollAfterSend: true, EventsMoveData: true, SlowPollBefore: ofi.Version{Major: 1, Minor: 18},
+			TCPPort: true, PollAfterSend: true, EventsMoveData: true, Overdraft: true,
+			SlowPollBefore: ofi.Version{Major: 1, Minor: 18},
 			// A socket has buffers of its own, and does best with ours in cache.
 			MaxMessage: anySize, MaxInFlight: 256 << 10, ShardSize: 512,
 		},
@@ -38,7 +39,7 @@ var table = []*Provider{
 		Name: "shm",
 		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, NoWait: true},
 		Behaviour: Behaviour{
-			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true,
+			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true, Overdraft: true,
 			// Larger messages need the right to ptrace the peer, and outlive it badly.
 			MaxMessage: 4 << 10,
 			// Its messages are too small to be copied without the lock, so turns are short.

@@ -79,11 +79,11 @@ func (s *session) leave() {
 	sessions.mu.Lock()
 	defer sessions.mu.Unlock()
 	s.dials--
-	s.dropIfWantTrim()
+	s.dropIfUnused()
 }
 
 // dropIfUnused needs sessions.mu.
-func (s *session) dropIfWantTrim() {
+func (s *session) dropIfUnused() {
 	if s.dials == 0 && len(s.endpoints) == 0 && sessions.byKey[s.key] == s {
 		delete(sessions.byKey, s.key)
 	}
@@ -113,5 +113,5 @@ func (s *session) remove(d *dialedEndpoint) {
 	sessions.mu.Lock()
 	defer sessions.mu.Unlock()
 	s.endpoints = slices.DeleteFunc(s.endpoints, func(other *dialedEndpoint) bool { return other == d })
-	s.dropIfWantTrim()
+	s.dropIfUnused()
 }

@@ -5,8 +5,6 @@ package msg
 import (
 	"context"
 	"errors"
-	"net"
-	"net/netip"
 	"os"
 	"syscall"
 
@@ -64,23 +62,10 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	}
 	d := &dial{DialOptions: o, shard: shard, raw: raw, outcome: make(chan error, 1)}
 	if o.Share != nil {
-		d.route = wire.RouteOf(sourceOf(o.Local.Addr(), o.Remote), o.Remote)
+		source, _ := provider.Source(o.Local.Addr(), o.Remote) // Then the listener sees another, and does not share.
+		d.route = wire.RouteOf(source, o.Remote)
 	}
 	return d, nil
-}
-
-// sourceOf returns the address that a connection to remote will come from.
-// Connecting a UDP socket consults the routing table, and sends nothing.
-func sourceOf(local netip.Addr, remote netip.AddrPort) netip.Addr {
-	if local.IsValid() {
-		return local
-	}
-	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
-	if err != nil {
-		return netip.Addr{} // The listener sees another, and does not share.
-	}
-	defer c.Close()
-	return c.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
 }
 
 func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
