@@ -140,7 +140,7 @@ func (s Spec) first(list *C.struct_fi_info, err error) (*C.struct_fi_info, error
 	defer C.fn_freeinfo(list)
 	for info := list; info != nil; info = info.next {
 		// A verbs listener on every device has no depth of its own.
-		if depth := min(info.tx_attr.size, info.rx_attr.size); s.matches(info) && (depth == 0 || depth >= C.size_t(s.Depth)) {
+		if depth := min(info.tx_attr.size, info.rx_attr.size); s.matches(info) && (depth == 0 || depth >= s.queueSize()) {
 			info = C.fn_dupinfo(info)
 			s.trim(info)
 			return info, nil
@@ -149,8 +149,10 @@ func (s Spec) first(list *C.struct_fi_info, err error) (*C.struct_fi_info, error
 	return nil, &Error{"fi_getinfo", NoData}
 }
 
+func (s Spec) queueSize() C.size_t { return C.size_t(max(s.QueueSize, s.Depth)) }
+
 func (s Spec) trim(info *C.struct_fi_info) {
-	info.tx_attr.size, info.rx_attr.size = C.size_t(s.Depth), C.size_t(s.Depth)
+	info.tx_attr.size, info.rx_attr.size = s.queueSize(), s.queueSize()
 	if !s.RDM {
 		info.tx_attr.iov_limit, info.rx_attr.iov_limit = 1, 1
 	}

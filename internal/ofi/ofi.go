@@ -42,7 +42,10 @@ type Library interface {
 type Spec struct {
 	Provider string
 	RDM      bool // FI_EP_RDM, and not FI_EP_MSG
-	Depth    int  // of each send queue and each receive queue
+	Depth    int  // the most sends, and the most receives, that an endpoint has posted
+	// QueueSize is the size of the provider's send and receive queues, where
+	// those hold more than the posted operations. It is Depth if it is zero.
+	QueueSize int
 
 	// KernelSockets is set if each endpoint is one TCP socket. Then one domain
 	// serves every address, and the socket's state is ours to set and read.
