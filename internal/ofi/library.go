@@ -9,7 +9,6 @@ package ofi
 import "C"
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,24 +18,6 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
-
-// Load opens libfabric on the first call, which can take a third of a second.
-// The library is never closed.
-func Load() (Library, error) { return load() }
-
-var load = sync.OnceValues(func() (Library, error) {
-	var version C.uint32_t
-	if reason := C.fn_load(&version); reason != nil {
-		return nil, fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
-			"or set FABRICNET_PROVIDERS=kernel to use plain TCP", C.GoString(reason))
-	}
-	skipDestructors()
-	lib := &library{version: Version{int(version >> 16), int(version & 0xffff)}}
-	if lib.version.Before(Oldest) {
-		return nil, fmt.Errorf("libfabric %v is too old: install %v or later, or put one on LD_LIBRARY_PATH", lib.version, Oldest)
-	}
-	return lib, nil
-})
 
 // HeapInUse returns the bytes allocated from the C heap, for leak checks.
 func HeapInUse() int64 { return int64(C.fn_heap_in_use()) }

@@ -4,17 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-)
-
-const (
-	limitEnv     = "FABRICNET_MEMORY"
-	defaultLimit = 1 << 30
 )
 
 // theLedger counts the registered memory of all pools.
@@ -58,14 +50,10 @@ type claim struct {
 func budget() *ledger {
 	l := &theLedger
 	l.load.Do(func() {
-		l.limit.Store(defaultLimit)
+		var limit int64
+		limit, l.limitErr = limitFromEnv()
+		l.limit.Store(limit)
 		l.locked.Store(lockedLimit())
-		text := os.Getenv(limitEnv)
-		if limit, ok := parseSize(text); ok {
-			l.limit.Store(limit)
-		} else if text != "" {
-			l.limitErr = fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB or 1GiB", limitEnv, text)
-		}
 	})
 	return l
 }
@@ -160,27 +148,6 @@ type Usage struct{ Registered, Limit, PinnedLimit int64 }
 func ReadUsage() Usage {
 	l := budget()
 	return Usage{l.registered.total.Load(), l.limit.Load(), min(l.limit.Load(), l.pinnedLimit())}
-}
-
-// parseSize reads a whole number with an optional unit. K, KB and KiB all
-// mean 1024, and so on.
-func parseSize(text string) (int64, bool) {
-	text = strings.ToUpper(strings.TrimSpace(text))
-	digits := strings.TrimRight(text, "KMGTIB ")
-	n, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || n < 0 {
-		return 0, false
-	}
-	unit := strings.TrimSpace(text[len(digits):])
-	if unit == "" || unit == "B" {
-		return n, true
-	}
-	for i, prefix := range []string{"K", "M", "G", "T"} {
-		if shift := 10 * (i + 1); unit == prefix || unit == prefix+"B" || unit == prefix+"I" || unit == prefix+"IB" {
-			return n << shift, n <= math.MaxInt64>>shift
-		}
-	}
-	return 0, false
 }
 
 func formatSize(n int64) string {
