@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // Config holds the options that dialers and listeners share.
@@ -47,6 +50,22 @@ type Config struct {
 }
 
 const exclusiveEnv = "FABRICNET_EXCLUSIVE"
+
+// settings returns c with what the environment adds, and the providers that it
+// selects. It fails if any of that makes no sense.
+func (c *Config) settings() (Config, []carrier, error) {
+	list, err := c.providers()
+	if err != nil {
+		return Config{}, nil, err
+	}
+	if slices.ContainsFunc(list, func(p carrier) bool { return p.name() != kernelName }) {
+		if err := ring.CheckLimit(); err != nil {
+			return Config{}, nil, err
+		}
+	}
+	cfg, err := c.withEnvironment()
+	return cfg, list, err
+}
 
 // withEnvironment returns c with the settings that the environment adds.
 func (c *Config) withEnvironment() (Config, error) {

@@ -102,6 +102,10 @@ type route struct {
 }
 
 func (d *Dialer) route(ctx context.Context, network, address string) (*route, error) {
+	cfg, providers, err := d.settings()
+	if err != nil {
+		return nil, err
+	}
 	remotes, err := resolve(ctx, d.Resolver, network, address)
 	if err != nil {
 		return nil, err
@@ -109,13 +113,7 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if address == "" {
 		return nil, errors.New("missing address")
 	}
-	r := new(route)
-	if r.cfg, err = d.withEnvironment(); err != nil {
-		return nil, err
-	}
-	if r.providers, err = d.providers(); err != nil {
-		return nil, err
-	}
+	r := &route{cfg: cfg, providers: providers}
 	if d.LocalAddr != nil {
 		local, ok := d.LocalAddr.(*net.TCPAddr)
 		if !ok {

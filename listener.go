@@ -74,11 +74,7 @@ type binding struct {
 
 // bind takes one port number on every provider that can serve addr.
 func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.AddrPort) (*binding, error) {
-	list, err := lc.providers()
-	if err != nil {
-		return nil, err
-	}
-	cfg, err := lc.withEnvironment()
+	cfg, list, err := lc.settings()
 	if err != nil {
 		return nil, err
 	}

@@ -77,8 +77,8 @@ func ReadMetrics() Metrics {
 // SetMemoryLimit sets the most registered memory that the process may hold,
 // and returns the previous limit. A negative argument only reads the limit.
 //
-// The initial limit is FABRICNET_MEMORY, a number of bytes with an optional
-// unit such as MiB, or else 1 GiB. Providers that pin memory also stay under
+// The initial limit is FABRICNET_MEMORY, such as 268435456, 1.5GiB or
+// unlimited, or else 1 GiB. Providers that pin memory also stay under
 // the locked-memory limit (ulimit -l). At the limit, existing connections
 // keep working and new ones fail with an error that names it.
 func SetMemoryLimit(bytes int64) int64 { return ring.SetLimit(bytes) }

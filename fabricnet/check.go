@@ -26,7 +26,7 @@ tested, list only that one.`,
 func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 	p := newPair(flags)
 	timeout := flags.Duration("timeout", 30*time.Second, "fail a step that takes longer than this `time`")
-	size := flags.Int("size", 16<<20, "`bytes` in the largest transfer")
+	size := flags.size("size", 16<<20, "`bytes` in the largest transfer, such as 4096 or 1MiB")
 	switch err := p.parse(args); {
 	case err != nil:
 		return err

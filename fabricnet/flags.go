@@ -5,10 +5,14 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A usageError is a mistake in the command line.
@@ -101,6 +105,23 @@ func (f *flagSet) duration(name string, value time.Duration, usage string) *time
 		if value, err = time.ParseDuration(s); err != nil || value < 0 {
 			return errors.New("want a time such as 500ms or 30s")
 		}
+		return nil
+	})
+	return &value
+}
+
+// size defines a flag for a number of bytes, which may have a unit.
+func (f *flagSet) size(name string, value int, usage string) *int {
+	f.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(s string) error {
+		n, err := strconv.ParseInt(s, 0, 64) // Go's own forms, such as 0x1000 and 1_000, come first.
+		ok := err == nil
+		if !ok {
+			n, ok = ring.ParseSize(s)
+		}
+		if !ok || n > math.MaxInt {
+			return errors.New("want a size such as 4096, 64KiB or 1.5MiB")
+		}
+		value = int(n)
 		return nil
 	})
 	return &value

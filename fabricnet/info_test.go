@@ -66,3 +66,22 @@ func TestInfoShowsTheRDMADevice(t *testing.T) {
 	assert.Regexp(t, `\n +`+device+`.* `+testenv.Host(), stdout)
 	assert.Contains(t, stdout, "takes "+testenv.Provider()+" ("+device+")")
 }
+
+func TestInfoShowsTheMemoryLimitAsItWasTyped(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	needProvider(t)
+	for value, shown := range map[string]string{"1.5GiB": "1.5 GiB", "unlimited": "unlimited"} {
+		assert.Contains(t, cli(t, "info").env("FABRICNET_MEMORY="+value).succeeds(), shown+" registered")
+	}
+}
+
+func TestInfoNamesAMemoryLimitThatMakesNoSense(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	const nonsense = "FABRICNET_MEMORY=4Gigs"
+	stdout, stderr := cli(t, "info", "--providers", "verbs,kernel").env(nonsense).exits(1)
+	assert.Empty(t, stdout)
+	assert.Contains(t, stderr, `info: FABRICNET_MEMORY="4Gigs" is not a size`)
+	cli(t, "info", "--providers", "kernel").env(nonsense).succeeds()
+}

@@ -46,6 +46,7 @@ func TestUsageErrors(t *testing.T) {
 		"forward 127.0.0.1:0 127.0.0.1:0":   "either --to-fabric or --from-fabric",
 		"forward --to-fabric 127.0.0.1:0":   "the one to forward to",
 		"check --size 0":                    "--size must be",
+		"check --size 4Gigs":                "want a size",
 		"check --listen 127.0.0.1:0 [::1]:": "not both",
 		"bench --run (":                     "missing closing )",
 		"bench --run nothing":               "matches no workload",

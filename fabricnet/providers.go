@@ -24,15 +24,20 @@ func (l *providerList) Set(value string) error {
 	if *l = provider.SplitList(value); len(*l) == 0 {
 		return errors.New("name a provider: 'fabricnet info' lists them")
 	}
-	return l.validate()
+	// A mistake in the environment is not the flag's. It is reported after all flags.
+	const origin = " in Config.Providers"
+	if err := l.validate(); err != nil && strings.Contains(err.Error(), origin) {
+		return errors.New(strings.Replace(err.Error(), origin, "", 1))
+	}
+	return nil
 }
 
 func (l *providerList) config() fabricnet.Config {
 	return fabricnet.Config{Providers: *l, Logger: slog.Default()}
 }
 
-// validate has the library judge the list. A dial that is already cancelled
-// gets that far and no further.
+// validate has the library judge the list and the environment. A dial that is
+// already cancelled gets that far and no further.
 func (l *providerList) validate() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -40,7 +45,7 @@ func (l *providerList) validate() error {
 	if errors.Is(err, context.Canceled) {
 		return nil
 	}
-	return errors.New(strings.Replace(errors.Unwrap(err).Error(), " in Config.Providers", "", 1))
+	return errors.Unwrap(err)
 }
 
 // effective returns the list that the library will use.

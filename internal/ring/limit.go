@@ -16,32 +16,60 @@ const (
 // limitFromEnv returns the limit that the environment sets, or else the default.
 func limitFromEnv() (int64, error) {
 	text := os.Getenv(limitEnv)
-	if text == "" {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "":
 		return defaultLimit, nil
+	case "unlimited", "infinity", "max", "off": // These are the words of ulimit, systemd, cgroups and GOMEMLIMIT.
+		return math.MaxInt64, nil
 	}
-	limit, ok := parseSize(text)
+	limit, ok := ParseSize(text)
 	if !ok {
-		return defaultLimit, fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB or 1GiB", limitEnv, text)
+		return defaultLimit, fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB, 1.5GiB or unlimited", limitEnv, text)
 	}
 	return limit, nil
 }
 
-// parseSize reads a whole number with an optional unit. K, KB and KiB all
-// mean 1024, and so on.
-func parseSize(text string) (int64, bool) {
+// CheckLimit returns an error if the limit comes from a variable that makes no
+// sense. No memory can be registered then.
+func CheckLimit() error {
+	l := budget()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.limitErr
+}
+
+// ParseSize reads a number of bytes with an optional unit, such as 4096, 64k,
+// 1.5 GiB or 1e9. K, KB, Ki and KiB all mean 1024, and so on up to P.
+func ParseSize(text string) (bytes int64, ok bool) {
 	text = strings.ToUpper(strings.TrimSpace(text))
-	digits := strings.TrimRight(text, "KMGTIB ")
-	n, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || n < 0 {
+	number := strings.TrimRight(text, "KMGTPIB ")
+	unit, ok := parseUnit(strings.TrimSpace(text[len(number):]))
+	if !ok {
 		return 0, false
 	}
-	unit := strings.TrimSpace(text[len(digits):])
-	if unit == "" || unit == "B" {
-		return n, true
+	if n, err := strconv.ParseInt(number, 10, 64); err == nil { // A float would round a large one.
+		return n * unit, 0 <= n && n <= math.MaxInt64/unit
 	}
-	for i, prefix := range []string{"K", "M", "G", "T"} {
-		if shift := 10 * (i + 1); unit == prefix || unit == prefix+"B" || unit == prefix+"I" || unit == prefix+"IB" {
-			return n << shift, n <= math.MaxInt64>>shift
+	if strings.Trim(number, "0123456789.E+") != "" { // ParseFloat takes signs, NaN and hexadecimal too.
+		return 0, false
+	}
+	n, err := strconv.ParseFloat(number, 64)
+	size := n * float64(unit)
+	if err != nil || size >= math.MaxInt64 || unit == 1 && size != math.Trunc(size) {
+		return 0, false
+	}
+	return int64(size), true
+}
+
+// parseUnit returns the bytes in a unit, which is in upper case.
+func parseUnit(name string) (bytes int64, ok bool) {
+	name = strings.TrimSuffix(name, "B")
+	if name == "" {
+		return 1, true
+	}
+	for i, prefix := range []string{"K", "M", "G", "T", "P"} {
+		if name == prefix || name == prefix+"I" {
+			return 1 << (10 * (i + 1)), true
 		}
 	}
 	return 0, false

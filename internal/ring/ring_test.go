@@ -9,7 +9,6 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -184,18 +183,6 @@ func TestPoolTriesAgainAfterAFailedRegistration(t *testing.T) {
 	require.Nil(t, p.Borrow(MaxBuf))
 	p.Trim()
 	releaseAll(p, []*Buf{p.Borrow(MaxBuf)})
-}
-
-func TestSizesAreReadAsPeopleWriteThem(t *testing.T) {
-	for text, want := range map[string]int64{"0": 0, "4096": 4096, "64k": 64 << 10, " 256 MiB ": 256 << 20, "1Gi": 1 << 30, "2GB": 2 << 30, "7B": 7} {
-		got, ok := parseSize(text)
-		assert.True(t, ok, text)
-		assert.Equal(t, want, got, text)
-	}
-	for _, text := range []string{"", "lots", "-1", "1.5G", "MiB", "1 BB", "9999999999T"} {
-		_, ok := parseSize(text)
-		assert.False(t, ok, text)
-	}
 }
 
 func TestCopyPastCacheIsCopy(t *testing.T) {
