@@ -3,11 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"strings"
 
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
@@ -60,17 +60,10 @@ func reach(ctx context.Context, name string, remote netip.AddrPort) (device stri
 	// Some systems refuse port 0 as a destination.
 	remote = netip.AddrPortFrom(remote.Addr(), max(remote.Port(), 1))
 	if p, ok := provider.Lookup(name); ok {
-		if err := p.Check(ctx); err != nil {
-			return "", err
-		}
 		return p.Reach(ctx, remote)
 	}
-	// Connecting a UDP socket looks up the kernel's route, and sends nothing.
-	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
-	if err != nil {
-		return "", errors.Unwrap(err)
-	}
-	return "", c.Close()
+	_, err = provider.Source(netip.Addr{}, remote)
+	return "", netutil.Cause(err)
 }
 
 func formatRemote(remote netip.AddrPort) string {
