@@ -7,23 +7,57 @@ import "C"
 
 import (
 	"fmt"
+	"strings"
 	"sync"
+	"syscall"
 )
 
-// Load opens libfabric on the first call, which can take a third of a second.
-// The library is never closed.
-func Load() (Library, error) { return load() }
+// loaded is what has come of opening libfabric, once that has succeeded.
+var loaded struct {
+	sync.Mutex
+	lib *library
+}
 
-var load = sync.OnceValues(func() (Library, error) {
+// Load opens libfabric, which can take a third of a second. The library is never
+// closed. If it cannot be opened, the next call tries again.
+func Load() (Library, error) {
+	loaded.Lock()
+	defer loaded.Unlock()
+	if loaded.lib == nil {
+		version, err := openLibrary()
+		if err != nil {
+			return nil, err
+		}
+		loaded.lib = &library{version: version}
+	}
+	if v := loaded.lib.version; v.Before(Oldest) {
+		return nil, fmt.Errorf("libfabric %v is too old: install %v or later, or put one on LD_LIBRARY_PATH", v, Oldest)
+	}
+	return loaded.lib, nil
+}
+
+func openLibrary() (Version, error) {
+	if err := CheckDescriptors(); err != nil {
+		return Version{}, err
+	}
 	var version C.uint32_t
 	if reason := C.fn_load(&version); reason != nil {
-		return nil, fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
-			"or set FABRICNET_PROVIDERS=kernel to use plain TCP", C.GoString(reason))
+		return Version{}, loadError(C.GoString(reason))
 	}
 	skipDestructors()
-	lib := &library{version: Version{int(version >> 16), int(version & 0xffff)}}
-	if lib.version.Before(Oldest) {
-		return nil, fmt.Errorf("libfabric %v is too old: install %v or later, or put one on LD_LIBRARY_PATH", lib.version, Oldest)
+	return Version{int(version >> 16), int(version & 0xffff)}, nil
+}
+
+// loadError explains the loader's complaint, which has no error number.
+func loadError(reason string) error {
+	for _, errno := range []syscall.Errno{syscall.ENFILE, syscall.EMFILE} {
+		if strings.Contains(strings.ToLower(reason), errno.Error()) {
+			return descriptorError(errno)
+		}
 	}
-	return lib, nil
-})
+	if strings.Contains(reason, "allocate memory") || strings.Contains(reason, "failed to map segment") {
+		return fmt.Errorf("cannot load libfabric now (%s): free some memory, or raise ulimit -v", reason)
+	}
+	return fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
+		"or set FABRICNET_PROVIDERS=kernel to use plain TCP", reason)
+}

@@ -6,6 +6,9 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
@@ -31,34 +34,106 @@ func LibraryVersion() (string, error) {
 	return lib.Version().String(), nil
 }
 
-// Check loads libfabric and returns an *UnavailableError if this host lacks
-// the provider. It must succeed before the provider is used.
-// libfabric looks for devices once in a process, and so does Check.
+// absenceMemory is how long a provider counts as absent without another look.
+const absenceMemory = time.Second
+
+// presence is what is known of whether this host has a provider. Only success is
+// known for good: an interface comes up, and /dev/shm gets room again.
+type presence struct {
+	lib atomic.Pointer[ofi.Library] // It is set once the provider has been found.
+
+	mu       sync.Mutex
+	search   *search // the one under way
+	absence  error   // from the last search that found nothing
+	absentAt time.Time
+
+	// explanation is absent's, which takes a query for every provider. Only searches use it.
+	explanation error
+}
+
+// A search is one look for a provider, on behalf of every Check that waits.
+type search struct {
+	done chan struct{} // It is closed once err is set.
+	err  error
+}
+
+// Check loads libfabric and returns an *UnavailableError if this host lacks the
+// provider. Its other errors are shortages, and those of ctx. It must succeed
+// before the provider is used. After a failure, the next call looks again.
 func (p *Provider) Check(ctx context.Context) error {
-	p.presence.once.Do(func() {
-		p.presence.done = make(chan struct{})
-		go func() { // Loading cannot be cancelled, but waiting for it can.
-			defer close(p.presence.done)
-			lib, err := ofi.Load()
-			if err == nil && len(lib.Devices(p.Spec)) == 0 {
-				err = p.absent(lib)
-			}
-			p.presence.lib = lib
-			if err != nil {
-				p.presence.err = &UnavailableError{err}
-			}
-		}()
-	})
+	if p.Found() {
+		return nil
+	}
+	s := p.startSearch()
 	select {
-	case <-p.presence.done:
-		return p.presence.err
-	case <-ctx.Done():
+	case <-s.done:
+		return s.err
+	case <-ctx.Done(): // Loading cannot be cancelled, but waiting for it can.
 		return ctx.Err()
 	}
 }
 
+// Found reports whether Check has succeeded.
+func (p *Provider) Found() bool { return p.presence.lib.Load() != nil }
+
+// Absence returns Check's *UnavailableError, if it has just given one. It never waits.
+func (p *Provider) Absence() error {
+	if p.Found() {
+		return nil
+	}
+	p.presence.mu.Lock()
+	defer p.presence.mu.Unlock()
+	if time.Since(p.presence.absentAt) > absenceMemory {
+		return nil
+	}
+	return p.presence.absence
+}
+
+// startSearch returns the search under way, if there is one.
+func (p *Provider) startSearch() *search {
+	p.presence.mu.Lock()
+	defer p.presence.mu.Unlock()
+	if p.presence.search == nil {
+		s := &search{done: make(chan struct{})}
+		p.presence.search = s
+		go func() { p.endSearch(s, p.find()) }()
+	}
+	return p.presence.search
+}
+
+func (p *Provider) endSearch(s *search, err error) {
+	p.presence.mu.Lock()
+	defer p.presence.mu.Unlock()
+	if err != nil && !ofi.IsShortage(err) {
+		err = &UnavailableError{err}
+		p.presence.absence, p.presence.absentAt = err, time.Now()
+	}
+	p.presence.search, s.err = nil, err
+	close(s.done)
+}
+
+func (p *Provider) find() error {
+	lib, err := ofi.Load()
+	if err != nil {
+		return err
+	}
+	if p.presence.explanation == nil { // Some providers start at their first query.
+		if err := ofi.CheckDescriptors(); err != nil {
+			return err
+		}
+	}
+	if len(lib.Devices(p.Spec)) > 0 {
+		p.presence.lib.Store(&lib)
+		return nil
+	}
+	if p.presence.explanation == nil {
+		p.presence.explanation = p.absent(lib)
+	}
+	return p.presence.explanation
+}
+
 // Library returns libfabric, once Check has succeeded.
-func (p *Provider) Library() ofi.Library { return p.presence.lib }
+func (p *Provider) Library() ofi.Library { return *p.presence.lib.Load() }
 
 // absent says why the provider is missing, and which ones are not.
 func (p *Provider) absent(lib ofi.Library) error {

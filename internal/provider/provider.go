@@ -5,7 +5,6 @@ package provider
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
@@ -21,12 +20,7 @@ type Provider struct {
 	// Needs tells a user who lacks the provider how to get it.
 	Needs string
 
-	presence struct {
-		once sync.Once
-		done chan struct{} // It is closed once the other fields are set.
-		lib  ofi.Library
-		err  error
-	}
+	presence presence
 }
 
 // EndpointLimits follow from what one of a provider's endpoints costs.

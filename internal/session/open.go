@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -51,7 +52,7 @@ func lacksRoom(err error) bool {
 	if refusal, ok := errors.AsType[*wire.RejectedError](err); ok {
 		return refusal.Kind.LacksRoom()
 	}
-	return isShortage(err)
+	return ofi.IsShortage(err)
 }
 
 // finish ends a request that is settled, or whose dial has given up.

@@ -1,0 +1,93 @@
+//go:build linux
+
+package faults
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about a process's first dials, which load libfabric.
+
+// needOneRun skips a test that has nothing to do with sharing in the runs that turn it off.
+func needOneRun(t *testing.T) {
+	t.Helper()
+	needFabric(t)
+	if testenv.Exclusive() {
+		t.Skip("it is the same with shared endpoints")
+	}
+}
+
+// leaveDescriptors lets the process open only n more, until restore is called.
+func (p process) leaveDescriptors(t *testing.T, n int) (restore func()) {
+	t.Helper()
+	var plenty unix.Rlimit
+	require.NoError(t, unix.Prlimit(int(p), unix.RLIMIT_NOFILE, nil, &plenty))
+	scarce := unix.Rlimit{Max: plenty.Max}
+	for ; ; scarce.Cur++ { // The limit is on their numbers, among which there may be gaps.
+		if _, err := os.Lstat(fmt.Sprintf("/proc/%d/fd/%d", p, scarce.Cur)); err == nil {
+			continue
+		}
+		if n == 0 {
+			break
+		}
+		n--
+	}
+	require.NoError(t, unix.Prlimit(int(p), unix.RLIMIT_NOFILE, &scarce, nil))
+	return func() { require.NoError(t, unix.Prlimit(int(p), unix.RLIMIT_NOFILE, &plenty, nil)) }
+}
+
+func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
+	needOneRun(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	addr := startPeer(t, script{}).addr
+	for _, free := range []int{0, 1, 2} {
+		restore := self.leaveDescriptors(t, free)
+		_, dialErr := tryDial(testenv.Config(), addr)
+		// It must not settle for kernel for the rest of its life.
+		_, listenErr := (&fabricnet.ListenConfig{Config: providers("shm", "kernel")}).Listen(t.Context(), "tcp", testenv.Addr())
+		restore()
+		for _, err := range []error{dialErr, listenErr} {
+			require.ErrorIs(t, err, syscall.EMFILE)
+			require.ErrorContains(t, err, "ulimit -n")
+			require.NotContains(t, err.Error(), "install")
+		}
+	}
+	require.NoError(t, visit(addr, kib))
+}
+
+func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
+	needShm(t)
+	needOneRun(t)
+	t.Parallel()
+	ownMounts := func(cmd *exec.Cmd) { cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS }
+	if !isolate(t, ownNetwork, ownMounts) {
+		return
+	}
+	require.NoError(t, unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k"))
+	ln, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", testenv.Addr())
+	if err == nil {
+		require.NoError(t, ln.Close())
+		t.Skip("this libfabric offers shm however little room there is")
+	}
+	require.ErrorContains(t, err, "/dev/shm")
+	_, err = tryDial(testenv.Config(), fixedAddr())
+	require.ErrorContains(t, err, "/dev/shm")
+
+	require.NoError(t, unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=1t"))
+	_, err = tryDial(testenv.Config(), fixedAddr())
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+	require.NoError(t, visit(serve(t, testenv.Listen(t), echo), kib))
+}
