@@ -85,6 +85,9 @@ func (e *endpoint) Enable() error {
 	if err != nil {
 		return err
 	}
+	if e.d.spec.SparseFile {
+		return e.enableInFile()
+	}
 	enable := func() error { return check("fi_enable", C.fn_enable(e.ep)) }
 	if e.d.spec.RDM {
 		// It cannot be undone: see abandonQueue.
@@ -105,6 +108,11 @@ func (e *endpoint) Connect(data []byte) error {
 // insert adds the peer to the address vector. The provider reads as much as
 // it expects, so a peer's short name is padded and a string is terminated.
 func (e *endpoint) insert(name []byte) error {
+	if e.d.spec.SparseFile { // Sending writes to the peer's file, which the peer may have left sparse.
+		if err := e.d.spec.allocateQueues(name); err != nil {
+			return err
+		}
+	}
 	padded := make([]byte, len(name)+C.FN_CM_DATA)
 	copy(padded, name)
 	var peer C.fi_addr_t

@@ -67,6 +67,9 @@ type Spec struct {
 	// Directed is set if others than the peer can reach an RDM endpoint, so
 	// that its receives have to name their sender.
 	Directed bool
+	// SparseFile is set if an endpoint's queues lie in a file in /dev/shm that has
+	// its name, and whose pages the provider does not allocate.
+	SparseFile bool
 }
 
 // A Device is one of a provider's domains.

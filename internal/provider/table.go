@@ -37,7 +37,7 @@ var table = []*Provider{
 	},
 	{
 		Name: "shm",
-		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, QueueSize: 1024, NoWait: true},
+		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, QueueSize: 1024, NoWait: true, SparseFile: true},
 		Behaviour: Behaviour{
 			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true, Overdraft: true,
 			// Larger messages need the right to ptrace the peer, and outlive it badly.
