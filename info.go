@@ -27,6 +27,9 @@ type Skip struct {
 
 // Info reports what carries the connection. It stays valid after Close.
 func (c *Conn) Info() Info {
+	if !c.ok() {
+		return Info{}
+	}
 	info := c.info
 	info.Skipped = slices.Clone(info.Skipped)
 	return info

@@ -193,6 +193,9 @@ func (l *Listener) SetDeadline(t time.Time) error {
 
 // Info reports which providers are serving now, and why the others are not.
 func (l *Listener) Info() ListenerInfo {
+	if !l.ok() {
+		return ListenerInfo{}
+	}
 	serving, down := l.b.queue.status()
 	return ListenerInfo{serving, slices.Concat(l.b.skipped, down).skips()}
 }

@@ -21,7 +21,12 @@ type Stats struct {
 }
 
 // Stats returns the connection's counters. It stays valid after Close.
-func (c *Conn) Stats() Stats { return c.t.stats() }
+func (c *Conn) Stats() Stats {
+	if !c.ok() {
+		return Stats{}
+	}
+	return c.t.stats()
+}
 
 // Metrics describes all of the process's connections. Counts only grow,
 // unless they say "now".
