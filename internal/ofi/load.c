@@ -70,27 +70,13 @@ fail:
 // fn_load returns the loader's complaint, or NULL. A library that is too old
 // has only its version read.
 const char *fn_load(uint32_t *version) {
-	static const char *const env[][2] = {
-		// The PSM libraries take over signals as they load.
-		{"IPATH_NO_BACKTRACE", "1"},
-		{"HFI_NO_BACKTRACE", "1"},
-		// A registration cache patches libc, and keeps freed rings pinned.
-		{"FI_MR_CACHE_MONITOR", "disabled"},
-		// ofi_rxm sizes its queues for this many peers, and ours have one.
-		{"FI_UNIVERSE_SIZE", "16"},
-	};
-	enum { N = sizeof env / sizeof *env };
-	bool ours[N];
 	struct handlers handlers;
-
-	for (int i = 0; i < N; i++)
-		ours[i] = !getenv(env[i][0]) && setenv(env[i][0], env[i][1], 0) == 0;
+	if (!fn_extend_environment())
+		return "cannot allocate memory";
 	save_handlers(&handlers);
 	const char *reason = open_library(version);
 	restore_handlers(&handlers);
-	for (int i = 0; i < N; i++)
-		if (ours[i])
-			unsetenv(env[i][0]);
+	fn_restore_environment();
 	return reason;
 }
 

@@ -40,6 +40,8 @@ struct fn_event {
 	uint8_t data[FN_CM_DATA];
 };
 
+bool fn_extend_environment(void);
+void fn_restore_environment(void);
 const char *fn_load(uint32_t *version);
 int fn_getinfo(const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info);
 struct fi_info *fn_dupinfo(const struct fi_info *info);
