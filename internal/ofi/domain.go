@@ -54,6 +54,7 @@ type domain struct {
 	waitFD    int         // the completion queue's, if Traits.Sleeps is set
 	inherited fd.Snapshot // on psm3, the descriptors that Seal leaves alone
 	abandoned bool        // see abandonQueue
+	failure   error       // the completion queue's own
 	// connecting is set until Seal, on an RDM provider that opens its sockets
 	// in whichever call happens to drive it.
 	connecting bool
@@ -210,6 +211,11 @@ func (d *domain) Poll(out []Completion) (n int) {
 		n = int(C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
 			(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
 	})
+	if n < 0 {
+		d.failure = &Error{"fi_cq_read", Code(-n)}
+		d.abandonQueue()
+		out[0], n = Completion{Op: WholeQueue, Code: Code(-n)}, 1
+	}
 	d.drained = n < len(out)
 	return n
 }
@@ -239,9 +245,12 @@ func dataOf(e *C.struct_fn_event) []byte {
 
 func (d *domain) Arm() bool {
 	defer d.SetArmed(true)
+	if d.abandoned {
+		return true
+	}
 	var cq *C.struct_fid_cq
 	var eq *C.struct_fid_eq
-	if d.traits.Sleeps && !d.abandoned && !d.muted {
+	if d.traits.Sleeps && !d.muted {
 		cq = d.cq
 	}
 	if d.eqRead { // Otherwise its descriptor is readable if it has anything.
@@ -261,8 +270,8 @@ func (d *domain) Arm() bool {
 
 func (d *domain) Disarm() { d.SetArmed(false) }
 
-// abandonQueue stops all use of the queue, in which ofi_rxm leaves pointers to an
-// endpoint that has closed.
+// abandonQueue stops all use of a queue that has failed, or in which ofi_rxm has
+// left pointers to an endpoint that has closed.
 func (d *domain) abandonQueue() {
 	d.abandoned, d.connecting = true, false
 	d.DropQueues()

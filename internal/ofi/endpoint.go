@@ -164,6 +164,9 @@ func posted(call string, ret C.int) error {
 }
 
 func (e *endpoint) Recv(posts []Post) (int, error) {
+	if e.d.failure != nil { // This stops an endpoint that was being opened at the time.
+		return 0, e.d.failure
+	}
 	from := ^C.fi_addr_t(0) // FI_ADDR_UNSPEC
 	if e.d.spec.Directed {
 		from = e.peer

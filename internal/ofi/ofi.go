@@ -164,6 +164,10 @@ type Completion struct {
 	Recv bool
 }
 
+// WholeQueue is the Op of the last completion of a queue that has failed. Others
+// may have been lost, so the domain and its endpoints are good only for closing.
+const WholeQueue = -2
+
 // An Endpoint is one end of a connection, or an RDM endpoint with one peer.
 // Its posting methods return [ErrAgain] when the provider has no room now.
 type Endpoint interface {
@@ -204,14 +208,15 @@ const (
 	Connected EventKind = iota + 1
 	Disconnected
 	Failed
-	Woken // by a watched descriptor that has more to read; it concerns no endpoint
+	Broken // with the domain's completion queue
+	Woken  // by a watched descriptor that has more to read; it concerns no endpoint
 )
 
 // An Event is a change in one endpoint's connection.
 type Event struct {
 	Kind     EventKind
 	Endpoint uintptr // zero if the provider did not say which
-	Code     Code    // why it Failed
+	Code     Code    // why it Failed or is Broken
 	Data     []byte  // what the peer accepted or rejected with
 }
 

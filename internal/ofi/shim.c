@@ -30,6 +30,9 @@ static int32_t op_of(void *context, uintptr_t contexts, size_t ops) {
 	return op < ops ? (int32_t)op : -1;
 }
 
+static bool is_empty(ssize_t ret) { return ret == 0 || ret == -FI_EAGAIN || ret == -FI_EINTR; }
+
+// fn_poll returns the number of completions, or the queue's own error.
 int fn_poll(uintptr_t queue, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max) {
 	struct fid_cq *cq = (struct fid_cq *)queue;
 	struct fi_cq_msg_entry entries[FN_BATCH];
@@ -43,12 +46,13 @@ int fn_poll(uintptr_t queue, uintptr_t contexts, size_t ops, struct fn_completio
 		out[i] = (struct fn_completion){op_of(entries[i].op_context, contexts, ops), recv ? entries[i].len : 0, 0, recv};
 	}
 	if (n != -FI_EAVAIL)
-		return n > 0 ? n : 0;
+		return is_empty(n) ? 0 : n;
 
 	for (n = 0; (size_t)n < max; n++) {
 		struct fi_cq_err_entry e = {0};
-		if (fi_cq_readerr(cq, &e, 0) <= 0)
-			break;
+		ssize_t ret = fi_cq_readerr(cq, &e, 0);
+		if (ret <= 0)
+			return n > 0 || is_empty(ret) ? n : ret;
 		if (e.err == FI_EIO && e.prov_errno == IBV_RETRIES_EXCEEDED)
 			e.err = FI_ETIMEDOUT;
 		out[n] = (struct fn_completion){op_of(e.op_context, contexts, ops), 0, e.err ? abs(e.err) : FI_EIO, e.flags & FI_RECV};
@@ -65,7 +69,7 @@ int fn_event(struct fid_eq *eq, struct fn_event *out) {
 
 	errno = 0; // As in fn_poll.
 	ssize_t n = fi_eq_read(eq, &kind, &buf, sizeof buf, 0);
-	if (n == -FI_EAGAIN || n == -FI_EINTR || n == 0)
+	if (is_empty(n))
 		return 0;
 	*out = (struct fn_event){0};
 	if (n > 0) {

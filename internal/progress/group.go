@@ -71,6 +71,9 @@ func (g *group) reserve(plan layout) (s *Shard, size int) {
 	loads := make([]load, len(g.shards))
 	for i, s := range g.shards {
 		loads[i] = load{s.reserved, s.size}
+		if s.excluded {
+			loads[i].size = 0
+		}
 	}
 	index, size := plan.place(loads)
 	if size > 0 {
@@ -89,6 +92,13 @@ func (g *group) start(s *Shard) {
 	pinnedQueues.Add(queueBytes(s.provider, s.size))
 	addRunning(s)
 	go s.run()
+}
+
+// exclude has Reserve pass over s from now on.
+func (g *group) exclude(s *Shard) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s.excluded = true
 }
 
 // release reports whether the slot given up was the shard's last.

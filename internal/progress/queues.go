@@ -44,11 +44,25 @@ func (s *Shard) readCompletions(now Time) bool {
 	s.polledAt, s.retry = now, 0
 	for _, c := range s.completions[:n] {
 		index, op := int(c.Op)/s.opsPerSlot, int(c.Op)%s.opsPerSlot
-		if c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil {
+		switch {
+		case c.Op == ofi.WholeQueue:
+			s.breakDown(c.Code)
+		case c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil:
 			s.slots[index].member.OnCompletion(op, c)
 		}
 	}
 	return true
+}
+
+// breakDown ends the members of a shard whose completion queue has failed.
+// Later ones get another shard.
+func (s *Shard) breakDown(code ofi.Code) {
+	s.group.exclude(s)
+	for _, slot := range s.slots {
+		if slot != nil {
+			slot.member.OnEvent(ofi.Event{Kind: ofi.Broken, Code: code})
+		}
+	}
 }
 
 // ReadEvents passes on the connection events, and reports whether there were any.

@@ -32,7 +32,8 @@ type Shard struct {
 	expecting  func() bool
 	clock      func() Time
 	group      *group
-	reserved   int // Slots that are taken or promised. group.mu guards it.
+	reserved   int  // Slots that are taken or promised. group.mu guards it.
+	excluded   bool // It takes no more members. group.mu guards it.
 
 	mu         mutex // It guards all below.
 	pool       *ring.Pool
