@@ -3,6 +3,7 @@ package ep
 import (
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // An operation is a buffer that is posted, or about to be.
@@ -13,9 +14,15 @@ type operation struct {
 	// The message lies at start in the buffer.
 	start, len int
 	code       ofi.Code
+	upTo       uint64 // of a send: the count of messages up to this one
 }
 
 func (op operation) message() []byte { return op.buf.Bytes[op.start:][:op.len] }
+
+// body returns the room for frames in a message of up to limit bytes.
+func (op operation) body(limit int) []byte {
+	return op.buf.Bytes[wire.HeaderLen:min(limit, len(op.buf.Bytes))]
+}
 
 func (e *Endpoint) takeOwnBuffers() error {
 	for i := range ownReceives + ownSends {

@@ -40,6 +40,15 @@ const (
 	// References are returned with the next message, or once they name returnBatch bytes.
 	returnBatch = 512 << 10
 
+	// creditPatience is how long a closing link with much to send waits before it overdraws.
+	creditPatience = 50 * time.Millisecond
+	// A FIN with no payload before it gets finPatience to leave. If it has not,
+	// those of the next finGap get none, so that a run of closes is never slow.
+	finPatience, finGap = 10 * time.Millisecond, 100 * time.Millisecond
+
+	// ackDelay is how long a payload may go unacknowledged before the peer is asked.
+	ackDelay = 50 * time.Millisecond
+
 	// askEvery is the least time between two like questions to the transport.
 	askEvery = 5 * time.Millisecond
 

@@ -55,19 +55,12 @@ const frameOverhead = wire.PrefixLen + wire.FrameHeaderLen
 
 // pack fills body with frames: the steps, and then one from each link in turn.
 // It stops at a parcel that fits a message of its own, of the given limit.
-func (e *Endpoint) pack(body []byte, limit int) (n int) {
-	for e.steps.Len() > 0 && len(body)-n >= wire.PrefixLen+wire.StepLen {
-		step := e.steps.Pop()
-		length := step.Put(body[n+wire.PrefixLen:])
-		wire.PutPrefix(body[n:], step.link, length)
-		n += wire.PrefixLen + length
-	}
+func (e *Endpoint) pack(body []byte, limit int) int {
+	n := e.packSteps(body)
 	if e.returns.Len() > 0 {
 		n += e.packReturns(body[n:])
 	}
-	// Filling a frame may release the lock. A link that opens meanwhile must wait
-	// for the next message, or its frame would overtake its last step.
-	hasRoom := func() bool { return len(body)-n >= wire.PrefixLen+minFrame && e.steps.Len() == 0 }
+	hasRoom := func() bool { return e.roomForFrame(body[n:]) }
 
 	// Short frames leave half of the message to the long ones, or they could starve them.
 	for turns := e.short.Len(); turns > 0 && hasRoom() && (e.long.Len() == 0 || n < len(body)/2); turns-- {
@@ -95,12 +88,34 @@ func (e *Endpoint) pack(body []byte, limit int) (n int) {
 	return n
 }
 
+func (e *Endpoint) packSteps(body []byte) (n int) {
+	for e.steps.Len() > 0 && len(body)-n >= wire.PrefixLen+wire.StepLen {
+		step := e.steps.Pop()
+		length := step.Put(body[n+wire.PrefixLen:])
+		wire.PutPrefix(body[n:], step.link, length)
+		n += wire.PrefixLen + length
+	}
+	return n
+}
+
+// roomForFrame reports whether a stream's frame may come next in a message.
+// Filling a frame may release the lock. A link that opens meanwhile must wait
+// for the next message, or its frame would overtake its last step.
+func (e *Endpoint) roomForFrame(rest []byte) bool {
+	return len(rest) >= wire.PrefixLen+minFrame && e.steps.Len() == 0
+}
+
 // packFrame takes the turn of a link that has left its queue, and has so much pending.
 func (e *Endpoint) packFrame(room []byte, l *Link, pending int) int {
 	l.queued = false
 	if pending == 0 {
 		return 0
 	}
+	return e.fillFrame(room, l, pending)
+}
+
+// fillFrame puts l's next frame in room, and returns its size.
+func (e *Endpoint) fillFrame(room []byte, l *Link, pending int) int {
 	l.last = e.outbound.Sent() // Status must not miss the frame while the lock is released.
 	if e.area != nil && pending > wire.FrameHeaderLen+minReference {
 		n, ok := e.packReference(room, l)
@@ -118,7 +133,8 @@ func (e *Endpoint) sealFrame(frame []byte, l *Link, h wire.FrameHeader, ack bool
 	h.Put(frame[wire.PrefixLen:])
 	l.last = e.outbound.Sent()
 	l.sent++
-	l.peerKnows = l.peerKnows || l.endsWith(h.Flags)
+	l.noteFrame(h, len(frame) > frameOverhead)
+	l.peerKnows = l.peerKnows || l.endsWith(h)
 	if ack {
 		e.askAck = true
 		e.ackWaiters.Push(ackWaiter{l.id, l.last})

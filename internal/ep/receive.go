@@ -39,6 +39,9 @@ func (e *Endpoint) replenish() {
 		buf := e.receives.At(first + i).buf
 		posts[i] = ofi.Post{Op: e.receiveOp(e.inbound.Received() + uint64(first+i)), Buf: buf.Bytes, Desc: buf.Desc}
 	}
+	if first == 0 && e.inbound.Overdraft { // Messages may have been waiting for these.
+		e.shard.PollSoon()
+	}
 	e.shard.Count(progress.Calls, 1)
 	n, err := e.raw.Recv(posts)
 	for range len(posts) - n {
@@ -66,6 +69,9 @@ func (e *Endpoint) onReceive(r *operation, c ofi.Completion) {
 func (e *Endpoint) deliver() {
 	for !e.discarding && e.receives.Len() > 0 && e.receives.At(0).done {
 		r := e.receives.Pop()
+		if e.state == ending {
+			e.drained++
+		}
 		kept, err := e.parse(r)
 		if kept {
 			e.ringBytes -= r.buf.Size()
@@ -121,7 +127,7 @@ func (e *Endpoint) applyHeader(message []byte) error {
 	e.notifyAcked()
 	e.endTiming()
 	e.shard.Count(progress.MessagesReceived, 1)
-	e.heard = e.shard.PolledAt()
+	e.heard, e.answered = e.shard.PolledAt(), e.shard.PolledAt()
 	e.ackDue = e.ackDue || h.Flags&wire.FlagAck != 0
 	e.noteDemand(h)
 	if e.inHandshake() {
@@ -196,7 +202,7 @@ func (l *Link) deliver(h wire.FrameHeader, payload []byte, loan *ring.Buf) (kept
 		return false, wire.Violation("it sent data on a link that is still opening")
 	}
 	l.received++
-	last := l.endsWith(h.Flags)
+	last := l.endsWith(h)
 	l.peerKnows = l.peerKnows || last
 	kept, err = l.stream.Deliver(h, payload, loan)
 	if last && err == nil {

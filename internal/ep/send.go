@@ -99,12 +99,15 @@ func (e *Endpoint) sendAll() {
 func (e *Endpoint) post(m operation) error {
 	message := m.message()
 	e.shard.Count(progress.Calls, 1)
-	if m.len <= e.maxInject && (e.injected < injectRun || e.provider.InjectPushesBack) {
+	if e.mayInject(m) {
 		if err := e.raw.Inject(message); err != nil {
 			return err
 		}
 		e.injected++
 		e.putBack(m, &e.spareSends)
+		if e.provider.InjectPushesBack {
+			e.noteDispatched(m.upTo)
+		}
 	} else {
 		if err := e.raw.Send(ofi.Post{Op: e.nextSendOp(), Buf: message, Desc: m.buf.Desc}); err != nil {
 			return err
@@ -117,6 +120,12 @@ func (e *Endpoint) post(m operation) error {
 		e.shard.PollSoon()
 	}
 	return nil
+}
+
+// mayInject reports whether m can do without a completion.
+func (e *Endpoint) mayInject(m operation) bool {
+	mayQueue := e.injected < injectRun && !e.endsClosingLink(m.upTo)
+	return m.len <= e.maxInject && (e.provider.InjectPushesBack || mayQueue)
 }
 
 func (e *Endpoint) nextSendOp() int { return e.sendOp(e.completed + uint64(e.sends.Len())) }
@@ -146,6 +155,7 @@ func (e *Endpoint) onSend(i int, c ofi.Completion) {
 		}
 		e.inFlight -= m.len
 		e.putBack(m, &e.spareSends)
+		e.noteDispatched(m.upTo)
 	}
 	e.slot.MarkDirty()
 }

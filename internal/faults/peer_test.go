@@ -27,7 +27,7 @@ type peer struct {
 
 	cmd    *exec.Cmd
 	stdin  io.Writer
-	stdout io.Reader
+	stdout *bufio.Reader
 }
 
 // startPeer returns once the peer listens, or has made its connections.
@@ -46,8 +46,9 @@ func launchPeer(t testing.TB, options ...childOption) *peer {
 	var err error
 	p.stdin, err = p.cmd.StdinPipe()
 	require.NoError(t, err)
-	p.stdout, err = p.cmd.StdoutPipe()
+	stdout, err := p.cmd.StdoutPipe()
 	require.NoError(t, err)
+	p.stdout = bufio.NewReader(stdout)
 	require.NoError(t, p.cmd.Start())
 	p.process = process(p.cmd.Process.Pid)
 	t.Cleanup(func() {
@@ -68,17 +69,31 @@ func (p *peer) perform(t testing.TB, s script) {
 	}
 	require.NoError(t, json.NewEncoder(p.stdin).Encode(s))
 
-	var line string
-	err := await(t, background(func() (err error) {
-		line, err = bufio.NewReader(p.stdout).ReadString('\n')
-		return err
-	}), patience())
-	require.NoError(t, err, "the peer did not start")
+	line := p.readLine(t)
 	if strings.Contains(line, "no usable provider") {
 		testenv.Missing(t, "%s", line)
 	}
-	_, err = fmt.Sscanf(line, "ready %s", &p.addr)
+	_, err := fmt.Sscanf(line, "ready %s", &p.addr)
 	require.NoError(t, err, "the peer says: %s", line)
+}
+
+// readLine returns the next line that the peer prints.
+func (p *peer) readLine(t testing.TB) (line string) {
+	t.Helper()
+	err := await(t, background(func() (err error) {
+		line, err = p.stdout.ReadString('\n')
+		return err
+	}), patience())
+	require.NoError(t, err, "the peer has ended")
+	return strings.TrimSpace(line)
+}
+
+// cue lets a peer go on that waits for that.
+func (p *peer) cue(t testing.TB) {
+	t.Helper()
+	_, err := p.stdin.Write([]byte{0})
+	require.NoError(t, err)
+	require.Equal(t, "cued", p.readLine(t))
 }
 
 // introduced reads what a peer in the role introducing says first.

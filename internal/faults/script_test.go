@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"log"
 	"math"
 	"net"
+	"net/http"
 	"os"
 	"runtime"
 	"sync/atomic"
@@ -31,9 +33,10 @@ type script struct {
 	Plain bool   // listen with package net
 	Squat string // a Unix socket to listen on, and nothing else
 
-	Backlog   int // if set, the peer listens with it and never accepts
-	Crowd     int // if set, the peer accepts so many, and then echoes one byte on each in turn
-	Computing int // goroutines that compute without end beside the listener
+	Backlog   int  // if set, the peer listens with it and never accepts
+	Crowd     int  // if set, the peer accepts so many, and then echoes one byte on each in turn
+	Computing int  // goroutines that compute without end, once the peer is ready
+	Cued      bool // the peer waits for a cue before it computes or leaves
 }
 
 // A role is what a peer does with each connection.
@@ -45,6 +48,8 @@ const (
 	flooding         // writes without end, and discards what comes
 	sinking          // discards what comes, and closes at EOF
 	leaving          // writes Size bytes of the zero flow, closes and exits
+	checking         // reads Size bytes of the zero flow and EOF, and prints whether it could
+	browsing         // prints the reply to one HTTP request, and then is checking
 	introducing      // writes an introduction, and then echoes
 )
 
@@ -102,6 +107,10 @@ func (s script) dial() error {
 		}
 	}
 	fmt.Println("ready", s.Addr)
+	s.begin()
+	if s.Role == leaving {
+		s.leave(conns...)
+	}
 	for _, c := range conns {
 		go s.play(c)
 	}
@@ -118,10 +127,8 @@ func (s script) listen() error {
 		return err
 	}
 	fmt.Println("ready", ln.Addr())
-	for range s.Computing {
-		go compute()
-	}
 	go func() { log.Fatal("peer: ", s.serve(ln)) }()
+	s.begin()
 	return nil
 }
 
@@ -167,6 +174,17 @@ func keepForever(things ...any) {
 	}
 }
 
+// begin follows the peer's saying that it is ready.
+func (s script) begin() {
+	if s.Cued {
+		_, _ = os.Stdin.Read(make([]byte, 1)) // The end of the input will do too.
+		fmt.Println("cued")
+	}
+	for range s.Computing {
+		go compute()
+	}
+}
+
 // compute gives up its processor only when it is preempted.
 func compute() {
 	for x := uint64(1); x != 0; { // An odd number stays odd.
@@ -188,15 +206,44 @@ func (s script) play(c net.Conn) {
 	case sinking:
 		discard(c)
 	case leaving:
-		if err := errors.Join(new(flow).write(c, s.Size), c.Close()); err != nil {
-			log.Fatal("peer: ", err)
-		}
-		os.Exit(0)
+		s.leave(c)
+	case browsing:
+		fmt.Println(browse(c))
+		fallthrough
+	case checking:
+		fmt.Println(new(flow).finish(c, s.Size))
 	case introducing:
 		info, _ := fabricnet.InfoOf(c)
 		_ = json.NewEncoder(c).Encode(introduction{self, introductions.Add(1), c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
 		echo(c)
 	}
+}
+
+// browse returns the body of the reply to one request, or what went wrong.
+func browse(c net.Conn) any {
+	if _, err := io.WriteString(c, "GET / HTTP/1.1\r\nHost: test\r\n\r\n"); err != nil {
+		return err
+	}
+	reply, err := http.ReadResponse(bufio.NewReader(c), nil)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if err != nil {
+		return err
+	}
+	return string(body)
+}
+
+// leave never returns.
+func (s script) leave(conns ...net.Conn) {
+	for _, c := range conns {
+		if err := errors.Join(new(flow).write(c, s.Size), c.Close()); err != nil {
+			log.Fatal("peer: ", err)
+		}
+	}
+	os.Exit(0)
 }
 
 // echo sends back what c receives and closes it. An error becomes a reset, so

@@ -47,6 +47,8 @@ type domain struct {
 	ops      int
 	lastKey  atomic.Uint64
 
+	hangups *fd.Hangups // nil unless Spec.KernelSockets is set
+
 	muted   bool // see fd.MuteSignal
 	drained bool // the last call was a poll that had room to spare
 	eqRead  bool // the event queue has been read since fi_trywait last saw it
@@ -93,6 +95,7 @@ func (p *path) openDomain(ops int) (Domain, error) {
 		contexts: C.calloc(C.size_t(ops), C.sizeof_struct_fi_context2),
 		ops:      ops,
 	}
+	d.traits.SendsArrive = d.spec.ConnectionManager && !d.iwarp // iWARP completes a send when TCP has it.
 	d.traits.Pins = d.mrMode&(C.FI_MR_LOCAL|C.FI_MR_ALLOCATED) != 0
 
 	// A request's handle belongs to its endpoint, not to the domain.
@@ -117,6 +120,11 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	}
 	if d.WaitSet, err = fd.NewWaitSet(); err != nil {
 		return err
+	}
+	if d.spec.KernelSockets {
+		if d.hangups, err = fd.NewHangups(); err != nil {
+			return err
+		}
 	}
 	if d.fabric, err = openFabric(info); err != nil {
 		return err
@@ -207,6 +215,7 @@ func (d *domain) Poll(out []Completion) (n int) {
 	if d.abandoned {
 		return 0
 	}
+	d.hangups.Check()
 	d.drive(func() {
 		n = int(C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
 			(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
@@ -226,6 +235,7 @@ func (d *domain) Event() (Event, bool) {
 		return Event{}, false
 	}
 	d.drained, d.eqRead = false, true
+	d.hangups.Check()
 	if C.fn_event(d.eq, &e) == 0 {
 		return Event{}, false
 	}
@@ -248,6 +258,7 @@ func (d *domain) Arm() bool {
 	if d.abandoned {
 		return true
 	}
+	d.hangups.Check()
 	var cq *C.struct_fid_cq
 	var eq *C.struct_fid_eq
 	if d.traits.Sleeps && !d.muted {
@@ -294,6 +305,7 @@ func (d *domain) closeObjects() {
 	if d.WaitSet != nil {
 		d.WaitSet.Close()
 	}
+	d.hangups.Close()
 	if d.av != nil {
 		C.fi_close(&d.av.fid)
 	}
@@ -311,7 +323,7 @@ func (d *domain) closeObjects() {
 		C.fi_close(&d.fabric.fid)
 	}
 	d.av, d.cq, d.eq, d.domain, d.fabric = nil, nil, nil, nil, nil
-	d.traits.Sleeps = false
+	d.hangups, d.traits.Sleeps = nil, false
 }
 
 type region struct {

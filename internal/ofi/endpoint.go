@@ -28,6 +28,7 @@ type endpoint struct {
 	peer      C.fi_addr_t // on RDM
 	sock      fd.Socket   // where Spec.KernelSockets is set
 	connected bool        // Connect or Accept succeeded
+	watched   bool        // sock is among d.hangups
 }
 
 // rdmOpen keeps two saves and restores of the signal handlers from overlapping.
@@ -125,6 +126,9 @@ func (e *endpoint) insert(name []byte) error {
 }
 
 func (e *endpoint) Accept(data []byte) error {
+	if e.d.spec.KernelSockets {
+		e.sock.Deepen()
+	}
 	err := check("fi_accept", C.fi_accept(e.ep, unsafe.Pointer(&data[0]), C.size_t(len(data))))
 	e.connected = err == nil
 	return err
@@ -171,6 +175,7 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 	if e.d.spec.Directed {
 		from = e.peer
 	}
+	e.d.drained = false // A message may be waiting for a receive.
 	var batch [16]C.struct_fn_post
 	for done := 0; done < len(posts); {
 		n := min(len(batch), len(posts)-done)
@@ -186,7 +191,24 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 	return len(posts), nil
 }
 
+// peerHungUp comes before each send. One that failed would make the provider
+// drop the messages that are still in the socket.
+func (e *endpoint) peerHungUp() bool {
+	if e.d.hangups == nil {
+		return false
+	}
+	if !e.watched {
+		e.watched = true
+		e.d.hangups.Add(e.sock)
+		e.sock.Deepen() // Before it had connected, that would have bounded a dialer's window.
+	}
+	return e.d.hangups.Has(e.sock)
+}
+
 func (e *endpoint) Send(p Post) error {
+	if e.peerHungUp() {
+		return ErrAgain
+	}
 	e.d.drained = false
 	var ret C.int
 	e.d.drive(func() { ret = C.fn_send(e.handle(), e.peer, e.post(p)) })
@@ -194,6 +216,9 @@ func (e *endpoint) Send(p Post) error {
 }
 
 func (e *endpoint) Inject(b []byte) error {
+	if e.peerHungUp() {
+		return ErrAgain
+	}
 	e.d.drained = false
 	p := e.post(Post{Buf: b})
 	var ret C.int
@@ -209,7 +234,22 @@ func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.Silence() }
 
 func (e *endpoint) Acknowledged() uint64 { return e.sock.Acknowledged() }
 
+func (e *endpoint) Flushed() bool {
+	if !e.sock.Flushed() {
+		return false
+	}
+	// The provider completes short sends that a full socket has refused, and keeps their
+	// bytes. Now there is room for those.
+	e.d.drained = false
+	e.d.hangups.Check()
+	C.fi_cq_read(e.d.cq, nil, 0)
+	return e.sock.Flushed()
+}
+
 func (e *endpoint) Close() {
+	if e.watched {
+		e.d.hangups.Remove(e.sock)
+	}
 	// Shutting down reaches the peer even if a child holds the socket.
 	if e.connected && !e.d.spec.NoShutdown {
 		C.fi_shutdown(e.ep, 0)

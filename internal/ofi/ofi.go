@@ -97,6 +97,8 @@ type Traits struct {
 	Inject int  // the largest message that Endpoint.Inject takes
 	Pins   bool // registered memory counts against the locked-memory limit
 	Sleeps bool // completions end Domain.Sleep
+	// SendsArrive is set if a send completes only once the peer's host has the message.
+	SendsArrive bool
 }
 
 // A Domain is a libfabric domain with one completion queue and, for connected
@@ -195,6 +197,9 @@ type Endpoint interface {
 	Silence() (time.Duration, bool)
 	// Acknowledged returns the bytes that the peer's kernel has, or else 0.
 	Acknowledged() uint64
+	// Flushed reports whether the kernel has put all completed sends on the wire.
+	// It needs Spec.KernelSockets.
+	Flushed() bool
 
 	// Close disconnects. Completions and events may still be queued after it.
 	Close()

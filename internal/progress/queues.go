@@ -127,14 +127,14 @@ func (s *Shard) Flush() {
 }
 
 // CloseEnded closes the members that have ended, and may release the lock for
-// that. Nothing is reposted while it empties the queues, so that does end.
+// that.
 func (s *Shard) CloseEnded() {
 	for len(s.ending) > 0 {
 		batch := s.ending
 		s.ending = nil
 		for _, slot := range batch {
 			// A disconnect can be reported ahead of the data that came before it.
-			for slot.member.Draining() && s.readCompletions(s.clock()) {
+			for slot.member.Drain() && s.readCompletions(s.clock()) {
 			}
 			slot.close()
 		}

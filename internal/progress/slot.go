@@ -3,7 +3,7 @@ package progress
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
 // A Member is an endpoint that a shard drives. Its methods are called with the
-// shard's lock held. Only Flush and Close may release it for a while.
+// shard's lock held. Only Flush, Drain and Close may release it for a while.
 type Member interface {
 	// OnCompletion takes the completion of its operation op, as given to [Slot.Op].
 	OnCompletion(op int, c ofi.Completion)
@@ -12,8 +12,9 @@ type Member interface {
 	Flush()
 	// Tick is called at the time given to [Slot.Schedule], or a little later.
 	Tick(now Time)
-	// Draining reports whether it still wants completions after [Slot.End].
-	Draining() bool
+	// Drain comes before each poll after [Slot.End], and reports whether it still
+	// wants completions. It posts receives only for a bounded number of messages.
+	Drain() bool
 	// Close closes its libfabric endpoint. It is the last call.
 	Close()
 }

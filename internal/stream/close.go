@@ -91,8 +91,7 @@ func (s *Stream) SetLinger(sec int) error {
 	return nil
 }
 
-// Close closes the stream, and waits while its last bytes make their way to
-// the peer's process.
+// Close closes the stream, and waits until its last bytes no longer depend on this process.
 func (s *Stream) Close() error {
 	s.shard.Lock()
 	defer s.shard.Unlock()
@@ -119,6 +118,7 @@ func (s *Stream) beginClose() bool {
 	s.link.Release()
 	// As on Linux, the peer learns that not all it wrote was read.
 	s.unread = s.inbox.len > 0
+	s.cutShort = s.cutShort || s.inTurn
 	s.shutRead = true
 	s.inbox.clear()
 	s.wakeAll()
@@ -154,23 +154,43 @@ func (s *Stream) awaitDelivery() {
 	start, link := s.shard.Now(), s.link.Status()
 	patience := time.Duration(s.linger) * time.Second
 	if s.linger < 0 {
-		patience = stalls.patience(start, link.Peer, link.Heard)
+		patience = stalls.patience(start, link.Peer, link.Answered)
 	}
-	for since := start; s.err == nil; {
-		now := s.shard.Now()
+	for since, now := start, start; ; now = s.shard.Now() {
+		s.link.Hurry(now - since)
+		if s.err != nil || s.link.Delivered(now-since) {
+			return
+		}
 		if s.progressed() {
 			since, patience = now, max(patience, closePatience)
 		}
-		if now >= since+patience {
+		giveUp := since + patience
+		if patience == closePatience && s.linger < 0 && !s.cutShort {
+			giveUp = max(giveUp, min(s.vouchedUntil(now-since), since+busyPatience))
+		}
+		if now >= giveUp {
 			stalls.record(start, now, link.Peer)
 			return
 		}
-		// Progress wakes nobody, so look for it a few times. It does not poll: a
+		// Progress wakes nobody, so look for it now and then. It does not poll: a
 		// goroutine that is closing would keep its P from those of the next connection.
-		s.shard.Wait(&s.closeWaiter, min(since+patience, now+closePatience/8), nil)
+		look := min(max((now-start)/4, firstLook), lastLook)
+		s.shard.Wait(&s.closeWaiter, min(giveUp, now+look), nil)
 		s.shard.Lock()
 	}
 }
+
+// vouchedUntil returns until when the peer counts as merely busy, after so long
+// a wait for it. Its host answers for a process that does not get to run.
+func (s *Stream) vouchedUntil(waited time.Duration) progress.Time {
+	if waited >= lastLook {
+		s.link.Probe()
+	}
+	return s.link.Status().Heard + hostPatience
+}
+
+// Dispatched implements [ep.Stream].
+func (s *Stream) Dispatched() { s.shard.Wake(&s.closeWaiter) }
 
 // progressed reports whether delivery has got further since the last call.
 func (s *Stream) progressed() bool {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -46,8 +47,50 @@ func TestCloseWaitsForTheAnswer(t *testing.T) {
 	})
 }
 
+func TestCloseReturnsOnceTheLinkHasDelivered(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.write(pattern(1))
+		began, done := time.Now(), make(chan error, 1)
+		go func() { done <- s.Close() }()
+		p.locked(func() {
+			require.Empty(t, done)
+			p.delivered = true
+			s.Dispatched()
+		})
+		require.NoError(t, <-done)
+		assert.Zero(t, time.Since(began))
+		assert.False(t, p.isClosed(), "the link goes on until the peer has answered")
+	})
+}
+
+func TestCloseWaitsLongerWhileThePeersHostAnswers(t *testing.T) {
+	for name, c := range map[string]struct {
+		cutShort bool
+		want     time.Duration
+	}{
+		"for bytes that Write has taken": {false, busyPatience},
+		"but not after a failed Write":   {true, closePatience},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+				p.locked(func() { p.hostAnswers = true })
+				p.write(pattern(1))
+				if c.cutShort {
+					require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Millisecond)))
+					_, err := s.Write(pattern(window))
+					require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+				}
+				began := time.Now()
+				require.NoError(t, s.Close())
+				assert.Equal(t, c.want, time.Since(began))
+			})
+		})
+	}
+}
+
 func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		time.Sleep(hostPatience)
 		began := time.Now()
 		require.NoError(t, s.Close())
 		assert.Equal(t, closePatience, time.Since(began))

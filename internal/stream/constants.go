@@ -56,6 +56,11 @@ const (
 const (
 	// closePatience is how long Close waits without progress.
 	closePatience = time.Second
+	// If that would lose bytes which Write has taken, Close waits up to busyPatience
+	// while the peer's host has answered within hostPatience. A kernel probes once a second.
+	busyPatience, hostPatience = 10 * time.Second, 1400 * time.Millisecond
+	// It looks for progress after firstLook, and then ever less often.
+	firstLook, lastLook = time.Millisecond, closePatience / 8
 
 	// A run is the Close calls that follow a stalled one with no longer pause
 	// than runGap, for runLength at most.

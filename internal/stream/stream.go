@@ -25,6 +25,8 @@ import (
 type Link interface {
 	Ready()
 	Flush()
+	Hurry(waited time.Duration)
+	Delivered(waited time.Duration) bool
 	BorrowParcel(size int) ep.Parcel
 	Schedule(time.Duration)
 	Probe()

@@ -49,6 +49,8 @@ type writer struct {
 	sentFlags uint8 // the closing flags that have gone out
 	// bounced is set once data has been written that a closed peer never read.
 	bounced bool
+	// cutShort is set if the last write did not finish, so that the program knows of a loss.
+	cutShort bool
 }
 
 func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32)) }
@@ -148,7 +150,7 @@ func (s *Stream) write(p []byte) (int, error) {
 	s.source, s.held = p, false
 	err := s.drain()
 	n := len(p) - len(s.source)
-	s.source, s.wroteAt = nil, s.shard.Now()
+	s.source, s.wroteAt, s.cutShort = nil, s.shard.Now(), err != nil
 	s.awaitSource()
 	return n, err
 }

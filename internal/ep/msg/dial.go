@@ -33,7 +33,7 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 // A dial is the dialing end of a handshake.
 type dial struct {
 	ep.DialOptions
-	route    wire.Route // It is set if the dial offers to share.
+	route    wire.Route
 	shard    *progress.Shard
 	raw      ofi.Endpoint
 	endpoint *ep.Endpoint
@@ -60,12 +60,8 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 		shard.Unreserve()
 		return nil, err
 	}
-	d := &dial{DialOptions: o, shard: shard, raw: raw, outcome: make(chan error, 1)}
-	if o.Share != nil {
-		source, _ := provider.Source(o.Local.Addr(), o.Remote) // Then the listener sees another, and does not share.
-		d.route = wire.RouteOf(source, o.Remote)
-	}
-	return d, nil
+	source, _ := provider.Source(o.Local.Addr(), o.Remote) // Then the listener sees another, and does not share.
+	return &dial{DialOptions: o, route: wire.RouteOf(source, o.Remote), shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
 }
 
 func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
@@ -109,11 +105,7 @@ func (d *dial) connect() error {
 	if !d.shard.Provider().DialerSendsFirst {
 		credit = d.endpoint.Offer()
 	}
-	hello := d.Hello(credit).Bytes()
-	if d.Share != nil {
-		hello = d.route.Append(hello)
-	}
-	err := d.raw.Connect(hello)
+	err := d.raw.Connect(d.route.Append(d.Hello(credit).Bytes()))
 	// Providers bind a port that is in use, and fail only here if its peer is the same too.
 	if e, ok := errors.AsType[*ofi.Error](err); ok && d.Local.Port() != 0 && syscall.Errno(e.Code) == syscall.EADDRNOTAVAIL {
 		return os.NewSyscallError("bind", syscall.EADDRINUSE)

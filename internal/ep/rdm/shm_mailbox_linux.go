@@ -29,6 +29,10 @@ type mailbox struct {
 	page         []byte
 	mine, theirs *atomic.Uint32
 	sameProcess  bool
+
+	posted int // receives that have not completed
+	// backedUp is set while the provider may hold messages that found no receive.
+	backedUp bool
 }
 
 // The bits of an end's word.
@@ -95,14 +99,20 @@ func (m *mailbox) Poll(out []ofi.Completion) int {
 	if !m.sameProcess || m.theirs.Load()&boxGone == 0 {
 		n = m.Domain.Poll(out)
 	}
-	if n == len(out) {
+	m.posted -= n
+	m.backedUp = m.posted == 0 || n == len(out)
+	m.leaveOwn(n == len(out))
+	return n
+}
+
+// leaveOwn lets go of this end's region, in which there may be more to poll for.
+func (m *mailbox) leaveOwn(more bool) {
+	if more {
 		m.mine.Or(boxMail)
 	}
-	was := m.mine.And(^uint32(boxHeld | boxWanted))
-	if was&boxWanted != 0 {
+	if was := m.mine.And(^uint32(boxHeld | boxWanted)); was&boxWanted != 0 {
 		m.wakePeer()
 	}
-	return n
 }
 
 func (m *mailbox) Arm() bool { return m.mine.Or(boxAsleep)&(boxMail|boxHeld) != boxMail }
@@ -166,6 +176,22 @@ type mailEndpoint struct {
 
 func (e mailEndpoint) Inject(b []byte) error {
 	return e.m.send(func() error { return e.Endpoint.Inject(b) })
+}
+
+// Recv enters the region if a receive may complete at once, with a message that was waiting.
+func (e mailEndpoint) Recv(posts []ofi.Post) (int, error) {
+	m := e.m
+	if m.backedUp {
+		for giveUp := progress.Now() + regionPatience; m.mine.Or(boxHeld)&boxHeld != 0; {
+			if progress.Now() > giveUp {
+				return 0, ofi.ErrAgain // The sender leaves mail when it goes.
+			}
+		}
+		defer m.leaveOwn(true)
+	}
+	n, err := e.Endpoint.Recv(posts)
+	m.posted += n
+	return n, err
 }
 
 // Connect reads the peer's region, which a peer in this process could unmap meanwhile.

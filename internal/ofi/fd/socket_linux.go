@@ -34,6 +34,26 @@ func (s Socket) Acknowledged() uint64 {
 	return info.Bytes_acked
 }
 
+// Deepen has the kernel take an overdraft for a connected socket whose process
+// does not get to run. Raising the low-water mark grows the buffer for good and,
+// unlike setting its size, leaves the kernel free to grow it further.
+func (s Socket) Deepen() {
+	for _, mark := range []int{overdraftBytes, 1} {
+		_ = unix.SetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) // Without it, the peer's Close waits.
+	}
+}
+
+// Flushed reports whether the kernel has sent all that it was given, and little of
+// that is unacknowledged. An exit then loses nothing, unless the network does so too.
+func (s Socket) Flushed() bool {
+	unsent, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQNSD)
+	if err != nil || unsent > 0 {
+		return false
+	}
+	unacknowledged, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQ)
+	return err == nil && unacknowledged <= littleInFlight
+}
+
 // Silence has the kernel probe the peer from now on, and
 // returns how long ago the peer's kernel last answered. That tells a paused
 // process, whose kernel does answer, from a dead host.
