@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // A Dialer holds options for connecting to an address. The zero value is
@@ -25,6 +26,16 @@ type Dialer struct {
 	// LocalAddr is the *net.TCPAddr to dial from, which also picks the RDMA
 	// device. Nil leaves the choice to the routing table.
 	LocalAddr net.Addr
+
+	// FallbackDelay is how long a dial waits for one of the listed providers
+	// before it tries the next beside it. As in [net.Dialer], it is also the wait
+	// before the other IP version is tried. A dial with a timeout or a deadline
+	// waits no longer than an equal share of the time that is left.
+	//
+	// Zero means 1 s of silence from a provider and 300 ms from an IP version, or
+	// 10 s in all if the time goes on loading libfabric or opening endpoints. If it
+	// is negative, the next is tried only when one has failed.
+	FallbackDelay time.Duration
 
 	// Resolver looks up names. Nil means net.DefaultResolver.
 	Resolver *net.Resolver
@@ -99,6 +110,10 @@ type route struct {
 	providers []carrier
 	local     netip.AddrPort // its address or its port may be unset
 	remotes   []netip.AddrPort
+	delay     time.Duration // Dialer.FallbackDelay
+	// namespace is the caller's network namespace, if that is not the process's
+	// and the dial has a choice to make.
+	namespace string
 }
 
 func (d *Dialer) route(ctx context.Context, network, address string) (*route, error) {
@@ -113,7 +128,7 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if address == "" {
 		return nil, errors.New("missing address")
 	}
-	r := &route{cfg: cfg, providers: providers}
+	r := &route{cfg: cfg, providers: providers, delay: d.FallbackDelay}
 	if d.LocalAddr != nil {
 		local, ok := d.LocalAddr.(*net.TCPAddr)
 		if !ok {
@@ -134,6 +149,9 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if len(r.remotes) == 0 {
 		return nil, &net.AddrError{Err: "no suitable address found", Addr: d.LocalAddr.String()}
 	}
+	if len(r.providers) > 1 || len(r.remotes) > 1 {
+		r.namespace = provider.ForeignNamespace()
+	}
 	return r, nil
 }
 
@@ -150,39 +168,4 @@ func dialTargets(network string, ip netip.Addr) []netip.Addr {
 	default:
 		return []netip.Addr{netip.IPv6Loopback(), loopback4}
 	}
-}
-
-// dialEach tries each address in turn on p, and returns the first error if
-// none connects.
-func (r *route) dialEach(ctx context.Context, p carrier) (*Conn, error) {
-	var first error
-	for i, remote := range r.remotes {
-		local := r.local
-		if !local.Addr().IsValid() && local.Port() != 0 {
-			local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
-		}
-		part, cancel := shareDeadline(ctx, len(r.remotes)-i)
-		c, err := p.dial(part, &r.cfg, local, remote)
-		if err != nil && part.Err() != nil {
-			err = contextError{part.Err()}
-		}
-		cancel()
-		if err == nil || rejected(err) || ctx.Err() != nil {
-			return c, err
-		}
-		if first == nil || unavailable(first) {
-			first = err
-		}
-	}
-	return nil, first
-}
-
-// shareDeadline gives one of n remaining addresses its share of the time left.
-func shareDeadline(ctx context.Context, n int) (context.Context, context.CancelFunc) {
-	const least = 2 * time.Second
-	deadline, ok := ctx.Deadline()
-	if !ok || n == 1 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(n), least))
 }

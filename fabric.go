@@ -21,12 +21,14 @@ type fabric struct{ p *provider.Provider }
 
 func (f fabric) name() string                    { return f.p.Name }
 func (f fabric) usesTCPPort() bool               { return f.p.TCPPort }
+func (f fabric) crossesLinks() bool              { return !f.p.SharedMemory }
 func (f fabric) check(ctx context.Context) error { return f.p.Check(ctx) }
+func (f fabric) absence() error                  { return f.p.Absence() }
 
-func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error) {
+func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort, watch *stopwatch) (*Conn, error) {
 	link, err := session.Dial(ctx, f.p, session.DialOptions{
 		Local: local, Remote: remote, Exclusive: cfg.Exclusive, Spin: cmp.Or(cfg.Spin, stream.DefaultSpin),
-		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) },
+		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, cfg) }, Pause: watch.pause,
 	})
 	if err != nil {
 		return nil, err

@@ -1,37 +1,24 @@
 package fabricnet
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"maps"
 	"net/netip"
-	"sync"
+	"slices"
 	"time"
-
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
+// These are the defaults of Dialer.FallbackDelay: before the next provider, and,
+// as in package net, before the other address family.
 const (
-	// fallbackDelay is how long a provider may stay silent before the next
-	// one is tried beside it.
-	fallbackDelay = time.Second
-	// deadPathMemory is how long a provider that stayed silent goes last.
-	deadPathMemory = 10 * time.Second
+	providerDelay = time.Second
+	familyDelay   = 300 * time.Millisecond
 )
 
-var (
-	errSilent    = fmt.Errorf("no answer within %v: check the fabric's link and routes to this host", fallbackDelay)
-	errWasSilent = fmt.Errorf("passed over for %v after %w", deadPathMemory, errSilent)
-)
-
-// rejected reports whether a fabricnet listener turned the dial down. Another
-// provider or address would only reach the same listener.
-func rejected(err error) bool {
-	_, ok := errors.AsType[*wire.RejectedError](err)
-	return ok
-}
+// busyLimit is how long a dial waits by default for an attempt that is slow, but not silent.
+const busyLimit = 10 * time.Second
 
 // dial connects on the first provider that answers, and records why those
 // listed before it did not.
@@ -39,28 +26,95 @@ func (r *route) dial(ctx context.Context) (*Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	fails := make(failures, len(r.providers))
-	var order, last []int
+	attempts := make([]*attempt, len(r.providers))
 	for i, p := range r.providers {
-		fails[i] = failure{p.name(), p.check(ctx)}
-		switch {
-		case fails[i].err != nil:
-		case deadPaths.has(r.path(p)):
-			fails[i].err = errWasSilent
-			last = append(last, i)
-		default:
-			order = append(order, i)
+		attempts[i] = r.attempt(p)
+	}
+	decided := r.race(r.order(ctx, attempts), providerDelay).run(ctx)
+
+	fails := make(failures, len(attempts))
+	for i, a := range attempts {
+		fails[i] = failure{r.providers[i].name(), a.err}
+	}
+	switch {
+	case decided == nil && ctx.Err() != nil:
+		return nil, ctx.Err()
+	case decided == nil:
+		return nil, fails.err()
+	case decided.err != nil:
+		return nil, decided.err
+	}
+	winner := slices.Index(attempts, decided)
+	if len(attempts) > 1 {
+		deadPaths.remove(r.path(r.providers[winner]))
+	}
+	r.noteFallbacks(decided.conn, fails[:winner])
+	return decided.conn, nil
+}
+
+func (r *route) race(attempts []*attempt, defaultDelay time.Duration) race {
+	return race{attempts: attempts, delay: cmp.Or(r.delay, defaultDelay), limit: cmp.Or(r.delay, busyLimit), onThread: r.namespace != ""}
+}
+
+// attempt prepares a dial on p, which may have to be loaded first.
+func (r *route) attempt(p carrier) *attempt {
+	watch := new(stopwatch)
+	return &attempt{watch: watch, dial: func(ctx context.Context) (*Conn, error) {
+		loaded := watch.pause("this process was still loading libfabric")
+		err := p.check(ctx)
+		loaded()
+		if err != nil {
+			return nil, err
+		}
+		return r.dialFamilies(ctx, p, watch)
+	}}
+}
+
+// order takes an attempt for each provider, and returns those worth making, the
+// most promising first. It gives each that it leaves out or puts off its reason.
+func (r *route) order(ctx context.Context, attempts []*attempt) []*attempt {
+	present := 0
+	for i, a := range attempts {
+		a.err = r.providers[i].absence()
+		if a.err == nil {
+			present++
 		}
 	}
-
-	c, winner, err := r.race(ctx, append(order, last...), fails)
-	if err != nil {
-		return nil, err
+	if present == 0 { // There is nothing better to do than to look again.
+		return attempts
 	}
-	c.info.Skipped = fails[:winner].skips()
-	for _, f := range fails[:winner] {
-		if f.err == errSilent { //nolint:errorlint // errWasSilent must not renew the memory.
-			deadPaths.add(deadPath{f.provider, r.remotes[0].Addr()})
+	patience := min(cmp.Or(r.delay, providerDelay), shareOf(ctx, present))
+	var first, last []*attempt
+	for i, a := range attempts {
+		if a.err != nil {
+			continue
+		}
+		if present > 1 && r.delay >= 0 {
+			a.err = deadPaths.check(r.path(r.providers[i]), patience)
+		}
+		if a.err == nil {
+			first = append(first, a)
+		} else {
+			last = append(last, a)
+		}
+	}
+	return append(first, last...)
+}
+
+func (r *route) path(p carrier) path {
+	remote := r.remotes[0]
+	if p.crossesLinks() {
+		remote = netip.AddrPortFrom(remote.Addr(), 0)
+	}
+	return path{p.name(), r.namespace, r.local.Addr(), remote}
+}
+
+// noteFallbacks takes the failures of the providers listed before c's.
+func (r *route) noteFallbacks(c *Conn, fails failures) {
+	c.info.Skipped = fails.skips()
+	for i, f := range fails {
+		if silence, ok := errors.AsType[silenceError](f.err); ok {
+			deadPaths.add(r.path(r.providers[i]), silence)
 		}
 		level := slog.LevelWarn
 		if unavailable(f.err) {
@@ -69,90 +123,70 @@ func (r *route) dial(ctx context.Context) (*Conn, error) {
 		fallbacks.add(f.provider)
 		r.cfg.log(level, "fell back", "from", f.provider, "to", c.info.Provider, "remote", c.remote, "reason", f.err)
 	}
-	return c, nil
 }
 
-// race dials the providers at the indexes in order. It starts the next when
-// one fails or stays silent, and leaves each one's error in fails.
-func (r *route) race(ctx context.Context, order []int, fails failures) (*Conn, int, error) {
-	type result struct {
-		index int
-		conn  *Conn
-		err   error
-	}
-	if len(order) == 1 { // Nothing to race: spare the goroutine.
-		i := order[0]
-		c, err := r.dialEach(ctx, r.providers[i])
-		if fails[i].err = err; err != nil {
-			return nil, 0, fails.err()
-		}
-		return c, i, nil
-	}
-
-	attempts, cancel := context.WithCancel(ctx)
-	defer cancel()
-	results, done := make(chan result), make(chan struct{})
-	defer close(done)
-	for running := 0; running > 0 || len(order) > 0; {
-		var silence <-chan time.Time
-		if len(order) > 0 {
-			i := order[0]
-			order, fails[i].err, silence = order[1:], errSilent, time.After(fallbackDelay)
-			running++
-			go func() {
-				c, err := r.dialEach(attempts, r.providers[i])
-				select {
-				case results <- result{i, c, err}:
-				case <-done:
-					if err == nil {
-						_ = c.Close() // It lost the race, and nobody has seen it.
-					}
-				}
-			}()
-		}
-		select {
-		case <-silence:
-		case res := <-results:
-			if res.err == nil || rejected(res.err) || ctx.Err() != nil {
-				return res.conn, res.index, res.err
-			}
-			fails[res.index].err = res.err
-			running--
+// dialFamilies races the addresses of one family against those of the other, on p.
+func (r *route) dialFamilies(ctx context.Context, p carrier, watch *stopwatch) (*Conn, error) {
+	var primary, other []netip.AddrPort
+	for _, remote := range r.remotes {
+		if r.delay < 0 || remote.Addr().Is4() == r.remotes[0].Addr().Is4() {
+			primary = append(primary, remote)
+		} else {
+			other = append(other, remote)
 		}
 	}
-	return nil, 0, fails.err()
-}
-
-func (r *route) path(p carrier) deadPath { return deadPath{p.name(), r.remotes[0].Addr()} }
-
-type deadPath struct {
-	provider string
-	host     netip.Addr
-}
-
-// deadPathSet remembers paths that stayed silent, so that only the first of
-// many dials pays fallbackDelay.
-type deadPathSet struct {
-	mu    sync.Mutex
-	until map[deadPath]time.Time
-}
-
-var deadPaths deadPathSet
-
-func (s *deadPathSet) has(p deadPath) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	until, ok := s.until[p]
-	return ok && time.Now().Before(until)
-}
-
-func (s *deadPathSet) add(p deadPath) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.until == nil {
-		s.until = make(map[deadPath]time.Time)
+	if len(other) == 0 {
+		return r.dialEach(ctx, p, primary, watch)
 	}
-	now := time.Now()
-	maps.DeleteFunc(s.until, func(_ deadPath, until time.Time) bool { return now.After(until) })
-	s.until[p] = now.Add(deadPathMemory)
+	family := func(remotes []netip.AddrPort) *attempt {
+		return &attempt{watch: watch, dial: func(ctx context.Context) (*Conn, error) { return r.dialEach(ctx, p, remotes, watch) }}
+	}
+	first, second := family(primary), family(other)
+	switch decided := r.race([]*attempt{first, second}, familyDelay).run(ctx); {
+	case decided != nil:
+		return decided.conn, decided.err
+	case ctx.Err() != nil:
+		return nil, contextError{ctx.Err()}
+	}
+	return nil, mostTelling(first.err, second.err)
+}
+
+// dialEach tries each address in turn on p.
+func (r *route) dialEach(ctx context.Context, p carrier, remotes []netip.AddrPort, watch *stopwatch) (*Conn, error) {
+	var failed error
+	for i, remote := range remotes {
+		local := r.local
+		if !local.Addr().IsValid() && local.Port() != 0 {
+			local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
+		}
+		part, cancel := shareDeadline(ctx, len(remotes)-i)
+		c, err := p.dial(part, &r.cfg, local, remote, watch)
+		if err != nil && part.Err() != nil {
+			err = contextError{part.Err()}
+		}
+		cancel()
+		if err == nil || final(err) || ctx.Err() != nil {
+			return c, err
+		}
+		failed = mostTelling(failed, err)
+	}
+	return nil, failed
+}
+
+// shareDeadline gives one of n remaining addresses its share of the time left.
+func shareDeadline(ctx context.Context, n int) (context.Context, context.CancelFunc) {
+	const least = 2 * time.Second
+	if _, ok := ctx.Deadline(); !ok || n == 1 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, max(shareOf(ctx, n), least))
+}
+
+// mostTelling picks among the errors of two addresses. It is the first, as in
+// package net, unless the second address got further.
+func mostTelling(first, second error) error {
+	if first == nil || unavailable(first) || rejected(second) && !rejected(first) {
+		return second
+	}
+	return first
 }

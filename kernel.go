@@ -16,9 +16,11 @@ type kernel struct{}
 
 func (kernel) name() string                { return kernelName }
 func (kernel) usesTCPPort() bool           { return true }
+func (kernel) crossesLinks() bool          { return true }
 func (kernel) check(context.Context) error { return nil }
+func (kernel) absence() error              { return nil }
 
-func (kernel) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error) {
+func (kernel) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort, _ *stopwatch) (*Conn, error) {
 	d := net.Dialer{KeepAliveConfig: cfg.kernelKeepAlive(), KeepAlive: cfg.KeepAlive}
 	if local.IsValid() {
 		d.LocalAddr = tcpAddr(local)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A carrier is a provider as Config.Providers knows it: Go's own TCP, or a fabric.
@@ -18,9 +19,13 @@ type carrier interface {
 	name() string
 	// usesTCPPort reports whether a listener takes the kernel's TCP port.
 	usesTCPPort() bool
+	// crossesLinks reports whether silence may be a network's, and not only a listener's.
+	crossesLinks() bool
 	// check loads the provider and reports whether this host has it.
 	check(ctx context.Context) error
-	dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort) (*Conn, error)
+	// absence returns check's error if that has just found the provider absent. It never waits.
+	absence() error
+	dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort, watch *stopwatch) (*Conn, error)
 	listen(ctx context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error)
 }
 
@@ -64,6 +69,12 @@ func lookupProvider(name string) (carrier, bool) {
 
 func unavailable(err error) bool {
 	_, ok := errors.AsType[*provider.UnavailableError](err)
+	return ok
+}
+
+// rejected reports whether a fabricnet listener turned the dial down.
+func rejected(err error) bool {
+	_, ok := errors.AsType[*wire.RejectedError](err)
 	return ok
 }
 

@@ -83,6 +83,7 @@ func TestDeadRDMAPathFallsBackOnceAndIsRemembered(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
+	testenv.Fabric(t) // In the guest, a dial may not wait for libfabric to load.
 	cfg := providers("verbs", "kernel")
 	p := startFarPeer(t, script{Config: cfg})
 	require.Equal(t, "verbs", dialWith(t, cfg, p.addr).Info().Provider)

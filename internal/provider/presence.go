@@ -61,7 +61,7 @@ type search struct {
 // provider. Its other errors are shortages, and those of ctx. It must succeed
 // before the provider is used. After a failure, the next call looks again.
 func (p *Provider) Check(ctx context.Context) error {
-	if p.Found() {
+	if p.found() {
 		return nil
 	}
 	s := p.startSearch()
@@ -73,12 +73,11 @@ func (p *Provider) Check(ctx context.Context) error {
 	}
 }
 
-// Found reports whether Check has succeeded.
-func (p *Provider) Found() bool { return p.presence.lib.Load() != nil }
+func (p *Provider) found() bool { return p.presence.lib.Load() != nil }
 
 // Absence returns Check's *UnavailableError, if it has just given one. It never waits.
 func (p *Provider) Absence() error {
-	if p.Found() {
+	if p.found() {
 		return nil
 	}
 	p.presence.mu.Lock()

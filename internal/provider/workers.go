@@ -6,9 +6,12 @@ import (
 	"sync"
 )
 
-// Workers run the calls that block. Address resolution takes a thread for up to
-// two seconds when a host is dead.
+// Workers run the calls that open an RDM endpoint, which take a thread for tens of milliseconds.
 var Workers = NewLimiter(16, 2)
+
+// resolvers run address resolution, which takes a thread for two seconds when a
+// host is dead. There are enough for a rack that has lost its power.
+var resolvers = NewLimiter(128, 2)
 
 // A Limiter bounds the calls that run at once. One host may take only a few of
 // its slots, so that it delays no other.
@@ -29,17 +32,22 @@ func NewLimiter(total, perHost int) *Limiter {
 	return &Limiter{slots: make(chan struct{}, total), perHost: perHost, hosts: map[netip.Addr]*hostSlots{}}
 }
 
-// Blocking runs call, [Detached] and on a worker if p's calls can block.
+// Blocking runs call, on a worker if p's calls can block. It is then [Detached]
+// too, unless it needs the caller's thread for its network namespace.
 func Blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call func() (T, error), undo func(T)) (T, error) {
 	if !p.ResolveBlocks {
 		return call()
 	}
-	return Detached(ctx, func() (value T, err error) {
-		if !Workers.Run(ctx, host, func() { value, err = call() }) {
+	onWorker := func() (value T, err error) {
+		if !resolvers.Run(ctx, host, func() { value, err = call() }) {
 			err = ctx.Err()
 		}
 		return value, err
-	}, undo)
+	}
+	if ForeignNamespace() != "" {
+		return onWorker()
+	}
+	return Detached(ctx, onWorker, undo)
 }
 
 // Detached runs call on a goroutine of its own. If ctx ends first, it returns

@@ -18,6 +18,8 @@ type advice struct {
 	endpoint *dialedEndpoint
 	// changed is for waiting for another dial's connect.
 	changed <-chan struct{}
+	// pause is what that connect waits for, unless it is a silent listener.
+	pause string
 }
 
 // advise is for a dial that began at the given time, and waits for another's
@@ -38,7 +40,7 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 	case s.failureBegan >= began: // An earlier failure may be older than the listener.
 		return advice{err: s.failure}
 	case !s.declined && s.awaitsConnect(now, patience):
-		return advice{changed: s.changed}
+		return advice{changed: s.changed, pause: s.pause()}
 	}
 	s.beginConnect(now)
 	return advice{connect: true}
@@ -67,7 +69,17 @@ func (s *session) noteAnswer() (done func()) {
 	}
 }
 
-// awaitsConnect needs sessions.mu, and so does beginConnect.
+// pause needs sessions.mu, and so do awaitsConnect and beginConnect.
+func (s *session) pause() string {
+	switch {
+	case s.answered > 0:
+		return whileAnswered
+	case s.busy > 0:
+		return whileBusy
+	}
+	return ""
+}
+
 func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
 	return s.answered > 0 || s.connecting > 0 && now < s.connectBegan+patience
 }

@@ -40,6 +40,7 @@ type session struct {
 
 	connecting   int           // the dials that are connecting an endpoint
 	connectBegan progress.Time // the last of them
+	busy         int           // those of them that wait for this process
 	// answered counts the connects that the listener has answered, and that go on
 	// whether or not their dials still wait.
 	answered int

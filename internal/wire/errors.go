@@ -25,6 +25,12 @@ func (e *RejectedError) Unwrap() error {
 	return syscall.ECONNREFUSED
 }
 
+// ConcernsProvider reports whether the listener may take the connection on another
+// provider. A full backlog is its program's doing, and a port is the dialer's on all of them.
+func (e *RejectedError) ConcernsProvider() bool {
+	return e.Kind != RefusedBacklog && e.Kind != RefusedPort
+}
+
 // A ProtocolError says how a peer broke the wire protocol. Its connection is
 // reset, so it is an ECONNRESET.
 type ProtocolError struct{ What string }

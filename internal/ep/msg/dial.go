@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -17,10 +18,17 @@ import (
 
 // Dial connects an endpoint, and returns its first link.
 func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link, error) {
-	d, err := provider.Blocking(ctx, p, o.Remote.Addr(), func() (*dial, error) { return newDial(p, o) }, (*dial).discard)
+	ready := sync.OnceFunc(o.Busy())
+	d, err := provider.Blocking(ctx, p, o.Remote.Addr(), func() (*dial, error) {
+		if p.ResolveBlocks { // It has its worker, and now waits for the host.
+			ready()
+		}
+		return newDial(p, o)
+	}, (*dial).discard)
 	if err == nil {
 		err = d.start()
 	}
+	ready()
 	if err != nil {
 		return nil, ep.SetupError("connect", err)
 	}
@@ -49,7 +57,9 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 		return nil, err
 	}
 	defer path.Free()
+	reserved := o.Busy()
 	shard, err := progress.Reserve(p, path)
+	reserved()
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,12 @@ func joinOrOpen(ctx context.Context, p *provider.Provider, cs *control, o ep.Dia
 			cs.reset()
 			cs = nil
 		}
-		go d.open(key, cs, ep.DialOptions{Local: netip.AddrPortFrom(o.Local.Addr(), 0), Remote: o.Remote})
+		anyPort := ep.DialOptions{Local: netip.AddrPortFrom(o.Local.Addr(), 0), Remote: o.Remote}
+		if provider.ForeignNamespace() != "" { // Another goroutine would open sockets elsewhere.
+			d.open(key, cs, anyPort)
+		} else {
+			go d.open(key, cs, anyPort)
+		}
 		if err := d.wait(ctx); err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-package session
+package provider
 
 import (
 	"os"
@@ -19,6 +19,12 @@ var homeNamespace = sync.OnceValue(func() string {
 	return <-name
 })
 
-// inOtherNamespace reports whether an address may mean another host to this
-// thread than to the rest of the process.
-func inOtherNamespace() bool { return threadNamespace() != homeNamespace() }
+// ForeignNamespace names the calling thread's network namespace, unless it is that
+// of the rest of the process. An address may then mean another host to this
+// thread, so no other goroutine can connect in its place.
+func ForeignNamespace() string {
+	if name := threadNamespace(); name != homeNamespace() {
+		return name
+	}
+	return ""
+}

@@ -1,0 +1,174 @@
+package fabricnet
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// These tests pin down when a dial moves on. No real provider keeps to a
+// timetable, so they have scripted ones on a fake clock.
+
+const never = 24 * time.Hour
+
+// A scripted is a carrier whose dial works for busy, hears nothing for silent, and ends with err.
+type scripted struct {
+	kernel
+	id           string
+	busy, silent time.Duration
+	err          error
+	deadIPv6     bool
+}
+
+func (s scripted) name() string { return s.id }
+
+func (s scripted) dial(ctx context.Context, _ *Config, _, remote netip.AddrPort, watch *stopwatch) (*Conn, error) {
+	if s.deadIPv6 && remote.Addr().Is6() {
+		s.silent = never
+	}
+	sleep := func(d time.Duration) {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	resume := watch.pause("it was busy")
+	sleep(s.busy)
+	resume()
+	sleep(s.silent)
+	if err := errors.Join(ctx.Err(), s.err); err != nil {
+		return nil, err
+	}
+	return &Conn{remote: tcpAddr(remote), info: Info{Provider: s.id}}, nil
+}
+
+func scriptedRoute(t *testing.T, first, second scripted) *route {
+	first.id, second.id = "first", "second"
+	t.Cleanup(func() {
+		deadPaths.mu.Lock()
+		defer deadPaths.mu.Unlock()
+		deadPaths.paths, deadPaths.sweepAt = nil, time.Time{}
+	})
+	return &route{providers: []carrier{first, second}, remotes: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:1")}}
+}
+
+func timeDial(t *testing.T, r *route, timeout time.Duration) (*Conn, time.Duration, error) {
+	ctx := t.Context()
+	if timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	start := time.Now()
+	c, err := r.dial(ctx)
+	return c, time.Since(start), err
+}
+
+func TestWhenADialMovesToTheNextProvider(t *testing.T) {
+	const ms, s = time.Millisecond, time.Second
+	refused := scripted{err: syscall.ECONNREFUSED}
+	for name, c := range map[string]struct {
+		first, second  scripted
+		timeout, delay time.Duration
+		foreign        bool
+
+		winner, reason string
+		took           time.Duration
+	}{
+		"failure":            {first: refused, winner: "second", reason: "refused"},
+		"absence":            {first: scripted{err: provider.Unavailablef("no device")}, winner: "second", reason: "no device"},
+		"full provider":      {first: scripted{err: wire.Rejected(wire.RefusedResources)}, winner: "second", reason: "ulimit -l"},
+		"other wire version": {first: scripted{err: wire.Rejected(wire.RefusedVersion)}, winner: "second", reason: "upgrade"},
+		"full backlog":       {first: scripted{err: wire.Rejected(wire.RefusedBacklog)}, reason: "backlog"},
+		"taken port":         {first: scripted{err: wire.Rejected(wire.RefusedPort)}, reason: "local port"},
+
+		"silence":         {first: scripted{silent: never}, winner: "second", reason: "no answer within 1s", took: s},
+		"long timeout":    {first: scripted{silent: never}, timeout: 30 * s, winner: "second", reason: "no answer within 1s", took: s},
+		"short timeout":   {first: scripted{silent: never}, timeout: s, winner: "second", reason: "no answer within 500ms", took: 500 * ms},
+		"short delay":     {first: scripted{silent: never}, delay: 30 * ms, winner: "second", reason: "no answer within 30ms", took: 30 * ms},
+		"long delay":      {first: scripted{silent: 8 * s}, delay: 9 * s, winner: "first", took: 8 * s},
+		"negative delay":  {first: scripted{silent: never}, delay: -1, timeout: 3 * s, reason: "deadline", took: 3 * s},
+		"late but needed": {first: scripted{silent: 2 * s}, second: refused, winner: "first", took: 2 * s},
+
+		"work is not silence": {first: scripted{busy: 3 * s, silent: 900 * ms}, winner: "first", took: 3900 * ms},
+		"silence after work":  {first: scripted{busy: 3 * s, silent: never}, winner: "second", reason: "no answer within 1s", took: 4 * s},
+		"endless work":        {first: scripted{busy: never}, winner: "second", reason: "it was busy", took: 10 * s},
+		"work and a timeout":  {first: scripted{busy: never}, timeout: 100 * ms, winner: "second", reason: "it was busy", took: 50 * ms},
+		"work and a delay":    {first: scripted{busy: never}, delay: 30 * ms, winner: "second", reason: "it was busy", took: 30 * ms},
+
+		"silence in another namespace": {first: scripted{silent: never}, foreign: true, winner: "second", reason: "no answer", took: s},
+		"late in another namespace":    {first: scripted{silent: 2 * s}, second: refused, foreign: true, winner: "first", took: 3 * s},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := scriptedRoute(t, c.first, c.second)
+				r.delay = c.delay
+				if c.foreign {
+					r.namespace = "another"
+				}
+				conn, took, err := timeDial(t, r, c.timeout)
+				assert.Equal(t, c.took, took)
+				if c.winner == "" {
+					require.ErrorContains(t, err, c.reason)
+					return
+				}
+				require.NoError(t, err)
+				require.Equal(t, c.winner, conn.info.Provider)
+				if c.winner == "second" {
+					require.Len(t, conn.info.Skipped, 1)
+					assert.Contains(t, conn.info.Skipped[0].Reason, c.reason)
+				}
+			})
+		})
+	}
+}
+
+func TestWhatADialLearnsFromTheLast(t *testing.T) {
+	const ms, s = time.Millisecond, time.Second
+	for name, c := range map[string]struct {
+		first                     scripted
+		timeout, gap, nextTimeout time.Duration
+		nextTakes                 time.Duration
+	}{
+		"silence":                  {first: scripted{silent: never}},
+		"silence in a short time":  {first: scripted{silent: never}, timeout: 200 * ms, nextTimeout: 200 * ms},
+		"silence long ago":         {first: scripted{silent: never}, gap: deadPathMemory + ms, nextTakes: s},
+		"nothing from one's hurry": {first: scripted{silent: never}, timeout: 20 * ms, nextTakes: s},
+		"nothing from work":        {first: scripted{busy: never}, timeout: s, nextTimeout: s, nextTakes: 500 * ms},
+		"nothing from a refusal":   {first: scripted{silent: 7 * ms, err: wire.Rejected(wire.RefusedResources)}, nextTakes: 7 * ms},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := scriptedRoute(t, c.first, scripted{})
+				_, _, err := timeDial(t, r, c.timeout)
+				require.NoError(t, err)
+				time.Sleep(c.gap)
+				_, took, err := timeDial(t, r, c.nextTimeout)
+				require.NoError(t, err)
+				assert.Equal(t, c.nextTakes, took)
+			})
+		})
+	}
+}
+
+func TestDialGetsPastADeadIPVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := scriptedRoute(t, scripted{deadIPv6: true}, scripted{})
+		r.remotes = append([]netip.AddrPort{netip.MustParseAddrPort("[2001:db8::1]:1")}, r.remotes...)
+		c, took, err := timeDial(t, r, 0)
+		require.NoError(t, err)
+		assert.Equal(t, "first", c.info.Provider)
+		assert.Equal(t, "192.0.2.1:1", c.remote.String())
+		assert.Equal(t, familyDelay, took)
+	})
+}
