@@ -32,8 +32,9 @@ type Config struct {
 	Spin time.Duration
 
 	// ReadBuffer is the most unread bytes that a connection holds. The
-	// window starts at 384 KiB, which is also the least, and grows to this
-	// size while the reader keeps up. The default is 4 MiB.
+	// window starts at 384 KiB, which is also the least setting, and grows to this
+	// size while the reader keeps up. The default is 4 MiB. Windows are smaller in
+	// a process that is short of memory: see [SetMemoryLimit].
 	ReadBuffer int
 
 	// WriteBuffer is the most bytes that Write queues while the fabric is

@@ -72,9 +72,7 @@ func (c *Conn) fillFrom(read func([]byte) (int, error), limit int64) (n int, rea
 
 	// The connection would block or fail, which it must not if the source has ended.
 	const page = 4 << 10
-	plain := ring.GetPlain()
-	defer plain.Release()
-	buf := plain.Raw()[:min(size, page)]
+	buf := make([]byte, min(size, page)) // It is held for as long as the peer does not read.
 	if n, readErr = read(buf); n > 0 {
 		n, writeErr = c.Write(buf[:n])
 	}

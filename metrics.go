@@ -44,6 +44,7 @@ type Metrics struct {
 
 	BuffersInUse, BuffersFree int64 // in the pools now
 	RegisteredBytes           int64 // now
+	BufferedBytes             int64 // set aside now for unread and unsent data
 	MemoryLimit               int64 // see SetMemoryLimit
 	PinnedLimit               int64 // the share of "ulimit -l" that providers which pin memory may use
 
@@ -72,6 +73,7 @@ func ReadMetrics() Metrics {
 		BuffersInUse:     c[progress.BuffersInUse],
 		BuffersFree:      c[progress.BuffersFree],
 		RegisteredBytes:  mem.Registered,
+		BufferedBytes:    ring.Windows.Used() + ring.Unsent.Used(),
 		MemoryLimit:      mem.Limit,
 		PinnedLimit:      mem.PinnedLimit,
 		Fallbacks:        fallbacks.read(),
@@ -86,6 +88,10 @@ func ReadMetrics() Metrics {
 // unlimited, or else 1 GiB. Providers that pin memory also stay under
 // the locked-memory limit (ulimit -l). At the limit, existing connections
 // keep working and new ones fail with an error that names it.
+//
+// Unread and unsent data may take as much again in ordinary memory, or 16 MiB if
+// that is more, and 4 KiB each way for each connection. Near that bound, windows
+// shrink and writers wait. Nothing is dropped.
 func SetMemoryLimit(bytes int64) int64 { return ring.SetLimit(bytes) }
 
 // A tally counts rare events by name.

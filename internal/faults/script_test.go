@@ -46,6 +46,7 @@ const (
 	echoing     role = iota
 	ignoring         // never reads, writes or closes
 	flooding         // writes without end, and discards what comes
+	pouring          // writes without end
 	sinking          // discards what comes, and closes at EOF
 	leaving          // writes Size bytes of the zero flow, closes and exits
 	checking         // reads Size bytes of the zero flow and EOF, and prints whether it could
@@ -202,6 +203,8 @@ func (s script) play(c net.Conn) {
 		select {}
 	case flooding:
 		go discard(c)
+		fallthrough
+	case pouring:
 		_ = new(flow).write(c, math.MaxInt)
 	case sinking:
 		discard(c)

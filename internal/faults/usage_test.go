@@ -58,13 +58,13 @@ func (p process) cpu(t testing.TB) time.Duration {
 
 // holdings are the things that this process could leak.
 type holdings struct {
-	descriptors, goroutines int
-	connections, registered int64
+	descriptors, goroutines           int
+	connections, registered, buffered int64
 }
 
 func hold(t testing.TB) holdings {
 	m := fabricnet.ReadMetrics()
-	return holdings{self.descriptors(t), runtime.NumGoroutine(), m.Connections, m.RegisteredBytes}
+	return holdings{self.descriptors(t), runtime.NumGoroutine(), m.Connections, m.RegisteredBytes, m.BufferedBytes}
 }
 
 // dropCaches closes the endpoints and shards that are kept for later dials.
@@ -111,6 +111,7 @@ func (h holdings) restored(t testing.TB) {
 			atMost("goroutines", now.goroutines, h.goroutines),
 			atMost("connections", now.connections, h.connections),
 			atMost("registered bytes", now.registered, h.registered),
+			atMost("buffered bytes", now.buffered, h.buffered),
 		)
 	})
 }

@@ -48,7 +48,7 @@ func (e *acceptedEndpoint) answer(id uint32) {
 	} else {
 		e.gate.Refused(client, errors.New(verdict.Reason()))
 	}
-	e.SendStep(id, wire.Step{Kind: wire.StepAnswer, Verdict: verdict, Port: p.remote.Port()})
+	e.SendStep(id, wire.Step{Kind: wire.StepAnswer, Verdict: verdict, Port: p.remote.Port(), MinWindow: p.minWindow()})
 }
 
 // awaitConfirmation keeps a link from Accept until the dialer has confirmed it,
@@ -92,5 +92,5 @@ func (u *unconfirmed) Ended(error) {
 	if u.periods == 0 {
 		u.place.gate.Release()
 	}
-	u.place.gate.clients.removeConn(u.place.remote)
+	u.place.vacate()
 }

@@ -172,15 +172,18 @@ func TestStalledLinkKeepsNoParcelFromThePool(t *testing.T) {
 
 func TestPeerThatReturnsNothingHoldsOnlyItsShare(t *testing.T) {
 	const limit = 4 << 20
-	defer ring.SetLimit(ring.SetLimit(limit))
 	onAreas(t, func(t *testing.T, f *fake) {
-		var client *stream.Stream
-		for range 20 { // No time passes, so the readers keep their loans.
-			client, _ = f.connect(t)
+		clients := make([]*stream.Stream, 20)
+		for i := range clients { // That comes first, so that all have full windows.
+			clients[i], _ = f.connect(t)
+		}
+		f.pump()
+		defer ring.SetLimit(ring.SetLimit(limit))
+		for _, client := range clients { // No time passes, so the readers keep their loans.
 			_, err := client.Write(pattern[:256<<10])
 			require.NoError(t, err)
 			f.pump()
 		}
-		require.Less(t, client.Stats().RingBytes, limit/3)
+		require.Less(t, clients[0].Stats().RingBytes, limit/3)
 	})
 }

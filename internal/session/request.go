@@ -81,6 +81,7 @@ func (r *request) OnStep(s wire.Step) error {
 	switch s.Verdict {
 	case wire.Welcome:
 		r.port = s.Port
+		r.link.SetWindows(ep.DialedWindows(s.MinWindow))
 		if r.welcomed != nil {
 			r.welcomed()
 		}
@@ -155,7 +156,7 @@ func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error
 		err = errAgain
 	case err == nil:
 		r.link.Establish(netip.AddrPortFrom(r.e.local.Addr(), r.port), r.e.remote, attach)
-		r.link.SendStep(wire.Step{Kind: wire.StepConfirm})
+		r.link.Confirm()
 		return r.link, nil
 	}
 	r.closeLink()

@@ -57,7 +57,7 @@ func (s *Stream) CloseRead() error {
 	}
 	s.shutRead = true
 	s.inbox.clear()
-	s.raiseLimit()
+	s.settleWindow()
 	s.shard.Wake(&s.reading.waiter)
 	return nil
 }
@@ -111,6 +111,12 @@ func (s *Stream) Abandon() {
 	s.beginClose()
 }
 
+// Discarded implements [ep.Stream].
+func (s *Stream) Discarded() {
+	s.linger = 0
+	s.beginClose()
+}
+
 func (s *Stream) beginClose() bool {
 	if s.closed.Swap(true) {
 		return false
@@ -121,6 +127,8 @@ func (s *Stream) beginClose() bool {
 	s.cutShort = s.cutShort || s.inTurn
 	s.shutRead = true
 	s.inbox.clear()
+	s.settleWindow()
+	pressure.remove(s)
 	s.wakeAll()
 	if s.err != nil || s.peerClosed || s.linger == 0 {
 		s.finish()

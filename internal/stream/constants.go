@@ -21,14 +21,19 @@ const (
 	maxLoaned  = 4 << 20
 	loanPeriod = 250 * time.Millisecond
 
+	// reviewPeriod is how long a window stands unused before a process that is
+	// short of memory takes it back.
+	reviewPeriod = 100 * time.Millisecond
+
 	// spillStep is how much of that is copied in one hold of the lock.
 	spillStep = 64 << 10
 
 	// leastLent is the least buffer that WriteFunc lends, unless less is asked for.
 	leastLent = 64 << 10
 
-	// chunkSize is the unit of ordinary memory for bytes that wait.
-	chunkSize = 16 << 10
+	// chunkSize is the unit of ordinary memory for bytes that wait. A queue that
+	// holds less takes small chunks, and is not charged for the first.
+	chunkSize, smallChunk = 16 << 10, 4 << 10
 	// unlockedCopy is the least copy that is worth releasing the lock for.
 	unlockedCopy = 16 << 10
 )

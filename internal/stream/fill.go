@@ -6,14 +6,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// opened follows a rise of the peer's limit.
-func (s *Stream) opened() {
-	if len(s.source) > 0 {
-		s.link.Ready()
-	}
-	s.wakeWriter()
-}
-
 // wakeWriter wakes a call that waits for room, if it has that now.
 func (s *Stream) wakeWriter() {
 	if s.source != nil && s.sourceFits() || s.wanted > 0 && s.fits(s.wanted) {
@@ -38,7 +30,8 @@ func (s *Stream) Pending() int {
 	if s.peerClosed || s.sentFlags&(wire.FlagClosed|wire.FlagReset) != 0 {
 		return 0
 	}
-	if n := s.outbox.len + s.sendable(); n > 0 && !s.held || s.limitDue() || s.closingFlags() != s.sentFlags || s.blockedUntold() {
+	n := s.outbox.len + s.sendable()
+	if n > 0 && !s.held || s.windowNews() || s.closingFlags() != s.sentFlags || s.blockedUntold() || s.skipped > s.saidSkipped {
 		return wire.FrameHeaderLen + n
 	}
 	return 0
@@ -77,8 +70,11 @@ func (s *Stream) TakeParcel() (ep.Parcel, wire.FrameHeader, bool) {
 // frame returns the header for n bytes that have just left, and whether to ask for
 // an acknowledgement. They may have been cut off for want of room in the message.
 func (s *Stream) frame(n int, cutOff bool) (h wire.FrameHeader, ack bool) {
-	s.granted = max(s.granted, s.allowance())
-	h.Limit = s.granted
+	s.stampWindow(&h)
+	h.Skip, s.saidSkipped = s.skipped-s.saidSkipped, s.skipped
+	if !s.inTurn {
+		s.refundOutbox()
+	}
 	if n > 0 {
 		s.lastFrame = max(n, s.lastFrame/2)
 		s.wakeWriter()
@@ -90,7 +86,8 @@ func (s *Stream) frame(n int, cutOff bool) (h wire.FrameHeader, ack bool) {
 		s.batched = false
 	}
 	if s.sendable() == 0 && s.blockedUntold() {
-		h.Flags, s.saidBlocked = wire.FlagBlocked, s.limit
+		h.Flags |= wire.FlagBlocked
+		s.saidBlocked = s.limit
 	}
 	if s.outbox.len == 0 {
 		s.sentFlags = s.closingFlags()
@@ -118,7 +115,7 @@ func (s *Stream) fillPayload(p []byte) int {
 		return queued + copy(p[queued:], direct)
 	}
 
-	var room [wire.MaxReceive/chunkSize + 4][]byte
+	var room [wire.MaxReceive/chunkSize + 5][]byte
 	pieces := append(s.outbox.peek(room[:0], queued), direct)
 	s.filling, s.sourceLent = true, len(direct) > 0
 	s.shard.Unlocked(func() {
@@ -141,6 +138,9 @@ func (s *Stream) outboxDropped() bool { return s.err != nil || s.peerClosed }
 func (s *Stream) dropOutbox() {
 	if !s.filling {
 		s.outbox.clear()
+	}
+	if !s.inTurn {
+		s.refundOutbox()
 	}
 }
 

@@ -79,7 +79,7 @@ func (s *Stream) newDraft(size int) (d draft) {
 	if s.owner == 0 {
 		s.owner = ring.NewOwner()
 	}
-	if size >= ep.MinParcel {
+	if size >= ep.MinParcel && !s.cramped() {
 		d.parcel = s.link.BorrowParcel(size)
 	}
 	if d.parcel.Buf == nil || d.parcel.End-d.parcel.Start < min(size, leastLent) {
@@ -132,6 +132,7 @@ func (s *Stream) writeDraft(d *draft, p []byte) (int, error) {
 			s.shard.Unlocked(func() { p = bytes.Clone(p) })
 			d.release()
 		case n >= ep.MinParcel && !s.peerGone():
+			s.chargeOutbox(n)
 			s.outbox.push(parcelSegment(d.parcel, n))
 			d.parcel = ep.Parcel{}
 			s.accept(n)
@@ -145,16 +146,18 @@ func (s *Stream) writeDraft(d *draft, p []byte) (int, error) {
 		s.gather(p)
 		return n, nil
 	}
+	ring.Unsent.Charge(n) // It may wait long, in memory that is not the caller's.
+	defer ring.Unsent.Charge(-n)
 	return s.write(p)
 }
 
 // fits reports whether the window and the outbox have room for n bytes in one piece.
 func (s *Stream) fits(n int) bool {
-	return n <= s.room() && (s.outbox.len == 0 || s.outbox.len+n <= s.maxQueue)
+	return n <= s.room() && (s.outbox.len == 0 || s.mayQueue(n))
 }
 
-// awaitRoom waits until n bytes fit. It reports false if they do not by until,
-// unless that is zero.
+// awaitRoom waits until n bytes fit. Unless until is zero, it reports false if
+// they do not by then, or may never.
 func (s *Stream) awaitRoom(n int, until progress.Time) (bool, error) {
 	defer func() { s.wanted = 0 }()
 	for {
@@ -163,13 +166,14 @@ func (s *Stream) awaitRoom(n int, until progress.Time) (bool, error) {
 			return false, err
 		case s.fits(n) || s.peerGone():
 			return true, nil
-		case until != 0 && s.shard.Now() >= until:
+		case until != 0 && (s.cramped() || s.shard.Now() >= until):
 			return false, nil
 		}
 		s.wanted, s.held = n, false
 		s.expectAck()
 		s.link.Flush()
-		if !s.fits(n) && s.usable(&s.writing) == nil && !s.outboxDropped() {
+		hopeless := until != 0 && s.cramped()
+		if !s.fits(n) && !hopeless && s.usable(&s.writing) == nil && !s.outboxDropped() {
 			s.awaitLink(until)
 		}
 	}

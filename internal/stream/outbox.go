@@ -17,7 +17,7 @@ func (s *Stream) mayGather(n int) bool {
 }
 
 // short reports whether n bytes are few enough to wait for later ones, and have room to.
-func (s *Stream) short(n int) bool { return n <= min(shortWrite, s.room(), s.maxQueue-s.outbox.len) }
+func (s *Stream) short(n int) bool { return n <= min(shortWrite, s.room()) && s.mayQueue(n) }
 
 // mayHold reports whether n bytes can begin to wait for later ones to share a frame.
 func (s *Stream) mayHold(n int) bool {
@@ -40,6 +40,7 @@ func (s *Stream) sendHeld() {
 
 // enqueue copies a short write to the outbox.
 func (s *Stream) enqueue(p []byte) {
+	s.chargeOutbox(len(p))
 	s.accept(len(p))
 	s.shard.Count(progress.BytesCopied, int64(len(p)))
 	for rest := s.outbox.topUp(p); len(rest) > 0; rest = s.outbox.topUp(rest) {
@@ -85,6 +86,7 @@ func (s *Stream) enqueueSource() error {
 		return nil
 	}
 	s.source = rest[:0] // The link must not send these bytes too.
+	s.chargeOutbox(len(rest))
 	s.copyAside(rest)
 	s.source = rest
 	if err := s.writable(); err != nil {

@@ -9,9 +9,20 @@ import (
 )
 
 // A chunk is ordinary memory for bytes that wait.
-type chunk [chunkSize]byte
+type chunk struct{ bytes []byte }
 
-var chunks = sync.Pool{New: func() any { return new(chunk) }}
+var chunks, smallChunks = chunkPool(chunkSize), chunkPool(smallChunk)
+
+func chunkPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return &chunk{make([]byte, size)} }}
+}
+
+func poolFor(size int) *sync.Pool {
+	if size < chunkSize {
+		return smallChunks
+	}
+	return chunks
+}
 
 // A segment is a run of bytes, in a chunk, in registered memory on loan, or in
 // memory of its own. Later bytes may use up the capacity of data.
@@ -37,7 +48,7 @@ func (s segment) release() {
 	if s.loan != nil {
 		s.loan.Release()
 	} else if s.chunk != nil {
-		chunks.Put(s.chunk)
+		poolFor(len(s.chunk.bytes)).Put(s.chunk)
 	}
 }
 
@@ -53,8 +64,8 @@ type queue struct {
 // write appends a copy of p.
 func (q *queue) write(p []byte) {
 	for p = q.topUp(p); len(p) > 0; p = q.topUp(p) {
-		c := chunks.Get().(*chunk)
-		q.segments.Push(segment{data: c[:0], chunk: c})
+		c := poolFor(q.len + len(p)).Get().(*chunk)
+		q.segments.Push(segment{data: c.bytes[:0], chunk: c})
 	}
 }
 

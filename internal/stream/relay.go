@@ -20,7 +20,14 @@ func (s *Stream) WriteNow(p []byte) (int, error) {
 		return 0, nil
 	}
 	defer s.endTurn()
-	return s.write(p[:max(min(len(p), s.room(), s.maxQueue-s.outbox.len), 0)])
+	return s.write(p[:s.reserve(len(p))])
+}
+
+// reserve returns how many of n bytes the holder of the turn can write without waiting.
+func (s *Stream) reserve(n int) int {
+	n = min(n, s.room(), s.queueRoom())
+	s.chargeOutbox(n)
+	return n
 }
 
 // TryReadFrom is WriteFunc for a read that looks at no byte of its buffer, and writes
@@ -34,6 +41,9 @@ func (s *Stream) TryReadFrom(size int, read func(buf []byte) int) (n int, called
 	defer s.endTurn()
 	if s.shutWrite || s.outboxDropped() || !s.fits(1) || s.usable(&s.writing) != nil {
 		return 0, false, nil
+	}
+	if s.cramped() {
+		size = max(s.reserve(size), 1)
 	}
 	n, err = s.writeFilled(size, true, read)
 	return n, true, err

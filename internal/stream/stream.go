@@ -23,6 +23,7 @@ import (
 
 // A Link carries a stream's frames. See [ep.Link] for the methods.
 type Link interface {
+	Windows() ep.Windows
 	Ready()
 	Flush()
 	Hurry(waited time.Duration)
@@ -57,6 +58,7 @@ type Stream struct {
 	owner ring.Owner // of the buffers that it lends; it is set when first needed
 
 	reader
+	receiveWindow
 	writer
 	closer
 	watchdog
@@ -75,15 +77,15 @@ type direction struct {
 	waiter   progress.Waiter
 }
 
-// New returns the stream for a link of a shard whose lock is held.
+// New returns the stream for a link of a shard whose lock is held. It holds
+// memory until it is closed.
 func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 	s := &Stream{shard: shard, link: link, broke: cfg.Broke}
 	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
-	s.reader = reader{
-		window: wire.InitialWindow, granted: wire.InitialWindow, spins: [2]progress.Spin{spin, spin},
-		maxWindow: max(wire.InitialWindow, cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer)),
-	}
-	s.writer = writer{limit: wire.InitialWindow, spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
+	s.reader = reader{spins: [2]progress.Spin{spin, spin}}
+	s.writer = writer{spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
+	s.openWindows(link.Windows(), cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer))
+	pressure.add(s)
 	if shard.Provider().SharedMemory {
 		s.outbox.copier, s.aside.copier = &shard.Pool().Copier, &shard.Pool().Copier
 	}
@@ -149,6 +151,7 @@ func (s *Stream) Ended(err error) {
 	s.err = err
 	s.spill() // The reader may take its time, and the pool cannot wait.
 	s.dropOutbox()
+	s.settleWindow()
 	s.wakeAll()
 	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
 		s.broke(err)

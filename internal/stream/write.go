@@ -10,18 +10,19 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-// writer is the sending half. Offsets count bytes from the start.
+// writer is the sending half.
 type writer struct {
 	writing direction
 	spin    progress.Spin
 
 	// The link takes bytes from outbox, and then straight from source, which
 	// is what the current Write has left.
-	outbox      queue
-	maxQueue    int
-	outboxWatch loanWatch
-	aside       queue // bytes on their way to the outbox; the turn guards it
-	source      []byte
+	outbox       queue
+	maxQueue     int
+	outboxCharge int
+	outboxWatch  loanWatch
+	aside        queue // bytes on their way to the outbox; the turn guards it
+	source       []byte
 	// While Fill copies without the lock, the front of the outbox must stay where
 	// it is, and so must the caller's buffer if it is lent.
 	filling, sourceLent bool
@@ -32,9 +33,12 @@ type writer struct {
 	// inTurn is set during a call that may release the lock before all its bytes are in order.
 	inTurn bool
 
-	accepted uint64 // the offset after the last byte that Write has taken on
-	limit    uint64 // the offset up to which the peer has room
-	blocked  time.Duration
+	accepted uint64 // the bytes that Write has taken on
+	// skipped is the credit that has been given back. The peer knows of saidSkipped.
+	skipped, saidSkipped uint64
+	limit                uint64 // the peer's bound on accepted and skipped together
+	peerTight            bool   // The peer's window is less than the initial one.
+	blocked              time.Duration
 	// saidBlocked is the limit at which the peer was last told of a full window.
 	saidBlocked uint64
 
@@ -53,7 +57,7 @@ type writer struct {
 	cutShort bool
 }
 
-func (s *Stream) room() int { return int(min(s.limit-s.accepted, math.MaxInt32)) }
+func (s *Stream) room() int { return int(min(s.limit-s.accepted-s.skipped, math.MaxInt32)) }
 
 // Write takes on only bytes that the peer has room for, so that delivering
 // them never depends on the peer's application.
@@ -120,6 +124,7 @@ func (s *Stream) tryTurn() bool {
 // endTurn releases the lock too. That goes first, since handing the turn over can yield the P.
 func (s *Stream) endTurn() {
 	s.inTurn = false
+	s.refundOutbox()
 	s.shard.Unlock()
 	s.writing.turn.Unlock()
 }
@@ -187,6 +192,7 @@ func (s *Stream) drain() error {
 // awaitLink waits for the link or the window to take more, until the given time
 // at most if that is not zero.
 func (s *Stream) awaitLink(until progress.Time) {
+	s.refundOutbox()
 	start := s.shard.Now()
 	s.wait(&s.writing, until, &s.spin, "fabricnet.write")
 	s.shard.Lock()
@@ -196,7 +202,7 @@ func (s *Stream) awaitLink(until progress.Time) {
 }
 
 func (s *Stream) sourceFits() bool {
-	return len(s.source) <= min(s.room(), s.maxQueue-s.outbox.len)
+	return len(s.source) <= s.room() && s.mayQueue(len(s.source))
 }
 
 // awaitSource returns once the link has finished copying from the caller's

@@ -31,7 +31,12 @@ type Step struct {
 	Kind    StepKind
 	Verdict Kind   // of an answer: Welcome, or the refusal
 	Port    uint16 // the dialer's, in a welcome
+	// MinWindow is set in a welcome if the link starts with [MinWindow].
+	MinWindow bool
 }
+
+// minWindowBit shares a byte with the kind.
+const minWindowBit = 0x80
 
 // Put writes s at the start of b, which has StepLen bytes or more, and returns its size.
 func (s Step) Put(b []byte) int {
@@ -39,6 +44,9 @@ func (s Step) Put(b []byte) int {
 		return 0
 	}
 	b[0], b[1] = byte(s.Kind), byte(s.Verdict)
+	if s.MinWindow {
+		b[0] |= minWindowBit
+	}
 	binary.LittleEndian.PutUint16(b[2:], s.Port)
 	return StepLen
 }
@@ -48,7 +56,10 @@ func ParseStep(frame []byte) (Step, bool) {
 	if len(frame) != StepLen {
 		return Step{}, false
 	}
-	s := Step{StepKind(frame[0]), Kind(frame[1]), binary.LittleEndian.Uint16(frame[2:])}
+	s := Step{
+		Kind: StepKind(frame[0] &^ minWindowBit), MinWindow: frame[0]&minWindowBit != 0,
+		Verdict: Kind(frame[1]), Port: binary.LittleEndian.Uint16(frame[2:]),
+	}
 	switch s.Kind {
 	case StepOpen, StepConfirm:
 		return s, true

@@ -13,6 +13,7 @@ func TestStepHasItsDocumentedLayout(t *testing.T) {
 		"":                 {Kind: StepHangUp},
 		"\x01\x00\x00\x00": {Kind: StepOpen},
 		"\x02\x01\x01\x04": {Kind: StepAnswer, Verdict: Welcome, Port: 1025},
+		"\x82\x01\x01\x04": {Kind: StepAnswer, Verdict: Welcome, Port: 1025, MinWindow: true},
 		"\x02\x03\x00\x00": {Kind: StepAnswer, Verdict: RefusedBacklog},
 		"\x03\x00\x00\x00": {Kind: StepConfirm},
 	} {

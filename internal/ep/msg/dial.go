@@ -154,7 +154,7 @@ func (d *dial) wait(ctx context.Context) error {
 		d.shard.Lock()
 		defer d.shard.Unlock()
 		if d.link != nil { // Other links may be on the endpoint by now.
-			d.link.Close()
+			d.link.Discard()
 		} else {
 			d.endpoint.End(ctx.Err())
 		}

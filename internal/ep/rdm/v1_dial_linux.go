@@ -144,7 +144,7 @@ func (d *dialedSession) join(ctx context.Context, cs *control, attach ep.Attach)
 	case d.Err() != nil:
 		err = errSessionGone
 	}
-	l.Close()
+	l.Discard()
 	_ = cs.Close()
 	return nil, err
 }

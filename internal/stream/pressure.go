@@ -1,0 +1,90 @@
+package stream
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// A reviewer moves window from streams that do not use it to those that wait for it.
+// It runs only while some do, and then once in reviewPeriod at most.
+type reviewer struct {
+	mu      sync.Mutex // It may be taken with a shard's lock held.
+	streams map[*Stream]struct{}
+
+	wanting atomic.Bool // A stream has got less than it asked for.
+	due     atomic.Bool // A review is scheduled.
+}
+
+var pressure reviewer
+
+// windowsScarce reports whether a stream that asks for the initial window would get less.
+func windowsScarce() bool { return ring.Windows.Share(0, ring.Unread) < wire.InitialWindow }
+
+func (r *reviewer) add(s *Stream) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.streams == nil {
+		r.streams = make(map[*Stream]struct{})
+	}
+	r.streams[s] = struct{}{}
+}
+
+func (r *reviewer) remove(s *Stream) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.streams, s)
+}
+
+// felt follows a stream's getting less than it asked for.
+func (r *reviewer) felt() {
+	r.wanting.Store(true)
+	r.schedule()
+}
+
+// eased follows a refund.
+func (r *reviewer) eased() {
+	if r.wanting.Load() {
+		r.schedule()
+	}
+}
+
+func (r *reviewer) schedule() {
+	if !r.due.Swap(true) {
+		time.AfterFunc(reviewPeriod, r.review)
+	}
+}
+
+func (r *reviewer) review() {
+	r.mu.Lock()
+	streams := slices.Collect(maps.Keys(r.streams))
+	r.mu.Unlock()
+
+	r.wanting.Store(false)
+	r.due.Store(false)
+	starved, inUse := false, false
+	for _, s := range streams {
+		s.shard.Lock()
+		switch {
+		case !s.receiving():
+		case s.starved():
+			r.wanting.Store(true) // That comes first, so that no refund goes unnoticed.
+			starved = !s.widen() || starved
+		case windowsScarce():
+			inUse = s.reclaim() || inUse
+		}
+		s.settleWindow()
+		s.shard.Unlock()
+	}
+	if starved && inUse { // Those windows may fall idle, and nothing would say so.
+		r.schedule()
+	}
+}
+
+// starved reports whether the peer waits for a tight window that it has used up.
+func (s *Stream) starved() bool { return s.windowFull && s.tight() && s.granted == s.received }

@@ -1,0 +1,158 @@
+package stream
+
+import (
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// receiveWindow is the receiving half of flow control. Offsets count bytes from
+// the start, and credit that was given back.
+//
+// A window is a promise of memory, so it is charged to [ring.Windows] before it is
+// granted. The least window is free: each stream can move, whatever the others hold.
+type receiveWindow struct {
+	received uint64 // the offset of the next byte to arrive
+	granted  uint64 // the limit that the peer has been sent
+
+	window               int // It is never less than promised().
+	minWindow, maxWindow int
+	windowCharge         int
+	// windowFull is set if the peer has said that the window holds it up.
+	windowFull bool
+	saidTight  bool // The last frame had FlagTight.
+
+	reclaimDue  bool   // The next frame is to have FlagReclaim.
+	reclaimedAt uint64 // granted, when that was last so
+	reviewedAt  uint64 // received, at the last review
+}
+
+func (s *Stream) openWindows(w ep.Windows, maxWindow int) {
+	s.minWindow, s.maxWindow = wire.MinWindow, max(maxWindow, wire.InitialWindow)
+	if w == (ep.Windows{}) {
+		s.minWindow, w = wire.InitialWindow, ep.Windows{Send: wire.InitialWindow, Receive: wire.InitialWindow}
+	}
+	s.limit, s.peerTight = uint64(w.Send), w.Send < wire.InitialWindow
+	s.window, s.granted, s.windowCharge = w.Receive, uint64(w.Receive), w.Receive-s.minWindow
+	s.saidTight = s.tight()
+	if rest := wire.InitialWindow - s.window; rest > 0 && ring.Windows.Claim(rest, ring.Unasked) {
+		s.window, s.windowCharge = wire.InitialWindow, s.windowCharge+rest
+	}
+}
+
+func (s *Stream) peerIsV1() bool { return s.minWindow == wire.InitialWindow }
+func (s *Stream) tight() bool    { return s.window < wire.InitialWindow }
+
+// receiving reports whether further bytes may join the inbox.
+func (s *Stream) receiving() bool { return !s.shutRead && !s.peerFinished && s.err == nil }
+
+func (s *Stream) waiting() int { return s.inbox.len + s.copying }
+
+// promised returns the bytes that wait to be read or that the peer may yet send.
+func (s *Stream) promised() int { return int(s.granted-s.received) + s.waiting() }
+
+// allowance returns the limit that the peer could be granted now.
+func (s *Stream) allowance() uint64 { return s.received - uint64(s.waiting()) + uint64(s.window) }
+
+func (s *Stream) limitDue() bool {
+	return !s.peerFinished && !s.closed.Load() && s.allowance()-s.granted >= uint64(s.window/4)
+}
+
+// windowNews reports whether the window calls for a frame.
+func (s *Stream) windowNews() bool {
+	return s.limitDue() || s.receiving() && (s.reclaimDue || s.tight() && !s.saidTight)
+}
+
+// settleWindow follows any change of the window, or of what waits in it.
+func (s *Stream) settleWindow() {
+	owed := 0
+	if !s.shutRead {
+		owed = max(s.waiting()-wire.MinWindow, 0)
+	}
+	if s.receiving() {
+		owed = max(owed, s.window-s.minWindow)
+	}
+	if change := owed - s.windowCharge; change != 0 {
+		s.windowCharge = owed
+		ring.Windows.Charge(change)
+		if change < 0 {
+			pressure.eased()
+		}
+	}
+	if s.windowNews() {
+		s.link.Ready()
+	}
+}
+
+// stampWindow puts the state of the window in a frame's header.
+func (s *Stream) stampWindow(h *wire.FrameHeader) {
+	s.granted = max(s.granted, s.allowance())
+	h.Limit, s.saidTight = s.granted, s.tight()
+	if s.saidTight {
+		h.Flags |= wire.FlagTight
+	}
+	if s.reclaimDue {
+		h.Flags |= wire.FlagReclaim
+		s.reclaimDue = false
+	}
+}
+
+// affordable returns as much of a window as the process can spare.
+func (s *Stream) affordable(window int, need ring.Need) int {
+	return min(window, s.minWindow+ring.Windows.Share(s.windowCharge, need)/smallChunk*smallChunk)
+}
+
+// adjustWindow follows a read.
+func (s *Stream) adjustWindow() {
+	switch {
+	case s.windowFull && s.inbox.len == 0: // The window held the peer up while this end kept up.
+		want := min(max(2*s.window, wire.InitialWindow), s.maxWindow)
+		s.window, s.windowFull = max(s.affordable(want, ring.Flowing), s.promised()), false
+		if s.window < want && windowsScarce() {
+			pressure.felt()
+		}
+	case s.limitDue():
+		s.window = max(s.affordable(s.window, ring.Flowing), s.promised())
+	}
+	s.settleWindow()
+}
+
+// onBlocked takes the peer's word that the window holds it up.
+func (s *Stream) onBlocked() {
+	s.windowFull = true
+	if s.tight() && !s.widen() {
+		pressure.felt()
+	}
+}
+
+// widen gives a tight window what it can of the initial size, whether or not the
+// reader keeps up, and reports whether that was all. Programs count on some room.
+func (s *Stream) widen() bool {
+	s.window = max(s.window, s.affordable(wire.InitialWindow, ring.Unread))
+	s.windowFull = s.tight()
+	return !s.tight()
+}
+
+// onSkip takes credit that the peer has given back.
+func (s *Stream) onSkip(n uint64) {
+	s.received += n
+	s.window, s.windowFull = max(s.minWindow, s.promised()), false
+}
+
+// reclaim asks the peer for credit back if the window has stood mostly unused since
+// the last call, and reports whether it was in use instead.
+func (s *Stream) reclaim() (inUse bool) {
+	moved := s.received - s.reviewedAt
+	s.reviewedAt = s.received
+	switch {
+	case s.window == s.minWindow || s.limitDue():
+	case moved >= uint64(s.window/4):
+		return true
+	default:
+		s.window = max(s.minWindow, s.promised())
+		if !s.peerIsV1() && s.granted-s.received > wire.MinWindow && s.reclaimedAt != s.granted {
+			s.reclaimDue, s.reclaimedAt = true, s.granted
+		}
+	}
+	return false
+}
