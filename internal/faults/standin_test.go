@@ -3,6 +3,8 @@
 package faults
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/testenv"
@@ -60,4 +63,58 @@ func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
 	for range 4 {
 		require.NoError(t, exchange(dialWith(t, exclusive(true), p.addr), kib))
 	}
+}
+
+// withAdapters is withStandIn on a host whose loopback interface is on the given adapter.
+func withAdapters(t *testing.T, class, adapter string) (lib ofitest.StandIn, ok bool) {
+	t.Helper()
+	needOneRun(t)
+	needRoot(t)
+	if lib, ok = withStandIn(t, ownMounts); ok {
+		require.NoError(t, unix.Mount("tmpfs", "/sys/class", "tmpfs", 0, ""))
+		require.NoError(t, os.Mkdir("/sys/class/"+class, 0o700))
+		require.NoError(t, os.MkdirAll("/sys/class/net/lo/device/"+class+"/"+adapter, 0o700))
+	}
+	return lib, ok
+}
+
+func TestProvidersThatNeedHardwareKeepToTheirRules(t *testing.T) {
+	needTCPProvider(t)
+	for name, host := range map[string]struct{ class, adapter, device string }{
+		"efa":  {"infiniband", "efa_1", "efa_1-rdm"},
+		"cxi":  {"cxi", "cxi1", "cxi1"},
+		"psm3": {"infiniband", "irdma1", "irdma1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, ok := withAdapters(t, host.class, host.adapter); !ok {
+				return
+			}
+			cfg := providers(name)
+			cfg.KeepAlive = -1 // So that no probe ends a sleep.
+			c := dialWith(t, cfg, startPeer(t, script{Config: cfg}).addr)
+			require.Equal(t, host.device, c.Info().Device)
+			require.NoError(t, exchange(c, mib))
+			time.Sleep(200 * time.Millisecond) // Both ends fall asleep.
+			require.NoError(t, exchange(c, kib))
+		})
+	}
+}
+
+func TestStrayErrorOnEFAResetsItsConnections(t *testing.T) {
+	needTCPProvider(t)
+	lib, ok := withStandIn(t)
+	if !ok {
+		return
+	}
+	cfg := providers("efa")
+	addr := startPeer(t, script{Config: cfg}).addr
+	c := dialWith(t, cfg, addr)
+	require.NoError(t, lib.Cause(ofitest.StrayError))
+	eventually(t, patience(), func() error {
+		if err := exchange(c, kib); !errors.Is(err, syscall.ECONNRESET) {
+			return fmt.Errorf("the connection is not reset: %w", err)
+		}
+		return nil
+	})
+	require.NoError(t, exchange(dialWith(t, cfg, addr), kib))
 }

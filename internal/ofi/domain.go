@@ -8,7 +8,6 @@ package ofi
 #cgo noescape fn_event
 #cgo nocallback fn_event
 #cgo nocallback fn_trywait
-#include <sys/mman.h>
 #include "shim.h"
 */
 import "C"
@@ -39,6 +38,7 @@ type domain struct {
 	domain *C.struct_fid_domain
 	cq     *C.struct_fid_cq
 	eq     *C.struct_fid_eq // nil on RDM
+	strays *C.struct_fid_eq // nil unless Spec.StrayErrors is set
 	av     *C.struct_fid_av // nil on MSG
 
 	// contexts has a struct fi_context2 for each operation. It outlives the
@@ -140,6 +140,11 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 	if d.cq == nil && d.spec.RDM {
 		d.cq, err = d.openCQ(C.FI_WAIT_NONE)
 	}
+	if err == nil && d.spec.StrayErrors {
+		d.strays, err = create("fi_eq_open", func(out **C.struct_fid_eq) C.int {
+			return C.fi_eq_open(d.fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_NONE}, out, nil)
+		})
+	}
 	switch {
 	case err != nil:
 	case d.spec.RDM:
@@ -220,6 +225,9 @@ func (d *domain) Poll(out []Completion) (n int) {
 		n = int(C.fn_poll(C.uintptr_t(uintptr(unsafe.Pointer(d.cq))), C.uintptr_t(uintptr(d.contexts)), C.size_t(d.ops),
 			(*C.struct_fn_completion)(unsafe.Pointer(&out[0])), C.size_t(len(out))))
 	})
+	if n == 0 && d.strays != nil {
+		n = -int(d.strayError())
+	}
 	if n < 0 {
 		d.failure = &Error{"fi_cq_read", Code(-n)}
 		d.abandonQueue()
@@ -227,6 +235,13 @@ func (d *domain) Poll(out []Completion) (n int) {
 	}
 	d.drained = n < len(out)
 	return n
+}
+
+// strayError returns zero if there is none. The provider may have lost a message over one.
+func (d *domain) strayError() Code {
+	var e C.struct_fn_event
+	C.fn_event(d.strays, &e)
+	return Code(e.code)
 }
 
 func (d *domain) Event() (Event, bool) {
@@ -316,59 +331,15 @@ func (d *domain) closeObjects() {
 	if d.eq != nil {
 		C.fi_close(&d.eq.fid)
 	}
+	if d.strays != nil {
+		C.fi_close(&d.strays.fid)
+	}
 	if d.domain != nil {
 		C.fi_close(&d.domain.fid)
 	}
 	if d.fabric != nil {
 		C.fi_close(&d.fabric.fid)
 	}
-	d.av, d.cq, d.eq, d.domain, d.fabric = nil, nil, nil, nil, nil
+	d.av, d.cq, d.eq, d.strays, d.domain, d.fabric = nil, nil, nil, nil, nil, nil
 	d.hangups, d.traits.Sleeps = nil, false
 }
-
-type region struct {
-	mem []byte
-	mr  *C.struct_fid_mr // nil if the provider takes unregistered memory only
-}
-
-func (d *domain) Register(size int) (Region, error) {
-	mem := C.fn_map(C.size_t(size))
-	if mem == nil {
-		return nil, &Error{"mmap", Code(syscall.ENOMEM)}
-	}
-	r := &region{mem: unsafe.Slice((*byte)(mem), size)}
-	// A region bound to an endpoint has to close before it, while receives
-	// are still posted. cxi, which binds them, needs none for messages.
-	if d.mrMode&(C.FI_MR_ENDPOINT|C.FI_MR_LOCAL) == C.FI_MR_ENDPOINT {
-		return r, nil
-	}
-	// No remote access is granted: no key can reach this memory.
-	key := C.uint64_t(d.lastKey.Add(1))
-	mr, err := create("fi_mr_reg", func(out **C.struct_fid_mr) C.int {
-		return C.fi_mr_reg(d.domain, mem, C.size_t(size), C.FI_SEND|C.FI_RECV, 0, key, 0, out, nil)
-	})
-	if err != nil {
-		r.Unmap()
-		return nil, err
-	}
-	r.mr = mr
-	return r, nil
-}
-
-func (r *region) Bytes() []byte { return r.mem }
-
-func (r *region) Desc() uintptr {
-	if r.mr == nil {
-		return 0
-	}
-	// It is read as an integer because some providers store one here.
-	return *(*uintptr)(unsafe.Pointer(&r.mr.mem_desc))
-}
-
-func (r *region) Deregister() {
-	if r.mr != nil {
-		C.fi_close(&r.mr.fid)
-	}
-}
-
-func (r *region) Unmap() { C.munmap(unsafe.Pointer(&r.mem[0]), C.size_t(len(r.mem))) }

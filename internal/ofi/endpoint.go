@@ -80,6 +80,9 @@ func (e *endpoint) Enable() error {
 	} else {
 		err = bind(&e.d.eq.fid, 0)
 	}
+	if err == nil && e.d.strays != nil {
+		err = bind(&e.d.strays.fid, 0)
+	}
 	if err == nil {
 		err = bind(&e.d.cq.fid, C.FI_TRANSMIT|C.FI_RECV)
 	}

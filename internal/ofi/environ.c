@@ -14,13 +14,15 @@
 static const struct {
 	const char *name;
 	char *entry;
+	const char *unless; // a file whose presence rules the setting out
 } settings[] = {
-#define SETTING(name, value) {name, name "=" value}
+#define SETTING(name, value, ...) {name, name "=" value, __VA_ARGS__}
 	// The PSM libraries take over signals as they load.
 	SETTING("IPATH_NO_BACKTRACE", "1"),
 	SETTING("HFI_NO_BACKTRACE", "1"),
-	// A registration cache patches libc, and keeps freed rings pinned.
-	SETTING("FI_MR_CACHE_MONITOR", "disabled"),
+	// A registration cache patches libc, and keeps freed rings pinned. But without
+	// one, cxi would call its driver for each message.
+	SETTING("FI_MR_CACHE_MONITOR", "disabled", "/sys/class/cxi"),
 	// ofi_rxm sizes its queues for this many peers, and ours have one.
 	SETTING("FI_UNIVERSE_SIZE", "16"),
 };
@@ -68,7 +70,7 @@ bool fn_extend_environment(void) {
 		return false;
 	size_t n = length(env);
 	for (int i = 0; i < SETTINGS; i++)
-		if (!getenv(settings[i].name))
+		if (!getenv(settings[i].name) && !(settings[i].unless && access(settings[i].unless, F_OK) == 0))
 			env[n++] = settings[i].entry;
 
 	// A load that fails is tried again at each dial, and must not leak each time.

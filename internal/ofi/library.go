@@ -11,7 +11,6 @@ import "C"
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -63,82 +62,6 @@ type library struct {
 
 func (l *library) Version() Version { return l.version }
 
-// hints asks for what every supported provider and release accepts.
-func (s Spec) hints() *C.struct_fi_info {
-	h := C.fn_dupinfo(nil)
-	h.caps = C.FI_MSG
-	if s.RDMAProbes {
-		h.caps |= C.FI_RMA
-	}
-	if s.Directed {
-		h.caps |= C.FI_DIRECTED_RECV
-	}
-	h.mode = C.FI_CONTEXT | C.FI_CONTEXT2
-	h.fabric_attr.prov_name = C.CString(s.Provider)
-	h.ep_attr._type = C.FI_EP_MSG
-	if s.RDM {
-		h.ep_attr._type = C.FI_EP_RDM
-	}
-	h.domain_attr.mr_mode = C.FI_MR_LOCAL | C.FI_MR_ALLOCATED | C.FI_MR_PROV_KEY | C.FI_MR_VIRT_ADDR | C.FI_MR_ENDPOINT
-	h.domain_attr.threading = C.FI_THREAD_DOMAIN
-	if s.ThreadSafe {
-		h.domain_attr.threading = C.FI_THREAD_SAFE
-	}
-	h.tx_attr.msg_order, h.rx_attr.msg_order = C.FI_ORDER_SAS, C.FI_ORDER_SAS
-	return h
-}
-
-// query returns the list of matches, which the caller frees.
-func (s Spec) query(local, remote netip.AddrPort, wildcard bool) (*C.struct_fi_info, error) {
-	hints := s.hints()
-	defer C.fn_freeinfo(hints)
-	setAddrs(hints, local, remote)
-	var flags C.uint64_t
-	var service *C.char
-	if wildcard { // Naming the address would tie a verbs listener to the first device.
-		setAddr(&hints.src_addr, &hints.src_addrlen, netip.AddrPort{})
-		flags, service = C.FI_SOURCE, C.CString("0")
-		defer C.free(unsafe.Pointer(service))
-	}
-	var list *C.struct_fi_info
-	if err := check("fi_getinfo", C.fn_getinfo(service, flags, hints, &list)); err != nil {
-		return nil, err
-	}
-	return list, nil
-}
-
-// matches reports whether info is the provider itself, and not a layer over it.
-func (s Spec) matches(info *C.struct_fi_info) bool {
-	return strings.EqualFold(C.GoString(info.fabric_attr.prov_name), s.Provider)
-}
-
-// first returns a copy of the best match, with queues as shallow as s asks:
-// hardware pins those too.
-func (s Spec) first(list *C.struct_fi_info, err error) (*C.struct_fi_info, error) {
-	if err != nil {
-		return nil, err
-	}
-	defer C.fn_freeinfo(list)
-	for info := list; info != nil; info = info.next {
-		// A verbs listener on every device has no depth of its own.
-		if depth := min(info.tx_attr.size, info.rx_attr.size); s.matches(info) && (depth == 0 || depth >= s.queueSize()) {
-			info = C.fn_dupinfo(info)
-			s.trim(info)
-			return info, nil
-		}
-	}
-	return nil, &Error{"fi_getinfo", NoData}
-}
-
-func (s Spec) queueSize() C.size_t { return C.size_t(max(s.QueueSize, s.Depth)) }
-
-func (s Spec) trim(info *C.struct_fi_info) {
-	info.tx_attr.size, info.rx_attr.size = s.queueSize(), s.queueSize()
-	if !s.RDM {
-		info.tx_attr.iov_limit, info.rx_attr.iov_limit = 1, 1
-	}
-}
-
 func (l *library) Devices(s Spec) []Device {
 	list, err := s.query(netip.AddrPort{}, netip.AddrPort{}, false)
 	if err != nil {
@@ -150,7 +73,7 @@ func (l *library) Devices(s Spec) []Device {
 		if !s.matches(info) {
 			continue
 		}
-		name := C.GoString(info.domain_attr.name)
+		name := deviceOf(info)
 		i := slices.IndexFunc(devices, func(d Device) bool { return d.Name == name })
 		if i < 0 {
 			i, devices = len(devices), append(devices, Device{Name: name})
@@ -171,6 +94,9 @@ func (l *library) Resolve(s Spec, local, remote netip.AddrPort) (Path, error) {
 }
 
 func (l *library) find(s Spec, local, remote netip.AddrPort) (*C.struct_fi_info, error) {
+	if s.AdapterByInterface {
+		return s.onAdapterOf(local.Addr())
+	}
 	if !s.KernelSockets {
 		// The query binds the address for a moment, and would hide a busy port.
 		info, err := s.first(s.query(netip.AddrPortFrom(local.Addr(), 0), remote, false))
@@ -221,11 +147,15 @@ func (p *path) Device() string {
 	if p.spec.KernelSockets {
 		return ""
 	}
-	return C.GoString(p.info.domain_attr.name)
+	return deviceOf(p.info)
 }
 
 func (p *path) Remote() netip.AddrPort {
 	return parseSockaddr(unsafe.Slice((*byte)(p.info.dest_addr), p.info.dest_addrlen))
+}
+
+func (p *path) SetRemote(remote netip.AddrPort) {
+	setAddr(&p.info.dest_addr, &p.info.dest_addrlen, remote)
 }
 
 func (p *path) SetName(name string) {

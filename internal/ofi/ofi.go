@@ -70,6 +70,12 @@ type Spec struct {
 	// SparseFile is set if an endpoint's queues lie in a file in /dev/shm that has
 	// its name, and whose pages the provider does not allocate.
 	SparseFile bool
+	// StrayErrors is set if the provider aborts the process for an error that
+	// belongs to no operation, unless the endpoint has an event queue.
+	StrayErrors bool
+	// AdapterByInterface is set if the provider knows no IP addresses. A local one
+	// then only picks the adapter: that of its interface, or else the first.
+	AdapterByInterface bool
 }
 
 // A Device is one of a provider's domains.
@@ -84,6 +90,8 @@ type Path interface {
 	Device() string
 	// Remote is the client's address, in a connection request.
 	Remote() netip.AddrPort
+	// SetRemote sets the address to connect to, on a path that was resolved without.
+	SetRemote(netip.AddrPort)
 	// SetName names the endpoint, on a provider whose addresses are strings.
 	SetName(string)
 	// OpenDomain opens a domain on the path's device, with queues that hold

@@ -37,6 +37,9 @@ var pinnedQueues atomic.Int64
 func Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
 	found, _ := groups.LoadOrStore(groupKey{p, path.Device()}, &group{reusable: true})
 	g := found.(*group)
+	if p.PinsQueues {
+		ring.NoteQueues()
+	}
 	g.reserving.Lock()
 	defer g.reserving.Unlock()
 

@@ -74,14 +74,38 @@ func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 	if err := p.CheckHost(remote.Addr(), syscall.ENETUNREACH); err != nil {
 		return nil, err
 	}
-	if p.Spec.RDM && !p.IPEndpoints {
-		return p.Library().Resolve(p.Spec, netip.AddrPort{}, netip.AddrPort{})
-	}
-	path, err := p.Library().Resolve(p.Spec, local, remote)
+	path, err := p.resolve(local, remote)
 	if e, ok := errors.AsType[*ofi.Error](err); ok && e.Code == ofi.NoData {
 		return nil, noRoute(local, remote)
 	}
 	return path, err
+}
+
+func (p *Provider) resolve(local, remote netip.AddrPort) (ofi.Path, error) {
+	queryLocks := p.QueryLocksFrom != ofi.Version{} && !p.Library().Version().Before(p.QueryLocksFrom)
+	switch {
+	case p.SharedMemory:
+		return p.ResolveLocal(netip.Addr{})
+	case !queryLocks && !p.Spec.AdapterByInterface:
+		return p.Library().Resolve(p.Spec, local, remote)
+	}
+	source, err := Source(local.Addr(), remote)
+	if err != nil {
+		return nil, noRoute(local, remote)
+	}
+	path, err := p.Library().Resolve(p.Spec, netip.AddrPortFrom(source, local.Port()), netip.AddrPort{})
+	if err == nil && queryLocks {
+		path.SetRemote(remote)
+	}
+	return path, err
+}
+
+// ResolveLocal finds the device that has one of this host's addresses.
+func (p *Provider) ResolveLocal(ip netip.Addr) (ofi.Path, error) {
+	if p.SharedMemory {
+		ip = netip.Addr{}
+	}
+	return p.Library().Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
 }
 
 // noRoute finds out what libfabric leaves unsaid.

@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -169,5 +170,28 @@ func (p *Provider) Devices() []Device {
 	if p.Check(context.Background()) != nil {
 		return nil
 	}
-	return p.Library().Devices(p.Spec)
+	devices := p.Library().Devices(p.Spec)
+	if !p.Spec.ConnectionManager {
+		return devices
+	}
+	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
+	addrs := p.addrsByDevice()
+	for i, d := range devices {
+		devices[i].Addrs = addrs[d.Name]
+	}
+	return devices
+}
+
+func (p *Provider) addrsByDevice() map[string][]netip.Addr {
+	addrs := make(map[string][]netip.Addr)
+	for _, ip := range HostAddrs() {
+		if ip.IsLoopback() || ip.Is6() && ip.IsLinkLocalUnicast() {
+			continue
+		}
+		if path, err := p.ResolveLocal(ip); err == nil {
+			addrs[path.Device()] = append(addrs[path.Device()], ip)
+			path.Free()
+		}
+	}
+	return addrs
 }

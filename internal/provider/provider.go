@@ -53,6 +53,9 @@ type Behaviour struct {
 	// ResolveBlocks is set if finding a path or opening an endpoint on it can
 	// take a thread for seconds.
 	ResolveBlocks bool
+	// QueryLocksFrom, if set, is the first release in which a query that waits for a
+	// host stalls all other dials and accepts. Connecting finds the host there.
+	QueryLocksFrom ofi.Version
 	// DialerSendsFirst is set if the listener must not send the first message,
 	// as on iWARP.
 	DialerSendsFirst bool

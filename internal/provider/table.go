@@ -9,7 +9,7 @@ var table = []*Provider{
 		Spec: ofi.Spec{Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true},
 		Behaviour: Behaviour{
 			HasDevices: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
-			AddressMeansDevice: true, PinsQueues: true,
+			AddressMeansDevice: true, PinsQueues: true, QueryLocksFrom: ofi.Version{Major: 2, Minor: 2},
 			MaxMessage: anySize, MaxInFlight: maxInFlight, ShardSize: 511,
 		},
 		Endpoints: connectedEndpoints,
@@ -53,10 +53,13 @@ var table = []*Provider{
 		Behaviour{IPEndpoints: true, PollAfterSend: true, LeaksWhileConnecting: true}),
 	networkRDM("verbs;ofi_rxm", "what the provider verbs needs",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, NoLoopback: true, ClosesOnlyQuiet: true}),
-	networkRDM("efa", "an Elastic Fabric Adapter and its driver", Behaviour{HasDevices: true}),
+	// Its queues count packets of 8 KiB. A peer that overran them would also make
+	// release 1.22 loop in fi_close.
+	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, QueueSize: 256}),
 	// Its man page admits to a race in which a wake-up is lost.
-	networkRDM("cxi", "a Slingshot adapter and its driver", Behaviour{HasDevices: true}).withoutWaitDescriptor(),
-	networkRDM("psm3", "an adapter that Intel's PSM3 supports", Behaviour{HasDevices: true}),
+	onAdapters("cxi", "a Slingshot adapter and its driver", ofi.Spec{NoWait: true}),
+	// It takes a wait descriptor, but makes no progress while it waits.
+	onAdapters("psm3", "an adapter that Intel's PSM3 supports", ofi.Spec{NoWait: true}),
 }
 
 const (
@@ -84,7 +87,11 @@ func networkRDM(name, requirement string, b Behaviour) *Provider {
 	}
 }
 
-func (p *Provider) withoutWaitDescriptor() *Provider {
-	p.Spec.NoWait = true
+// onAdapters describes a network RDM provider that has addresses of its own kind.
+// s holds what is particular to it.
+func onAdapters(name, requirement string, s ofi.Spec) *Provider {
+	p := networkRDM(name, requirement, Behaviour{HasDevices: true})
+	s.Provider, s.RDM, s.Depth, s.Directed, s.AdapterByInterface = name, true, p.Spec.Depth, true, true
+	p.Spec = s
 	return p
 }

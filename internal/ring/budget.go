@@ -20,6 +20,7 @@ type ledger struct {
 	limit              atomic.Int64
 	limitErr           error        // It comes from a malformed limitEnv, until SetLimit overrides that.
 	locked             atomic.Int64 // the locked-memory limit
+	queues             atomic.Int64 // what the process has pinned besides our buffers, when last looked at
 	registered, pinned account
 }
 
@@ -58,14 +59,24 @@ func budget() *ledger {
 	return l
 }
 
-// queueShare is the part of the locked-memory limit that is left to the queues,
-// which hardware pins too.
-func (l *ledger) queueShare() int64  { return l.locked.Load() / 8 }
-func (l *ledger) pinnedLimit() int64 { return l.locked.Load() - l.queueShare() }
+// queueShare is the least part of the locked-memory limit that is left to the queues,
+// which hardware pins too. Their size depends on the adapter, so it is measured.
+func (l *ledger) queueShare() int64 { return l.locked.Load() / 8 }
+func (l *ledger) pinnedLimit() int64 {
+	return max(l.locked.Load()-max(l.queueShare(), l.queues.Load()), 0)
+}
 
 // QueueAllowance returns the bytes that completion queues may pin for the sake
 // of speed. As much again is left to the endpoints' queues.
 func QueueAllowance() int64 { return budget().queueShare() / 2 }
+
+// NoteQueues takes what adapters have pinned for their queues out of the budget.
+func NoteQueues() {
+	l := budget()
+	if l.locked.Load() != math.MaxInt64 {
+		l.queues.Store(pinnedByProcess() - l.pinned.total.Load())
+	}
+}
 
 // lendable returns the bytes that may be lent in all, and unlent those of them that are not.
 func (l *ledger) lendable(pins bool) int64 { return l.tightest(pins, (*account).lendable) }
@@ -89,6 +100,7 @@ func (l *ledger) take(c claim) error {
 	defer l.mu.Unlock()
 	if c.needed && c.pins {
 		l.locked.Store(lockedLimit()) // The user may have followed the advice.
+		NoteQueues()
 	}
 	switch {
 	case l.limitErr != nil:

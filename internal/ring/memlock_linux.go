@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"strings"
@@ -30,3 +31,12 @@ var initialUserNamespace = sync.OnceValue(func() bool {
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	return err != nil || strings.Contains(string(ids), "4294967295")
 })
+
+// pinnedByProcess returns the bytes that the kernel counts against that limit for adapters.
+func pinnedByProcess() int64 {
+	status, _ := os.ReadFile("/proc/self/status") // Without it, the queues keep their least share.
+	_, line, _ := strings.Cut(string(status), "VmPin:")
+	var kib int64
+	_, _ = fmt.Sscan(line, &kib)
+	return kib << 10
+}
