@@ -60,8 +60,11 @@ func TestFirstMessageMayCompleteBeforeItsEndpointStarts(t *testing.T) {
 		require.Empty(t, outcomes)
 
 		begin(dialer, wire.Greet(wire.Welcome, 0))
-		require.Len(t, outcomes, 1, "the dialer waits for a message that it has")
-		require.Equal(t, 1, toListener.Deliver(1, false))
+		require.Equal(t, 1, toListener.Deliver(1, false), "the dialer waits for a message that it has")
+		synctest.Wait()
+		// A dialer that finished first could exit with its data in an endpoint that has no link.
+		require.Len(t, outcomes, 1)
+		require.Equal(t, 1, toDialer.Deliver(1, false))
 		require.NoError(t, errors.Join(<-outcomes, <-outcomes))
 		assert.Empty(t, f.Faults())
 	})

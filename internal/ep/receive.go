@@ -130,8 +130,12 @@ func (e *Endpoint) applyHeader(message []byte) error {
 	e.heard, e.answered = e.shard.PolledAt(), e.shard.PolledAt()
 	e.ackDue = e.ackDue || h.Flags&wire.FlagAck != 0
 	e.noteDemand(h)
-	if e.inHandshake() {
+	switch {
+	case !e.inHandshake():
+	case e.outbound.Acked() > 0:
 		e.finishHandshake(e.err)
+	default:
+		e.askAck = true
 	}
 	return nil
 }
