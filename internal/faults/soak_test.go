@@ -28,16 +28,43 @@ var (
 // A target is an echo server that the soak will kill.
 type target struct {
 	*peer
+	poor   bool // It may lack the memory for a dial.
 	doomed atomic.Bool
 }
 
 type soak struct {
 	targets [2]atomic.Pointer[target]
 
-	bytes, finished, closed, orphaned, timeouts atomic.Int64
+	// shortages counts their beginnings and their ends, so it is odd during one.
+	shortages atomic.Int64
+
+	bytes, finished, closed, orphaned, refused, timeouts atomic.Int64
+}
+
+// isolateSoak is isolate for as long as the soak takes, with a /dev/shm to fill.
+func isolateSoak(t *testing.T) bool {
+	var options []childOption
+	if onShm() {
+		needRoot(t)
+		options = append(options, ownMounts)
+	}
+	if !isChild(t) {
+		cmd := isolated(t, *soakFor+3*patience(), options)
+		out, err := cmd.CombinedOutput()
+		adoptResult(t, cmd, string(out), err)
+		t.Logf("%s", out)
+		return false
+	}
+	if onShm() {
+		mountShm(t, "64g")
+	}
+	return true
 }
 
 func TestSoak(t *testing.T) {
+	if !isolateSoak(t) {
+		return
+	}
 	checkLeaks(t)
 	t.Logf("-seed %d", *soakSeed)
 	var s soak
@@ -62,18 +89,34 @@ func TestSoak(t *testing.T) {
 	}
 
 	kills := 0
-	for rng := rand.New(rand.NewPCG(*soakSeed, 0)); ctx.Err() == nil; kills++ {
-		time.Sleep(time.Duration(rng.Int64N(int64(stretch(time.Second)))))
-		old := s.targets[rng.IntN(len(s.targets))].Swap(&target{peer: startPeer(t, script{})})
-		old.doomed.Store(true)
-		old.kill(t)
+	for rng, all := rand.New(rand.NewPCG(*soakSeed, 0)), hardships(); ctx.Err() == nil; kills++ {
+		h := all[rng.IntN(len(all))]
+		s.endure(t, rng, h)
+		if t.Failed() {
+			t.Logf("the last hardship was %s", h.name)
+		}
 	}
 	workers.Wait()
-	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills; %d deadlines expired",
-		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.timeouts.Load())
+	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills; %d dials failed in shortages; %d deadlines expired",
+		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.refused.Load(), s.timeouts.Load())
 	if s.finished.Load() == 0 {
 		t.Error("no transfer finished")
 	}
+}
+
+// endure replaces a server during a hardship, so that dials need new endpoints then.
+func (s *soak) endure(t *testing.T, rng *rand.Rand, h hardship) {
+	fresh := startTarget(t, rng)
+	if h.shortage {
+		s.shortages.Add(1)
+		defer s.shortages.Add(1)
+	}
+	end := h.begin(t, rng, fresh.peer)
+	defer end()
+	old := s.targets[rng.IntN(len(s.targets))].Swap(fresh)
+	old.doomed.Store(true)
+	old.kill(t)
+	time.Sleep(time.Duration(rng.Int64N(int64(stretch(time.Second)))))
 }
 
 // A plan is one connection's life. It is drawn whole, so that timing does not
@@ -104,7 +147,15 @@ var errHang = errors.New("no progress")
 // run returns an error for whatever even a killed peer does not excuse.
 func (s *soak) run(p plan) error {
 	to := s.targets[p.target].Load()
-	err := s.transfer(to.addr, p)
+	before := s.shortages.Load()
+	conn, err := tryDial(testenv.Config(), to.addr)
+	if err == nil {
+		err = s.transfer(conn, p)
+	} else if to.poor || before%2 == 1 || s.shortages.Load() != before {
+		s.refused.Add(1)
+		time.Sleep(time.Millisecond) // A program would not dial again at once.
+		return nil
+	}
 	falseEOF := errors.Is(err, io.EOF) && !onKernel() // A kernel sends FIN for a killed process.
 	switch {
 	case err == nil && p.closeAt < 0:
@@ -119,11 +170,7 @@ func (s *soak) run(p plan) error {
 	return nil
 }
 
-func (s *soak) transfer(addr string, p plan) error {
-	conn, err := tryDial(testenv.Config(), addr)
-	if err != nil {
-		return err
-	}
+func (s *soak) transfer(conn *fabricnet.Conn, p plan) (err error) {
 	c := impatient{conn, p.deadline, &s.timeouts}
 	out, in := flow{seed: p.seed}, flow{seed: p.seed}
 	written := background(func() error {
