@@ -67,7 +67,7 @@ func (r *reviewer) review() {
 
 	r.wanting.Store(false)
 	r.due.Store(false)
-	starved, inUse := false, false
+	starved, again := false, false
 	for _, s := range streams {
 		s.shard.Lock()
 		switch {
@@ -76,12 +76,12 @@ func (r *reviewer) review() {
 			r.wanting.Store(true) // That comes first, so that no refund goes unnoticed.
 			starved = !s.widen() || starved
 		case windowsScarce():
-			inUse = s.reclaim() || inUse
+			again = s.reclaim() || again
 		}
 		s.settleWindow()
 		s.shard.Unlock()
 	}
-	if starved && inUse { // Those windows may fall idle, and nothing would say so.
+	if starved && again { // Windows may fall idle, and nothing would say so.
 		r.schedule()
 	}
 }

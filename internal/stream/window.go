@@ -140,8 +140,8 @@ func (s *Stream) onSkip(n uint64) {
 }
 
 // reclaim asks the peer for credit back if the window has stood mostly unused since
-// the last call, and reports whether it was in use instead.
-func (s *Stream) reclaim() (inUse bool) {
+// the last call, and reports whether a further call may get more.
+func (s *Stream) reclaim() (again bool) {
 	moved := s.received - s.reviewedAt
 	s.reviewedAt = s.received
 	switch {
@@ -150,8 +150,10 @@ func (s *Stream) reclaim() (inUse bool) {
 		return true
 	default:
 		s.window = max(s.minWindow, s.promised())
-		if !s.peerIsV1() && s.granted-s.received > wire.MinWindow && s.reclaimedAt != s.granted {
+		unasked := s.reclaimedAt != s.granted || moved > 0 // A peer that was writing has said no.
+		if unasked && !s.peerIsV1() && s.granted-s.received > wire.MinWindow {
 			s.reclaimDue, s.reclaimedAt = true, s.granted
+			return true
 		}
 	}
 	return false
