@@ -122,8 +122,11 @@ func (s *Shard) leaseEnd() Time {
 }
 
 // NoteReadied says that a goroutine has been woken by other means than [Shard.Wake].
-// It may be waiting for the poller's P.
-func (s *Shard) NoteReadied() { s.readied = true }
+// It may be waiting for the poller's P, and it counts towards a crowd.
+func (s *Shard) NoteReadied() {
+	s.readied = true
+	s.demand.noteWake(s.polledAt, true)
+}
 
 // NoteDial says that a peer has opened a link.
 func (s *Shard) NoteDial() { s.demand.noteDial(s.polledAt) }
