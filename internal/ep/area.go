@@ -62,7 +62,8 @@ func (e *Endpoint) fillParcel(l *Link) (p Parcel, h wire.FrameHeader, ack bool) 
 	if l.stream.ParcelLen() > 0 {
 		return l.stream.TakeParcel()
 	}
-	buf := e.borrow(ring.Fit(min(l.pending()-wire.FrameHeaderLen, referenceSize)), 2*minReference)
+	size := ring.Fit(min(l.pending()-wire.FrameHeaderLen, referenceSize))
+	buf := e.borrow(size, min(size, 2*minReference))
 	if buf == nil {
 		return p, h, false
 	}

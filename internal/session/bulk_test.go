@@ -187,3 +187,18 @@ func TestPeerThatReturnsNothingHoldsOnlyItsShare(t *testing.T) {
 		require.Less(t, clients[0].Stats().RingBytes, limit/3)
 	})
 }
+
+func TestWriteAroundAPageTakesOneMessage(t *testing.T) {
+	onAreas(t, func(t *testing.T, f *fake) {
+		client, server := f.connect(t)
+		for _, size := range []int{1 << 10, 4<<10 + 1, 4 << 10, 4<<10 - 1, 4<<10 - 31, 8 << 10} {
+			before := client.Stats().MessagesSent
+			_, err := client.Write(pattern[:size])
+			require.NoError(t, err)
+			f.pump()
+			_, err = io.ReadFull(server, make([]byte, size))
+			require.NoError(t, err)
+			require.Equal(t, before+1, client.Stats().MessagesSent, "%d bytes", size)
+		}
+	})
+}
