@@ -11,7 +11,10 @@ import (
 	"github.com/fabricnet/fabricnet/internal/session"
 )
 
-const defaultBacklog = 4096
+const (
+	defaultBacklog = 4096
+	drainTime      = 2 * time.Second
+)
 
 // An acceptQueue joins a listener's providers to its Accept calls.
 type acceptQueue struct {
@@ -19,6 +22,9 @@ type acceptQueue struct {
 	network string
 	backlog int
 	limits  session.Limits
+	// drains is set if Accept goes on after Close, until no client is left that has connected.
+	drains    bool
+	strangers throttle // for the log of clients that are not fabricnet
 
 	mu        sync.Mutex
 	changed   sync.Cond // on mu, for any change below
@@ -28,6 +34,8 @@ type acceptQueue struct {
 	down      failures // those of them that have lost their device or address
 	deadline  time.Time
 	timer     *time.Timer
+	feeders   int  // providers with a backlog of their own that may yet offer a connection
+	draining  bool // The providers have closed.
 	closed    bool
 }
 
@@ -56,6 +64,7 @@ func (q *acceptQueue) accept() (*Conn, error) {
 	}
 	c := a.conn
 	c.network = q.network
+	accepts.add(c.info.Provider, "")
 	q.cfg.log(slog.LevelDebug, "accepted", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
 	return c, nil
 }
@@ -65,7 +74,7 @@ func (q *acceptQueue) next() accepted {
 	defer q.mu.Unlock()
 	for {
 		switch {
-		case q.closed:
+		case q.closed, q.draining && len(q.ready)+q.reserved+q.feeders == 0:
 			return accepted{err: net.ErrClosed}
 		case !q.deadline.IsZero() && !time.Now().Before(q.deadline):
 			return accepted{err: os.ErrDeadlineExceeded}
@@ -74,8 +83,9 @@ func (q *acceptQueue) next() accepted {
 			q.ready[0], q.ready = accepted{}, q.ready[1:]
 			if a.reserved {
 				q.reserved--
-			} else {
-				q.changed.Broadcast() // offer may be waiting.
+			}
+			if !a.reserved || q.draining {
+				q.changed.Broadcast() // offer may be waiting, or another Accept for the end.
 			}
 			return a
 		}
@@ -122,6 +132,15 @@ func (q *acceptQueue) release() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.reserved--
+	q.changed.Broadcast()
+}
+
+// addFeeders counts the goroutines that call offer.
+func (q *acceptQueue) addFeeders(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.feeders += n
+	q.changed.Broadcast()
 }
 
 // deliver queues a connection that holds a reservation. It reports false if
@@ -147,15 +166,23 @@ func (q *acceptQueue) push(a accepted) bool {
 	if q.closed {
 		return false
 	}
+	if a.conn != nil {
+		a.conn.accepted = true
+		connections.add(a.conn.connection)
+	}
 	q.ready = append(q.ready, a)
 	q.changed.Broadcast()
 	return true
 }
 
-func (q *acceptQueue) serve(provider string) {
+// serve adds a provider. With an error, it is not listening yet.
+func (q *acceptQueue) serve(provider string, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.providers = append(q.providers, provider)
+	if err != nil {
+		q.down = append(q.down, failure{provider, err})
+	}
 }
 
 // setHealth records that a provider cannot serve or, with a nil error, that it
@@ -197,11 +224,20 @@ func (q *acceptQueue) status() (serving []string, down failures) {
 	return serving, slices.Clone(q.down)
 }
 
-// close resets the connections that are waiting. It reports false if the
-// queue was closed already.
-func (q *acceptQueue) close() bool {
+// drain follows the closing of the providers. It leaves Accept a while to take the
+// connections that are left.
+func (q *acceptQueue) drain() {
 	q.mu.Lock()
-	was, ready := q.closed, q.ready
+	defer q.mu.Unlock()
+	q.draining = true
+	q.changed.Broadcast()
+	time.AfterFunc(drainTime, q.close)
+}
+
+// close resets the connections that are waiting.
+func (q *acceptQueue) close() {
+	q.mu.Lock()
+	ready := q.ready
 	q.closed, q.ready = true, nil
 	if q.timer != nil {
 		q.timer.Stop()
@@ -214,7 +250,6 @@ func (q *acceptQueue) close() bool {
 			reset(a.conn)
 		}
 	}
-	return !was
 }
 
 // reset drops a connection that nobody has seen, so errors have no audience.

@@ -1,7 +1,6 @@
 package fabricnet
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"os"
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
@@ -19,6 +19,11 @@ type Config struct {
 	// list is ever used. Empty means the comma-separated list in the
 	// environment variable FABRICNET_PROVIDERS, or else verbs and tcp.
 	Providers []string
+
+	// Device names the only adapter to use, such as mlx5_0. Providers that have no
+	// adapters ignore it. Empty means the environment variable FABRICNET_DEVICE, or
+	// else whichever adapter the address leads to. [Providers] lists the names.
+	Device string
 
 	// KeepAlive is the interval between probes on a silent connection.
 	// After nine unanswered probes its calls fail with ETIMEDOUT.
@@ -55,7 +60,11 @@ const exclusiveEnv = "FABRICNET_EXCLUSIVE"
 // settings returns c with what the environment adds, and the providers that it
 // selects. It fails if any of that makes no sense.
 func (c *Config) settings() (Config, []carrier, error) {
-	list, err := c.providers()
+	cfg, err := c.withEnvironment()
+	if err != nil {
+		return Config{}, nil, err
+	}
+	list, err := cfg.providers()
 	if err != nil {
 		return Config{}, nil, err
 	}
@@ -64,13 +73,13 @@ func (c *Config) settings() (Config, []carrier, error) {
 			return Config{}, nil, err
 		}
 	}
-	cfg, err := c.withEnvironment()
-	return cfg, list, err
+	return cfg, list, nil
 }
 
 // withEnvironment returns c with the settings that the environment adds.
 func (c *Config) withEnvironment() (Config, error) {
 	cfg := *c
+	cfg.Device = provider.SelectDevice(c.Device)
 	switch value := os.Getenv(exclusiveEnv); strings.ToLower(strings.TrimSpace(value)) {
 	case "", "0", "false", "no", "off":
 	case "1", "true", "yes", "on":
@@ -79,28 +88,4 @@ func (c *Config) withEnvironment() (Config, error) {
 		return cfg, fmt.Errorf("%s is %q: set it to 1 or 0", exclusiveEnv, value)
 	}
 	return cfg, nil
-}
-
-func (c *Config) log(level slog.Level, msg string, args ...any) {
-	if c.Logger != nil {
-		c.Logger.Log(context.Background(), level, "fabricnet: "+msg, args...)
-	}
-}
-
-// laterLogs bounds the records that wait for a slow handler. A peer can cause any number.
-var laterLogs = make(chan struct{}, 1024)
-
-// logLater is log for a caller that holds a lock, since a handler is user code.
-func (c *Config) logLater(level slog.Level, msg string, args ...any) {
-	if c.Logger == nil {
-		return
-	}
-	select {
-	case laterLogs <- struct{}{}:
-		go func() {
-			defer func() { <-laterLogs }()
-			c.log(level, msg, args...)
-		}()
-	default:
-	}
 }

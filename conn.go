@@ -19,18 +19,46 @@ type transport interface {
 	CloseRead() error
 	CloseWrite() error
 	SetLinger(sec int) error
+	SetNoDelay(bool) error
+	SetKeepAlive(bool) error
+	SetKeepAlivePeriod(time.Duration) error
+	SetKeepAliveConfig(net.KeepAliveConfig) error
+	SetReadBuffer(bytes int) error
+	SetWriteBuffer(bytes int) error
 	SetReadDeadline(time.Time) error
 	SetWriteDeadline(time.Time) error
 	stats() Stats
+	// status fills in Stats and the fields after it.
+	status(*ConnStatus)
+	// abandon closes without waiting.
+	abandon()
 }
 
 // Conn is a connection on any provider. It behaves as [net.TCPConn] does,
 // and many goroutines may call its methods at once.
 type Conn struct {
+	*connection
+	cleanup runtime.Cleanup
+}
+
+// A connection is all of a Conn that the list of connections may refer to. So a
+// Conn that its program has dropped can be reclaimed.
+type connection struct {
 	t             transport
 	network       string
 	local, remote *net.TCPAddr
 	info          Info
+	accepted      bool
+	opened        time.Time
+}
+
+func newConn(t transport, local, remote *net.TCPAddr, info Info) *Conn {
+	c := &Conn{connection: &connection{t: t, local: local, remote: remote, info: info, opened: time.Now()}}
+	c.cleanup = runtime.AddCleanup(c, func(c *connection) {
+		connections.remove(c)
+		c.t.abandon()
+	}, c.connection)
+	return c
 }
 
 var (
@@ -49,7 +77,7 @@ func (c *Conn) wrap(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: netutil.Cause(err)}
 }
 
-func (c *Conn) ok() bool { return c != nil && c.t != nil }
+func (c *Conn) ok() bool { return c != nil && c.connection != nil }
 
 // Read reads data from the connection. It returns [io.EOF] only if the peer
 // finished writing; a connection that broke gives the bytes that arrived and
@@ -74,14 +102,17 @@ func (c *Conn) Write(p []byte) (int, error) {
 
 // Close closes the connection and ends blocked calls with [net.ErrClosed].
 //
-// No kernel finishes a fabric's sends, so Close waits until the peer's
-// process holds all that was written, which takes about a round trip. It
-// never waits for the peer to call Read. After a second without progress it
-// returns, and delivery goes on in the background.
+// No kernel finishes a fabric's sends, so Close waits until what was written no
+// longer depends on this process. That takes a round trip at most, unless the
+// peer is behind. It never waits for the peer to call Read. After a second without
+// progress, or ten if the peer is merely busy, it returns and delivery goes on in
+// the background.
 func (c *Conn) Close() error {
 	if !c.ok() {
 		return syscall.EINVAL
 	}
+	c.cleanup.Stop()
+	connections.remove(c.connection)
 	return c.wrap("close", c.t.Close())
 }
 
@@ -101,17 +132,6 @@ func (c *Conn) CloseWrite() error {
 		return syscall.EINVAL
 	}
 	return c.wrap("close", c.t.CloseWrite())
-}
-
-// SetLinger sets what Close does with data that the peer does not hold yet.
-// If sec is negative, the default, Close delivers it. If sec is zero, Close
-// discards it and resets the connection. If sec is positive, Close waits that
-// many seconds without progress, and not one, before it returns.
-func (c *Conn) SetLinger(sec int) error {
-	if !c.ok() {
-		return syscall.EINVAL
-	}
-	return c.wrap("set", c.t.SetLinger(sec))
 }
 
 // SetDeadline sets the read and write deadlines. See [net.Conn].

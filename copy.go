@@ -47,10 +47,14 @@ func (c *Conn) wrapCopy(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}
 }
 
-// transportOf returns nil unless v is a Conn.
-func transportOf(v any) transport {
+// connOf returns nil unless v is one of this package's connections. A program's
+// type that embeds one may have its own Read and Write.
+func connOf(v any) *Conn {
+	if pooled, ok := v.(*pooledConn); ok {
+		return pooled.Conn
+	}
 	if c, ok := v.(*Conn); ok && c.ok() {
-		return c.t
+		return c
 	}
 	return nil
 }
@@ -64,9 +68,9 @@ func (c *Conn) readFrom(r io.Reader) (int64, error) {
 	var n int64
 	var err error
 	to, onKernel := c.t.(*kernelConn)
-	switch from, socket := transportOf(source), socketOf(source); {
+	switch from, socket := connOf(source), socketOf(source); {
 	case from != nil:
-		n, err = source.(*Conn).writeTo(c, limit)
+		n, err = from.writeTo(c, limit)
 	case onKernel:
 		return to.readFrom(r)
 	case socket != nil:
@@ -85,16 +89,20 @@ func (c *Conn) readFrom(r io.Reader) (int64, error) {
 // writeTo copies limit bytes at most.
 func (c *Conn) writeTo(w io.Writer, limit int64) (int64, error) {
 	defer runtime.KeepAlive(c)
+	defer runtime.KeepAlive(w) // It may be a Conn, of which only the socket is used below.
 	if from, ok := c.t.(*kernelConn); ok {
 		return from.writeTo(w, limit)
 	}
-	switch to := transportOf(w).(type) {
-	case fabricConn:
-		return c.writeInPlace(connSink{w.(*Conn), to.Stream}, limit)
-	case *kernelConn:
-		n, err := c.writeTo(to.TCPConn, limit)
-		to.countWritten(n)
-		return n, err
+	if conn := connOf(w); conn != nil {
+		switch to := conn.t.(type) {
+		case fabricConn:
+			return c.writeInPlace(connSink{conn, to.Stream}, limit)
+		case *kernelConn:
+			defer to.beginCopy()()
+			n, err := c.writeTo(to.TCPConn, limit)
+			to.countWritten(n)
+			return n, err
+		}
 	}
 	if socket := socketOf(w); socket != nil {
 		return c.writeInPlace(socket, limit)

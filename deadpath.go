@@ -14,6 +14,7 @@ const deadPathMemory = 10 * time.Second
 // A path is what the dials that would meet the same silence have in common.
 type path struct {
 	provider  string
+	device    string
 	namespace string
 	local     netip.Addr
 	remote    netip.AddrPort // It has no port if all listeners of a host are behind one link.
@@ -44,7 +45,7 @@ func (s *deadPathSet) check(p path, patience time.Duration) error {
 	if !ok || time.Now().After(dead.until) || time.Duration(dead.silence) < patience/2 {
 		return nil
 	}
-	return fmt.Errorf("passed over for %v after %s", deadPathMemory, dead.silence.Error())
+	return lateError(fmt.Sprintf("passed over for %v after %v", deadPathMemory, dead.silence))
 }
 
 func (s *deadPathSet) add(p path, silence silenceError) {

@@ -1,6 +1,7 @@
 package fabricnet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -88,18 +89,24 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		defer cancel()
 	}
 
+	ctx, trace := takeConnectTrace(ctx, network)
 	route, err := d.route(ctx, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
+	route.trace = trace
 	c, err := route.dial(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = contextError{ctx.Err()}
 		}
+		trace.end(nil, err)
 		return nil, &net.OpError{Op: "dial", Net: network, Source: d.LocalAddr, Addr: tcpAddr(route.remotes[0]), Err: err}
 	}
+	trace.end(c, nil)
 	c.network = network
+	connections.add(c.connection)
+	dials.add(c.info.Provider, "")
 	d.log(slog.LevelDebug, "connected", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
 	return c, nil
 }
@@ -111,6 +118,7 @@ type route struct {
 	local     netip.AddrPort // its address or its port may be unset
 	remotes   []netip.AddrPort
 	delay     time.Duration // Dialer.FallbackDelay
+	trace     *connectTrace // It may be nil.
 	// namespace is the caller's network namespace, if that is not the process's
 	// and the dial has a choice to make.
 	namespace string
@@ -121,7 +129,7 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if err != nil {
 		return nil, err
 	}
-	remotes, err := resolve(ctx, d.Resolver, network, address)
+	remotes, err := resolve(ctx, cmp.Or(d.Resolver, net.DefaultResolver), network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
-	"runtime"
-	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -38,7 +36,8 @@ func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrP
 
 func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error) {
 	return session.Listen(f.p, session.ListenOptions{
-		Addr: addr, Network: network, Backlog: q.backlog, Exclusive: q.cfg.Exclusive, Limits: q.limits, Acceptor: acceptor{f, q},
+		Addr: addr, Network: network, Backlog: q.backlog, Exclusive: q.cfg.Exclusive, Limits: q.limits,
+		Drains: q.drains, Acceptor: acceptor{f, q},
 	})
 }
 
@@ -47,7 +46,7 @@ func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
 		KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, ReadBuffer: cfg.ReadBuffer, WriteBuffer: cfg.WriteBuffer,
 		Broke: func(err error) {
 			cause := resetCause(err)
-			resets.add(cause)
+			resets.add(f.name(), cause)
 			local, remote := l.Addrs()
 			cfg.logLater(slog.LevelWarn, "connection broke", "provider", f.name(),
 				"local", local, "remote", remote, "cause", cause, "reason", err)
@@ -55,36 +54,21 @@ func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
 	})
 }
 
-func resetCause(err error) string {
-	if _, ok := errors.AsType[*wire.ProtocolError](err); ok {
-		return "protocol"
-	}
-	if _, ok := errors.AsType[*ep.FabricError](err); ok {
-		return "fabric"
-	}
-	if errors.Is(err, syscall.ETIMEDOUT) {
-		return "timeout"
-	}
-	return "peer"
-}
-
 func (f fabric) newConn(l *ep.Link) *Conn {
 	s := l.Stream().(*stream.Stream)
 	local, remote := l.Addrs()
-	c := &Conn{
-		t:      fabricConn{s},
-		local:  tcpAddr(local),
-		remote: tcpAddr(remote),
-		info:   Info{Provider: f.name(), Device: l.Shard().Device(), Shared: l.Shared()},
-	}
-	// The link refers to the stream but not to c, so a dropped c is noticed.
-	runtime.AddCleanup(c, (*stream.Stream).Abandon, s)
-	return c
+	return newConn(fabricConn{s}, tcpAddr(local), tcpAddr(remote), Info{Provider: f.name(), Device: l.Shard().Device(), Shared: l.Shared()})
 }
 
 type fabricConn struct{ *stream.Stream }
 
 func (c fabricConn) stats() Stats { return Stats(c.Stats()) }
+func (c fabricConn) abandon()     { c.Abandon() }
+
+func (c fabricConn) status(to *ConnStatus) {
+	s := c.Status()
+	to.Stats, to.Unsent, to.Idle, to.RoundTrip = Stats(s.Stats), s.Unsent, s.Idle, s.RoundTrip
+}
 
 // acceptor passes a fabric's connections to a listener's queue.
 type acceptor struct {
@@ -99,5 +83,13 @@ func (a acceptor) Deliver(l *ep.Link) bool     { return a.q.deliver(a.newConn(l)
 func (a acceptor) Health(err error)            { a.q.setHealth(a.name(), err) }
 
 func (a acceptor) Refused(client netip.AddrPort, why error) {
-	a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
+	refusals.add(a.name(), cause(why))
+	switch {
+	case !a.usesTCPPort() || !errors.Is(why, wire.Refusal(wire.RefusedMalformed)):
+		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
+	case a.q.strangers.allow():
+		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason",
+			"the client does not speak fabricnet: to serve plain TCP clients, list the provider kernel in place of "+a.name()+
+				" (this is logged once a minute at most)")
+	}
 }

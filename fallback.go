@@ -36,6 +36,9 @@ func (r *route) dial(ctx context.Context) (*Conn, error) {
 	for i, a := range attempts {
 		fails[i] = failure{r.providers[i].name(), a.err}
 	}
+	if decided == nil || decided.err != nil {
+		countFailures(ctx, attempts, fails)
+	}
 	switch {
 	case decided == nil && ctx.Err() != nil:
 		return nil, ctx.Err()
@@ -50,6 +53,18 @@ func (r *route) dial(ctx context.Context) (*Conn, error) {
 	}
 	r.noteFallbacks(decided.conn, fails[:winner])
 	return decided.conn, nil
+}
+
+// countFailures follows a dial that has failed. It leaves out the providers that were not tried.
+func countFailures(ctx context.Context, attempts []*attempt, fails failures) {
+	for i, f := range fails {
+		if f.err == nil && !attempts[i].began.IsZero() { // It was still under way.
+			f.err = ctx.Err()
+		}
+		if f.err != nil {
+			dialFailures.add(f.provider, cause(f.err))
+		}
+	}
 }
 
 func (r *route) race(attempts []*attempt, defaultDelay time.Duration) race {
@@ -106,7 +121,7 @@ func (r *route) path(p carrier) path {
 	if p.crossesLinks() {
 		remote = netip.AddrPortFrom(remote.Addr(), 0)
 	}
-	return path{p.name(), r.namespace, r.local.Addr(), remote}
+	return path{p.name(), r.cfg.Device, r.namespace, r.local.Addr(), remote}
 }
 
 // noteFallbacks takes the failures of the providers listed before c's.
@@ -120,7 +135,7 @@ func (r *route) noteFallbacks(c *Conn, fails failures) {
 		if unavailable(f.err) {
 			level = slog.LevelInfo
 		}
-		fallbacks.add(f.provider)
+		fallbacks.add(f.provider, cause(f.err))
 		r.cfg.log(level, "fell back", "from", f.provider, "to", c.info.Provider, "remote", c.remote, "reason", f.err)
 	}
 }
@@ -160,11 +175,13 @@ func (r *route) dialEach(ctx context.Context, p carrier, remotes []netip.AddrPor
 			local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
 		}
 		part, cancel := shareDeadline(ctx, len(remotes)-i)
+		r.trace.start(remote)
 		c, err := p.dial(part, &r.cfg, local, remote, watch)
 		if err != nil && part.Err() != nil {
 			err = contextError{part.Err()}
 		}
 		cancel()
+		r.trace.note(remote, err)
 		if err == nil || final(err) || ctx.Err() != nil {
 			return c, err
 		}

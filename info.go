@@ -1,8 +1,12 @@
 package fabricnet
 
 import (
+	"context"
 	"net"
+	"net/netip"
 	"slices"
+
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // Info tells what carries a connection.
@@ -30,6 +34,10 @@ func (c *Conn) Info() Info {
 	if !c.ok() {
 		return Info{}
 	}
+	return c.copyInfo()
+}
+
+func (c *connection) copyInfo() Info {
 	info := c.info
 	info.Skipped = slices.Clone(info.Skipped)
 	return info
@@ -38,14 +46,57 @@ func (c *Conn) Info() Info {
 // InfoOf reports what carries c, and false if that is not a [Conn]. It sees
 // through wrappers that have a NetConn method, as [crypto/tls.Conn] has.
 func InfoOf(c net.Conn) (Info, bool) {
+	conn, ok := unwrap(c)
+	return conn.Info(), ok
+}
+
+// StatsOf is to [Conn.Stats] what [InfoOf] is to [Conn.Info].
+func StatsOf(c net.Conn) (Stats, bool) {
+	conn, ok := unwrap(c)
+	return conn.Stats(), ok
+}
+
+func unwrap(c net.Conn) (*Conn, bool) {
 	for {
 		switch v := c.(type) {
 		case *Conn:
-			return v.Info(), true
+			return v, true
 		case interface{ NetConn() net.Conn }:
 			c = v.NetConn()
 		default:
-			return Info{}, false
+			return nil, false
 		}
 	}
+}
+
+// ProviderInfo tells whether this host has a provider.
+type ProviderInfo struct {
+	Name    string
+	Err     error // why it cannot be used, or nil
+	Devices []Device
+}
+
+// A Device is an adapter or a network interface on which a provider can run.
+type Device struct {
+	Name  string // An adapter's is what Config.Device takes.
+	Addrs []netip.Addr
+}
+
+// Providers lists every provider that fabricnet knows, listed or not, with its
+// devices on this host. It loads libfabric, which takes up to 400 ms, so a program
+// whose dials have short timeouts should call it as it starts. Once ctx has ended,
+// its error stands for the providers that were yet to be examined.
+func Providers(ctx context.Context) []ProviderInfo {
+	var list []ProviderInfo
+	for _, name := range provider.Names() {
+		p, _ := provider.Lookup(name)
+		info := ProviderInfo{Name: name, Err: p.Check(ctx)}
+		if info.Err == nil {
+			for _, d := range p.Devices() {
+				info.Devices = append(info.Devices, Device(d))
+			}
+		}
+		list = append(list, info)
+	}
+	return append(list, ProviderInfo{Name: kernelName})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -38,33 +39,47 @@ func (kernel) listen(ctx context.Context, network string, addr netip.AddrPort, q
 	if err != nil {
 		return nil, netutil.Cause(err)
 	}
-	s := kernelSource{ln.(*net.TCPListener)}
-	go s.serve(q)
-	return s, nil
+	return serveKernel(ln.(*net.TCPListener), q), nil
 }
 
 func (c *Config) kernelKeepAlive() net.KeepAliveConfig {
 	return net.KeepAliveConfig{Enable: c.KeepAlive >= 0, Idle: c.KeepAlive, Interval: c.KeepAlive}
 }
 
-type kernelSource struct{ ln *net.TCPListener }
+type kernelSource struct {
+	ln     *net.TCPListener
+	closed atomic.Bool
+}
 
-func (s kernelSource) Addr() netip.AddrPort { return netutil.AddrPort(s.ln.Addr()) }
-func (s kernelSource) Close() error         { return netutil.Cause(s.ln.Close()) }
+func serveKernel(ln *net.TCPListener, q *acceptQueue) *kernelSource {
+	s := &kernelSource{ln: ln}
+	q.addFeeders(1)
+	go s.serve(q)
+	return s
+}
+
+func (s *kernelSource) Addr() netip.AddrPort { return netutil.AddrPort(s.ln.Addr()) }
+
+func (s *kernelSource) Close() error {
+	s.closed.Store(true)
+	return netutil.Cause(s.ln.Close())
+}
 
 // serve passes on errors too, so Accept reports EMFILE as package net does,
 // and its caller sets the pace of the next try.
-func (s kernelSource) serve(q *acceptQueue) {
+func (s *kernelSource) serve(q *acceptQueue) {
+	defer q.addFeeders(-1)
 	for {
-		var c *Conn
-		tcp, err := s.ln.AcceptTCP()
-		if err == nil {
-			c = newKernelConn(tcp, &q.cfg)
-		}
-		if !q.offer(c, netutil.Cause(err)) {
-			if c != nil {
-				reset(c)
+		switch tcp, err := s.ln.AcceptTCP(); {
+		case err == nil:
+			if q.drains && q.cfg.KeepAlive != 0 { // An adopted listener has settings of its own.
+				_ = tcp.SetKeepAliveConfig(q.cfg.kernelKeepAlive()) // Package net ignores that error too.
 			}
+			if c := newKernelConn(tcp, &q.cfg); !q.offer(c, nil) {
+				reset(c)
+				return
+			}
+		case s.closed.Load() || !q.offer(nil, netutil.Cause(err)):
 			return
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
@@ -16,17 +15,14 @@ import (
 // kernelConn counts a TCP connection's bytes, and lends buffers of ordinary memory.
 type kernelConn struct {
 	*net.TCPConn
-	read, written atomic.Int64
-	owner         ring.Owner
+	byteCounts
+	owner ring.Owner
 
 	reading sync.Mutex // It is held through each call that reads, and guards the rest.
 	// left is what the function of a ReadFunc has left unread in buf.
 	left []byte
 	buf  *ring.Plain
 }
-
-// kernelRead and kernelWritten total the bytes of all kernel connections.
-var kernelRead, kernelWritten atomic.Int64
 
 func newKernelConn(c *net.TCPConn, cfg *Config) *Conn {
 	// The sizes are advice, which the kernel also caps in silence.
@@ -36,22 +32,8 @@ func newKernelConn(c *net.TCPConn, cfg *Config) *Conn {
 	if cfg.WriteBuffer > 0 {
 		_ = c.SetWriteBuffer(cfg.WriteBuffer)
 	}
-	return &Conn{
-		t:      &kernelConn{TCPConn: c, owner: ring.NewOwner()},
-		local:  c.LocalAddr().(*net.TCPAddr),
-		remote: c.RemoteAddr().(*net.TCPAddr),
-		info:   Info{Provider: kernelName},
-	}
-}
-
-func (c *kernelConn) countRead(n int64) {
-	c.read.Add(n)
-	kernelRead.Add(n)
-}
-
-func (c *kernelConn) countWritten(n int64) {
-	c.written.Add(n)
-	kernelWritten.Add(n)
+	t := &kernelConn{TCPConn: c, owner: ring.NewOwner()}
+	return newConn(t, c.LocalAddr().(*net.TCPAddr), c.RemoteAddr().(*net.TCPAddr), Info{Provider: kernelName})
 }
 
 func (c *kernelConn) Read(p []byte) (int, error) {
@@ -135,6 +117,7 @@ func (c *kernelConn) WriteBuffers(bufs *net.Buffers) (int64, error) {
 
 // readFrom leaves the copy to package net, which has sendfile and splice.
 func (c *kernelConn) readFrom(r io.Reader) (int64, error) {
+	defer c.beginCopy()()
 	n, err := c.ReadFrom(r)
 	c.countWritten(n)
 	return n, err
@@ -156,13 +139,14 @@ func (c *kernelConn) writeTo(w io.Writer, limit int64) (total int64, err error) 
 			return total, err
 		}
 	}
+	defer c.beginCopy()()
 	var r io.Reader = c.TCPConn
 	if limit != noLimit {
 		r = io.LimitReader(r, limit-total)
 	}
 	var n int64
-	if transportOf(w) != nil {
-		n, err = w.(*Conn).readFrom(r)
+	if to := connOf(w); to != nil {
+		n, err = to.readFrom(r)
 	} else {
 		n, err = io.Copy(w, r)
 	}
@@ -170,6 +154,10 @@ func (c *kernelConn) writeTo(w io.Writer, limit int64) (total int64, err error) 
 	return total + n, err
 }
 
-func (c *kernelConn) stats() Stats {
-	return Stats{BytesRead: c.read.Load(), BytesWritten: c.written.Load()}
+func (c *kernelConn) abandon() { _ = c.Close() } // Nobody is left to tell.
+
+func (c *kernelConn) status(to *ConnStatus) {
+	readSocketStatus(c.TCPConn, to)
+	counted := c.stats()
+	to.Stats.BytesRead, to.Stats.BytesWritten = counted.BytesRead, counted.BytesWritten
 }

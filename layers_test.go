@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"internal/ring"},
 	{"internal/ofi"},
 	{"internal/ofi/fd"},
-	{"internal/netutil"},
+	{"internal/netutil", "internal/rdmaport"},
 }
 
 func TestImportsPointDownTheLayers(t *testing.T) {

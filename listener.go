@@ -3,11 +3,13 @@ package fabricnet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -53,13 +55,18 @@ func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (ne
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: tcpAddr(addr), Err: err}
 	}
+	return lc.announce(b), nil
+}
+
+func (lc *ListenConfig) announce(b *binding) *Listener {
 	l := &Listener{b}
 	runtime.AddCleanup(l, func(b *binding) { go b.close() }, b) //nolint:errcheck // Nobody is left to tell.
-	for _, f := range b.skipped {
-		lc.log(slog.LevelInfo, "not listening", "provider", f.provider, "addr", b.addr, "reason", f.err)
+	info := l.Info()
+	for _, skip := range info.Skipped {
+		lc.log(slog.LevelInfo, "not listening", "provider", skip.Provider, "addr", b.addr, "reason", skip.Reason)
 	}
-	lc.log(slog.LevelInfo, "listening", "providers", b.queue.providers, "addr", b.addr)
-	return l, nil
+	lc.log(slog.LevelInfo, "listening", "providers", info.Providers, "addr", b.addr)
+	return l
 }
 
 // A binding is a listener's providers on one port. Their goroutines refer to
@@ -70,6 +77,7 @@ type binding struct {
 	queue   *acceptQueue
 	sources []source // in the order opened
 	skipped failures
+	closed  atomic.Bool
 }
 
 // bind takes one port number on every provider that can serve addr.
@@ -108,26 +116,34 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 		switch {
 		case err == nil:
 			b.sources = append(b.sources, s)
-			b.queue.serve(p.name())
+			b.queue.serve(p.name(), nil)
 			b.addr = tcpAddr(s.Addr())
 			addr = netip.AddrPortFrom(addr.Addr(), s.Addr().Port())
 		case ctx.Err() != nil:
 			return contextError{ctx.Err()}
 		case unavailable(err):
 			b.skipped = append(b.skipped, failure{p.name(), err})
+		case b.queue.drains && errors.Is(err, syscall.EADDRINUSE):
+			b.queue.serve(p.name(), fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", err))
+			b.sources = append(b.sources, awaitPort(p, b.network, addr, b.queue))
 		default:
 			return err
 		}
 	}
-	if len(b.sources) == 0 {
+	if len(b.sources) == 0 && !b.queue.drains {
 		return b.skipped.err()
 	}
 	return nil
 }
 
 func (b *binding) close() error {
-	if !b.queue.close() {
+	if b.closed.Swap(true) {
 		return net.ErrClosed
+	}
+	if b.queue.drains {
+		defer b.queue.drain()
+	} else {
+		b.queue.close()
 	}
 	var errs []error
 	for _, s := range slices.Backward(b.sources) {
@@ -167,6 +183,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 
 // Close stops listening, ends blocked Accept calls and resets the connections
 // that were waiting for one. Accepted connections are not affected.
+// A listener from [ListenConfig.Adopt] leaves the waiting ones to Accept.
 func (l *Listener) Close() error {
 	if !l.ok() {
 		return syscall.EINVAL

@@ -1,15 +1,15 @@
 package fabricnet
 
 import (
-	"maps"
-	"sync"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
-// Stats describes one connection. The kernel provider counts bytes only.
+// Stats describes one connection. On the provider kernel, [Conn.Stats] counts bytes
+// only, and [Connections] has more.
 type Stats struct {
 	BytesRead, BytesWritten        int64         // returned by Read and accepted by Write
 	MessagesSent, MessagesReceived int64         // fabric messages that carried this connection's frames
@@ -50,17 +50,49 @@ type Metrics struct {
 
 	Fallbacks map[string]int64 // dials that passed over a provider, by its name
 	Resets    map[string]int64 // connections that broke, by cause: peer, timeout, protocol or fabric
+
+	Providers map[string]ProviderMetrics // for each provider that has been used or tried
+}
+
+// ProviderMetrics is one provider's part of [Metrics].
+//
+// Its maps count by cause, which is one of these:
+//
+//	unavailable  the provider is absent, or cannot carry the address
+//	refused      nothing listens there on this provider
+//	unreachable  there is no route to the host
+//	timeout      no answer came in time
+//	canceled     the dial's context was canceled
+//	backlog      the listener's backlog is full
+//	limit        MaxConns or its like is reached
+//	memory       a memory limit is reached, at either end
+//	resources    descriptors or something else ran out, at either end
+//	protocol     the other end is not fabricnet, or has no wire version in common
+//	other        anything else
+type ProviderMetrics struct {
+	Connections             int64 // now, as [Connections] lists them
+	Dials, Accepts          int64 // that have returned a connection
+	BytesRead, BytesWritten int64
+
+	Refusals     map[string]int64 // clients that a listener turned away
+	DialFailures map[string]int64 // dials that failed on this provider and on all others
+	Fallbacks    map[string]int64 // dials that passed over this provider, and connected on another
 }
 
 // ReadMetrics returns the process's counters. To publish them:
 //
 //	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 func ReadMetrics() Metrics {
-	c, mem := progress.ReadCounters(), ring.ReadUsage()
+	byProvider, mem := progress.ReadCounters(), ring.ReadUsage()
+	byProvider[kernelName] = readKernelCounters()
+	var c progress.Counters
+	for _, counters := range byProvider {
+		c.Add(counters)
+	}
 	return Metrics{
 		Connections:      c[progress.Links],
-		BytesRead:        c[progress.BytesRead] + kernelRead.Load(),
-		BytesWritten:     c[progress.BytesWritten] + kernelWritten.Load(),
+		BytesRead:        c[progress.BytesRead],
+		BytesWritten:     c[progress.BytesWritten],
 		BytesCopied:      c[progress.BytesCopied],
 		MessagesSent:     c[progress.MessagesSent],
 		MessagesReceived: c[progress.MessagesReceived],
@@ -76,9 +108,30 @@ func ReadMetrics() Metrics {
 		BufferedBytes:    ring.Windows.Used() + ring.Unsent.Used(),
 		MemoryLimit:      mem.Limit,
 		PinnedLimit:      mem.PinnedLimit,
-		Fallbacks:        fallbacks.read(),
-		Resets:           resets.read(),
+		Fallbacks:        fallbacks.byProvider(),
+		Resets:           resets.byCause(""),
+		Providers:        readProviders(byProvider),
 	}
+}
+
+func readProviders(counters map[string]progress.Counters) map[string]ProviderMetrics {
+	open := make(map[string]int64)
+	for _, c := range connections.all() {
+		open[c.info.Provider]++
+	}
+	dialed, accepted := dials.byProvider(), accepts.byProvider()
+	all := make(map[string]ProviderMetrics)
+	for _, name := range append(provider.Names(), kernelName) {
+		m := ProviderMetrics{
+			Connections: open[name], Dials: dialed[name], Accepts: accepted[name],
+			BytesRead: counters[name][progress.BytesRead], BytesWritten: counters[name][progress.BytesWritten],
+			Refusals: refusals.byCause(name), DialFailures: dialFailures.byCause(name), Fallbacks: fallbacks.byCause(name),
+		}
+		if m.Connections+m.Dials+m.Accepts > 0 || len(m.Refusals)+len(m.DialFailures)+len(m.Fallbacks) > 0 {
+			all[name] = m
+		}
+	}
+	return all
 }
 
 // SetMemoryLimit sets the most registered memory that the process may hold,
@@ -93,28 +146,3 @@ func ReadMetrics() Metrics {
 // that is more, and 4 KiB each way for each connection. Near that bound, windows
 // shrink and writers wait. Nothing is dropped.
 func SetMemoryLimit(bytes int64) int64 { return ring.SetLimit(bytes) }
-
-// A tally counts rare events by name.
-type tally struct {
-	mu     sync.Mutex
-	counts map[string]int64
-}
-
-var fallbacks, resets tally
-
-func (t *tally) add(name string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.counts == nil {
-		t.counts = make(map[string]int64)
-	}
-	t.counts[name]++
-}
-
-func (t *tally) read() map[string]int64 {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	counts := make(map[string]int64, len(t.counts))
-	maps.Copy(counts, t.counts)
-	return counts
-}

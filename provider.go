@@ -45,7 +45,7 @@ func (c *Config) providers() ([]carrier, error) {
 
 	var list []carrier
 	for _, name := range names {
-		p, ok := lookupProvider(name)
+		p, ok := lookupProvider(name, c.Device)
 		if !ok {
 			return nil, fmt.Errorf("unknown provider %q in %s: choose from %s, %s",
 				name, origin, strings.Join(provider.Names(), ", "), kernelName)
@@ -59,12 +59,15 @@ func (c *Config) providers() ([]carrier, error) {
 	return list, nil
 }
 
-func lookupProvider(name string) (carrier, bool) {
+func lookupProvider(name, device string) (carrier, bool) {
 	if name == kernelName {
 		return kernel{}, true
 	}
 	p, ok := provider.Lookup(name)
-	return fabric{p}, ok
+	if !ok {
+		return nil, false
+	}
+	return fabric{p.On(device)}, true
 }
 
 func unavailable(err error) bool {
@@ -100,11 +103,11 @@ func (fs failures) err() error {
 	tried := slices.DeleteFunc(slices.Clone(fs), func(f failure) bool { return unavailable(f.err) })
 	switch len(tried) {
 	case 0:
-		return &providersError{"no usable provider: " + fs.String(), fs[len(fs)-1].err}
+		return &providersError{"no usable provider: " + fs.String(), fs}
 	case 1:
 		return tried[0].err
 	default:
-		return &providersError{tried.String(), tried[len(tried)-1].err}
+		return &providersError{tried.String(), tried}
 	}
 }
 
@@ -127,14 +130,18 @@ func (fs failures) String() string {
 
 // providersError gives every provider's reason, and acts as the last one's.
 type providersError struct {
-	text string
-	last error
+	text  string
+	fails failures
 }
 
 func (e *providersError) Error() string { return e.text }
-func (e *providersError) Unwrap() error { return e.last }
+func (e *providersError) Unwrap() error { return e.fails[len(e.fails)-1].err }
+func (e *providersError) Timeout() bool { return isTimeout(e.Unwrap()) }
 
-func (e *providersError) Timeout() bool { return isTimeout(e.last) }
+// Is finds a memory limit whichever provider has met it.
+func (e *providersError) Is(target error) bool {
+	return target == ErrMemoryLimit && slices.ContainsFunc(e.fails, func(f failure) bool { return errors.Is(f.err, target) })
+}
 
 func isTimeout(err error) bool {
 	var t interface{ Timeout() bool }

@@ -206,8 +206,8 @@ func (r race) timeLeft(a *attempt) time.Duration {
 func (r race) lateness(a *attempt) error {
 	silence, pausedBy := a.silence()
 	if pausedBy != "" {
-		return fmt.Errorf("not ready within %v: %s; a longer timeout or Dialer.FallbackDelay would wait for that",
-			min(r.limit, a.share).Round(time.Millisecond), pausedBy)
+		return lateError(fmt.Sprintf("not ready within %v: %s; a longer timeout or Dialer.FallbackDelay would wait for that",
+			min(r.limit, a.share).Round(time.Millisecond), pausedBy))
 	}
 	return silenceError(min(silence, r.delay, a.share))
 }

@@ -49,7 +49,7 @@ func (s scripted) dial(ctx context.Context, _ *Config, _, remote netip.AddrPort,
 	if err := errors.Join(ctx.Err(), s.err); err != nil {
 		return nil, err
 	}
-	return &Conn{remote: tcpAddr(remote), info: Info{Provider: s.id}}, nil
+	return &Conn{connection: &connection{remote: tcpAddr(remote), info: Info{Provider: s.id}}}, nil
 }
 
 func scriptedRoute(t *testing.T, first, second scripted) *route {

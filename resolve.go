@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"strings"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -32,7 +33,7 @@ func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 			host = "::"
 		}
 	}
-	ips, err := r.LookupIPAddr(ctx, host)
+	ips, err := lookup(ctx, r, network, host)
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +51,19 @@ func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 		return nil, &net.AddrError{Err: "no suitable address found", Addr: host}
 	}
 	return addrs, nil
+}
+
+// lookup asks for a name's addresses of the network's IP version only.
+func lookup(ctx context.Context, r *net.Resolver, network, host string) ([]net.IPAddr, error) {
+	if _, err := netip.ParseAddr(host); err == nil || network == "tcp" {
+		return r.LookupIPAddr(ctx, host)
+	}
+	addrs, err := r.LookupNetIP(ctx, "ip"+strings.TrimPrefix(network, "tcp"), host)
+	ips := make([]net.IPAddr, len(addrs))
+	for i, addr := range addrs {
+		ips[i] = net.IPAddr{IP: addr.AsSlice(), Zone: addr.Zone()}
+	}
+	return ips, err
 }
 
 func tcpAddr(ap netip.AddrPort) *net.TCPAddr {

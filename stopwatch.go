@@ -53,3 +53,11 @@ type silenceError time.Duration
 func (e silenceError) Error() string {
 	return fmt.Sprintf("no answer within %v: check the fabric's link and routes to this host", time.Duration(e).Round(time.Millisecond))
 }
+
+func (silenceError) Timeout() bool { return true }
+
+// A lateError is another reason not to wait for a provider.
+type lateError string
+
+func (e lateError) Error() string { return string(e) }
+func (lateError) Timeout() bool   { return true }

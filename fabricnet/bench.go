@@ -23,8 +23,8 @@ var benchCommand = command{
 	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
 	help: `Run each workload on fabricnet and on package net's TCP in turn, and print
 medians, means and the ratio by total time. With no address, the server is a
-second process on loopback, or for verbs on $RDMA_ADDR. The default run takes
-about three minutes, or four on shm. --sweep makes it three times as long.
+second process on loopback, or for verbs on an RDMA device. The default run takes
+several minutes, and --sweep makes it three times as long.
 
 Workloads:
 ` + bench.Describe(),
@@ -122,7 +122,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 			return self(ctx, append([]string{floorCommand.name}, args...)...)
 		}
 	}
-	return p.withServer(func(address string) error {
+	return p.withServer(ctx, func(address string) error {
 		report, err := measure(ctx, address, o)
 		switch {
 		case report == nil || len(report.Results) == 0:

@@ -18,8 +18,8 @@ var checkCommand = command{
 	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
 	help: `Test checksummed transfers, half-close, deadlines and resets, and print a
 verdict to paste into a bug report. With no address, the server is a second
-process on loopback, or for verbs on $RDMA_ADDR. To be sure that one provider is
-tested, list only that one.`,
+process on this host, and verbs is tested on the first RDMA device or on --device.
+To be sure that one provider is tested, list only that one.`,
 	run: runCheck,
 }
 
@@ -47,14 +47,18 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 		})
 	}
 
-	fmt.Print(readSystem().text())
+	here := readSystem()
+	fmt.Print(here.text())
 	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective(), ","))
 	client := &check.Client{Config: p.providers.config(), Size: *size, Timeout: *timeout}
 	client.Config.Logger = nil // It would warn of the reset that a step asks for.
-	err := p.withServer(func(address string) error {
+	err := p.withServer(ctx, func(address string) error {
 		client.Address = address
 		return runSteps(ctx, client, p.address != "")
 	})
+	if err == nil && p.address == "" && len(here.Ports) > 0 {
+		err = untestedDevice(client.Info())
+	}
 	if err != nil {
 		fmt.Printf("\nFAIL: %v\n", err)
 		return errors.New("failed")
@@ -64,6 +68,16 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 	fmt.Printf("\nPASS on %s\n", onDevice(info.Provider, info.Device))
 	for _, skip := range info.Skipped {
 		fmt.Printf("Not tested: %s: %s\n", skip.Provider, skip.Reason)
+	}
+	return nil
+}
+
+// untestedDevice returns an error if a check on a host with an RDMA device has passed over verbs.
+func untestedDevice(info fabricnet.Info) error {
+	for _, skip := range info.Skipped {
+		if onVerbs(skip.Provider) && info.Device == "" {
+			return fmt.Errorf("only %s was tested, and not this host's RDMA device: %s: %s", info.Provider, skip.Provider, skip.Reason)
+		}
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -107,4 +108,17 @@ func TestCheckGivesUpOnASilentServer(t *testing.T) {
 	stdout, _ := cli(t, "check", "--timeout", "200ms", testenv.Listen(t).Addr().String()).exits(1)
 	assert.Contains(t, stdout, "FAIL: not finished after 200ms")
 	assert.Contains(t, stdout, "fabricnet check --listen")
+}
+
+func TestCheckFindsTheRDMADeviceByItself(t *testing.T) {
+	if os.Getenv("RDMA_DRIVER") == "" {
+		t.Skip("needs the RDMA devices of scripts/rdma-vm; make test-rdma runs this")
+	}
+	check := func(args ...string) *process {
+		return cli(t, append([]string{"check", "--size", "1000"}, args...)...).env("RDMA_ADDR=", "FABRICNET_PROVIDERS=")
+	}
+	assert.Contains(t, check().succeeds(), "\nPASS on verbs (rdma0)")
+	assert.Contains(t, check("--device", "RDMA1").succeeds(), "\nPASS on verbs (rdma1)")
+	stdout, _ := check("--device", "rdma7").exits(1)
+	assert.Regexp(t, `FAIL: only tcp was tested.*no usable device "rdma7": choose from rdma0, rdma1`, stdout)
 }

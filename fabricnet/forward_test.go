@@ -207,3 +207,25 @@ func TestOnePortServesCurlAndVerbsAtOnce(t *testing.T) {
 	assert.Contains(t, fabric.succeeds(), "met /curl")
 	assert.Equal(t, "met /verbs", plain.succeeds())
 }
+
+// A TLS server answers a client's close with an alert, which finds nobody there.
+func TestForwardLogsNoOrdinaryClose(t *testing.T) {
+	t.Parallel()
+	ln := listenTCP(t)
+	tun := newTunnel(t, ln.Addr().String())
+	for i := range 20 {
+		first, second := tun.connect(t, ln)
+		if i%2 == 1 {
+			first, second = second, first
+		}
+		require.NoError(t, first.Close())
+		expectEOF(t, second)
+		_, err := second.Write([]byte("goodbye"))
+		require.NoError(t, errors.Join(err, second.Close()))
+	}
+	for _, p := range []*process{tun.entry, tun.exit} {
+		require.NoError(t, p.Process.Signal(syscall.SIGTERM))
+		_, stderr := p.exits(0)
+		assert.NotRegexp(t, "broke|reset|not connected", stderr)
+	}
+}

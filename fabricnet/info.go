@@ -11,6 +11,7 @@ import (
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 var infoCommand = command{
@@ -24,8 +25,6 @@ is usable, or none has a route to the address.`,
 	run: runInfo,
 }
 
-const kernelProvider = "kernel"
-
 // A survey is what info finds.
 type survey struct {
 	system
@@ -36,14 +35,14 @@ type survey struct {
 
 // A system is what matters about a host, whatever the provider.
 type system struct {
-	Version        string      `json:"version"`
-	Kernel         string      `json:"kernel"`
-	Libfabric      string      `json:"libfabric,omitzero"`
-	LibfabricError string      `json:"libfabric_error,omitzero"`
-	Ports          []host.Port `json:"rdma_ports,omitzero"`
-	LockedMemory   int64       `json:"locked_memory"` // -1 if unlimited
-	MemoryLimit    int64       `json:"memory_limit"`
-	PinnedLimit    int64       `json:"pinned_limit"`
+	Version        string          `json:"version"`
+	Kernel         string          `json:"kernel"`
+	Libfabric      string          `json:"libfabric,omitzero"`
+	LibfabricError string          `json:"libfabric_error,omitzero"`
+	Ports          []rdmaport.Port `json:"rdma_ports,omitzero"`
+	LockedMemory   int64           `json:"locked_memory"` // -1 if unlimited
+	MemoryLimit    int64           `json:"memory_limit"`
+	PinnedLimit    int64           `json:"pinned_limit"`
 }
 
 type providerStatus struct {
@@ -69,8 +68,11 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	defer cancel()
 
 	s := survey{system: readSystem(), Listed: providers.effective()}
-	for _, name := range append(slices.Clone(provider.Names()), kernelProvider) {
-		s.Providers = append(s.Providers, probe(ctx, name))
+	for _, p := range fabricnet.Providers(ctx) {
+		if chosen, ok := lookupOnDevice(p.Name); ok && p.Err == nil {
+			p.Err = chosen.Check(ctx)
+		}
+		s.Providers = append(s.Providers, statusOf(p))
 	}
 	if len(addresses) > 0 {
 		remotes, err := lookup(ctx, addresses[0])
@@ -102,7 +104,7 @@ func readSystem() system {
 	s := system{
 		Version:      version(),
 		Kernel:       host.Kernel(),
-		Ports:        host.Ports(os.DirFS("/sys")),
+		Ports:        rdmaport.List(os.DirFS("/sys")),
 		LockedMemory: host.LockedMemory(),
 		MemoryLimit:  m.MemoryLimit,
 		PinnedLimit:  m.PinnedLimit,
@@ -114,17 +116,22 @@ func readSystem() system {
 	return s
 }
 
-func probe(ctx context.Context, name string) providerStatus {
+// lookupOnDevice returns a fabric with the chosen device only, if one is chosen.
+func lookupOnDevice(name string) (*provider.Provider, bool) {
 	p, ok := provider.Lookup(name)
-	if !ok { // The kernel's TCP is always there.
-		return providerStatus{Name: name, Usable: true}
+	if !ok {
+		return nil, false
 	}
-	if err := p.Check(ctx); err != nil {
-		return providerStatus{Name: name, Reason: err.Error()}
+	return p.On(provider.SelectDevice("")), true
+}
+
+func statusOf(p fabricnet.ProviderInfo) providerStatus {
+	status := providerStatus{Name: p.Name, Usable: p.Err == nil}
+	if p.Err != nil {
+		status.Reason = p.Err.Error()
 	}
-	status := providerStatus{Name: name, Usable: true}
-	for _, d := range p.Devices() {
-		status.Devices = append(status.Devices, device{d.Name, d.Addrs})
+	for _, d := range p.Devices {
+		status.Devices = append(status.Devices, device(d))
 	}
 	return status
 }

@@ -59,7 +59,7 @@ func findRoute(ctx context.Context, listed []string, remotes []netip.AddrPort) *
 func reach(ctx context.Context, name string, remote netip.AddrPort) (device string, err error) {
 	// Some systems refuse port 0 as a destination.
 	remote = netip.AddrPortFrom(remote.Addr(), max(remote.Port(), 1))
-	if p, ok := provider.Lookup(name); ok {
+	if p, ok := lookupOnDevice(name); ok {
 		return p.Reach(ctx, remote)
 	}
 	_, err = provider.Source(netip.Addr{}, remote)

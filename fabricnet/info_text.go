@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 func (s *survey) text() string {
@@ -60,17 +61,13 @@ func (s system) text() string {
 	return b.String()
 }
 
-func describePort(p host.Port) string {
+func describePort(p rdmaport.Port) string {
 	facts := slices.Concat([]string{p.State, p.LinkLayer}, p.Protocols, []string{p.Rate})
 	if p.MTU > 0 {
 		facts = append(facts, fmt.Sprintf("%s with MTU %d", p.Interface, p.MTU))
 	}
-	if p.State != "ACTIVE" {
-		remedy := "check the cable, and that the interface is up"
-		if p.LinkLayer == "InfiniBand" {
-			remedy = "check the cable, and that a subnet manager is running"
-		}
-		facts = append(facts, remedy)
+	if !p.Active() {
+		facts = append(facts, p.Remedy())
 	}
 	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
 	return fmt.Sprintf("%s port %s: %s", p.Device, p.Port, strings.Join(facts, ", "))

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // A pair holds the flags of a command that has a client and a server. With
@@ -40,7 +43,7 @@ func (p *pair) parse(args []string, serverFlags ...string) error {
 		return usagef("give --listen or an address to dial, not both")
 	case p.listen != "":
 		addresses = []string{p.listen}
-		if err := p.flags.only("on a server: give it to the client", append(serverFlags, "listen", "providers", "second")...); err != nil {
+		if err := p.flags.only("on a server: give it to the client", append(serverFlags, "listen", "providers", "device", "second")...); err != nil {
 			return err
 		}
 	case len(addresses) > 0:
@@ -73,15 +76,15 @@ func (p *pair) serve(ctx context.Context, ln net.Listener, handle func(context.C
 
 // withServer calls f with the server's address. If the user gave none, it
 // runs a second process, with the extra arguments, for that long.
-func (p *pair) withServer(f func(address string) error, extra ...string) error {
+func (p *pair) withServer(ctx context.Context, f func(address string) error, extra ...string) error {
 	if p.address != "" {
 		return f(p.address)
 	}
-	args := append([]string{p.flags.Name(), "--second", "--listen", net.JoinHostPort(p.localHost(), "0")}, extra...)
+	args := append([]string{p.flags.Name(), "--second", "--listen", net.JoinHostPort(p.localHost(ctx), "0")}, extra...)
 	if len(*p.providers) > 0 {
 		args = append(args, "--providers", p.providers.String())
 	}
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	cmd := self(ctx, args...)
 	cmd.Stderr = os.Stderr
@@ -111,13 +114,45 @@ func (p *pair) withServer(f func(address string) error, extra ...string) error {
 	return err
 }
 
-// localHost is loopback, unless RDMA_ADDR gives verbs, which has no loopback,
-// the address of a device.
-func (p *pair) localHost() string {
-	if addr := os.Getenv("RDMA_ADDR"); addr != "" && strings.HasPrefix(p.providers.effective()[0], "verbs") {
+// localHost returns where the second process listens. That is loopback, unless the
+// best provider that this host has needs the address of a device.
+func (p *pair) localHost(ctx context.Context) string {
+	listed := p.providers.effective()
+	if addr := os.Getenv("RDMA_ADDR"); addr != "" && onVerbs(listed[0]) && provider.SelectDevice("") == "" {
 		return addr
 	}
-	return "127.0.0.1"
+	for _, name := range listed {
+		fabric, ok := lookupOnDevice(name)
+		switch {
+		case ok && fabric.Check(ctx) != nil:
+		case ok && fabric.OnVerbs:
+			if addr := bestAddr(fabric.Devices()); addr.IsValid() {
+				return addr.String()
+			}
+		default:
+			return loopback
+		}
+	}
+	return loopback
+}
+
+const loopback = "127.0.0.1"
+
+func onVerbs(name string) bool {
+	p, ok := provider.Lookup(name)
+	return ok && p.OnVerbs
+}
+
+// bestAddr returns the first IPv4 address, or else the first of any.
+func bestAddr(devices []provider.Device) (best netip.Addr) {
+	for _, d := range devices {
+		for _, addr := range d.Addrs {
+			if !best.IsValid() || addr.Is4() && !best.Is4() {
+				best = addr
+			}
+		}
+	}
+	return best
 }
 
 // self returns a command that runs this program.

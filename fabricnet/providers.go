@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/fabricnet/fabricnet"
@@ -15,6 +16,10 @@ type providerList []string
 
 func (f *flagSet) providers() *providerList {
 	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+provider.ListEnv+", or "+provider.DefaultList+")")
+	// The variable also reaches the processes that check and bench start.
+	f.Func("device", "`name` of the only RDMA device to use (default $"+provider.DeviceEnv+", or any)", func(name string) error {
+		return os.Setenv(provider.DeviceEnv, name)
+	})
 	return &f.listed
 }
 

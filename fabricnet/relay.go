@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -26,27 +27,41 @@ func reset(c duplex) {
 }
 
 // relay copies both ways until both have ended, and closes a and b.
-// If either breaks or ctx ends, it resets both.
+// If either breaks or ctx ends, it resets both. It is no error that a peer which
+// has closed takes nothing more.
 func relay(ctx context.Context, a, b duplex) error {
 	left, right := &side{conn: a}, &side{conn: b}
 	done := make(chan error, 2)
 	go func() { done <- left.passTo(right) }()
 	go func() { done <- right.passTo(left) }()
 
-	for range 2 {
+	for running := 1; running >= 0; running-- {
 		var err error
 		select {
 		case err = <-done:
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
-		if err != nil {
-			reset(a)
-			reset(b)
-			return err
+		if err == nil {
+			continue
 		}
+		reset(a)
+		reset(b)
+		if peerLeft(err) && running > 0 { // The other copy may have been told of a reset.
+			err = <-done
+		}
+		if peerLeft(err) || errors.Is(err, net.ErrClosed) {
+			return nil
+		}
+		return err
 	}
 	return errors.Join(a.Close(), b.Close())
+}
+
+// peerLeft reports whether a write or a shutdown has failed for a peer that had
+// closed in good order, or whose reset another call has reported.
+func peerLeft(err error) bool {
+	return errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ENOTCONN)
 }
 
 // A side is one of a relay's connections.

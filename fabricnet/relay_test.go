@@ -47,7 +47,7 @@ func TestRelayPassesOnAWholeReplyThatAResetFollows(t *testing.T) {
 	got, err := io.ReadAll(client)
 	require.NoError(t, errors.Join(err, client.Close()))
 	require.Equal(t, "reply", string(got))
-	<-relayed // The server's side can no longer be half-closed.
+	require.NoError(t, <-relayed)
 }
 
 type halfCloseWatcher struct {

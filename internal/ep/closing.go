@@ -129,6 +129,9 @@ func (l *Link) noteFrame(h wire.FrameHeader, payload bool) {
 	if payload {
 		l.lastPayload = l.last
 	}
+	if (payload || l.received > 0) && e.timingDue() {
+		e.askAck = true
+	}
 	hostVouches := e.inbound.Overdraft && e.direct
 	if payload && !hostVouches && e.askAt == progress.Never {
 		e.askAt = progress.Coarse(e.shard.Now(), ackDelay)

@@ -6,12 +6,15 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
+const retimeEvery = 5 * time.Second
+
 // roundTrip times the peer's answers, one at a time. Only the least time says
 // how long the path is: others include queues, and a peer that was busy.
 type roundTrip struct {
 	timed     uint64 // the count of messages up to the one that is being timed, or 0
 	timedFrom progress.Time
 	leastTime time.Duration // It is 0 before the first answer.
+	lastTime  time.Duration // of the last answer
 }
 
 // startTiming follows a message that asks for an answer.
@@ -30,7 +33,13 @@ func (e *Endpoint) endTiming() {
 		e.leastTime = took
 		e.refit()
 	}
-	e.timed = 0
+	e.timed, e.lastTime = 0, took
+}
+
+// timingDue reports whether a stream's frame should ask for an answer, so
+// that a busy endpoint's estimate is recent.
+func (e *Endpoint) timingDue() bool {
+	return e.timed == 0 && (e.lastTime == 0 || e.shard.PolledAt()-e.timedFrom >= retimeEvery)
 }
 
 // pathBytes returns what has to be in flight to fill the path.

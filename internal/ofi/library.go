@@ -11,6 +11,7 @@ import "C"
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -61,6 +62,20 @@ type library struct {
 }
 
 func (l *library) Version() Version { return l.version }
+
+func (l *library) Has(provider string) bool {
+	var list *C.struct_fi_info
+	if C.fn_getinfo(nil, C.FI_PROV_ATTR_ONLY, nil, &list) != 0 {
+		return false
+	}
+	defer C.fn_freeinfo(list)
+	for info := list; info != nil; info = info.next {
+		if strings.EqualFold(C.GoString(info.fabric_attr.prov_name), provider) {
+			return true
+		}
+	}
+	return false
+}
 
 func (l *library) Devices(s Spec) []Device {
 	list, err := s.query(netip.AddrPort{}, netip.AddrPort{}, false)

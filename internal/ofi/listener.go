@@ -220,12 +220,19 @@ func (l *listener) Reject(p Path, data []byte) {
 	C.fi_reject(l.pep, p.(*path).info.handle, unsafe.Pointer(unsafe.SliceData(data)), C.size_t(len(data)))
 }
 
+func (l *listener) OnStranger(f func(netip.AddrPort)) {
+	if l.handshakes != nil {
+		l.handshakes.OnStranger = f
+	}
+}
+
 func (l *listener) Interrupt() {
 	l.interrupted.Store(true)
 	l.SetAlarm(time.Unix(1, 0))
 }
 
 func (l *listener) Close() {
+	l.OnStranger(nil)
 	if l.addr.IsValid() {
 		l.drain()
 	}

@@ -9,6 +9,7 @@ package ofi
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -28,6 +29,8 @@ func (v Version) Before(w Version) bool {
 // Library is libfabric, loaded. Any goroutine may call its methods.
 type Library interface {
 	Version() Version
+	// Has reports whether the library was built with a provider, which need not find a device.
+	Has(provider string) bool
 	// Devices lists where a provider can run on this host.
 	Devices(Spec) []Device
 	// Resolve finds the device that connects local to remote; either may be
@@ -76,12 +79,21 @@ type Spec struct {
 	// AdapterByInterface is set if the provider knows no IP addresses. A local one
 	// then only picks the adapter: that of its interface, or else the first.
 	AdapterByInterface bool
+	// Adapter, if set, is the one that the user has chosen.
+	Adapter string
 }
 
 // A Device is one of a provider's domains.
 type Device struct {
 	Name  string
 	Addrs []netip.Addr
+}
+
+// SameDevice reports whether two names mean one adapter. efa's domains have a
+// suffix that its adapters lack.
+func SameDevice(a, b string) bool {
+	adapter := func(name string) string { return strings.TrimSuffix(strings.ToLower(name), "-rdm") }
+	return adapter(a) == adapter(b)
 }
 
 // A Path is a device and two addresses: what one endpoint is opened from.
@@ -242,6 +254,9 @@ type Listener interface {
 	// [ErrInterrupted] means that the device or the address is gone.
 	Next() (Path, []byte, error)
 	Reject(p Path, data []byte)
+	// OnStranger has Next call f for each TCP client that has gone without a
+	// request. It must not block.
+	OnStranger(f func(client netip.AddrPort))
 	// Interrupt ends the current and all later waits in Next.
 	Interrupt()
 	// Close drops the clients that are still in handshake.

@@ -6,6 +6,7 @@ package ofi
 import "C"
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -86,8 +87,7 @@ func (s Spec) best(list *C.struct_fi_info, adapter string) (*C.struct_fi_info, e
 // isBetter compares a device with an earlier match. Before release 1.20, verbs
 // takes mlx5_10 for a match when it has found mlx5_1.
 func isBetter(device, earlier, adapter string) bool {
-	isAdapter := func(name string) bool { return strings.TrimSuffix(name, "-rdm") == adapter }
-	return !isAdapter(earlier) && (isAdapter(device) || device != earlier && strings.HasPrefix(earlier, device))
+	return !SameDevice(earlier, adapter) && (SameDevice(device, adapter) || device != earlier && strings.HasPrefix(earlier, device))
 }
 
 func deviceOf(info *C.struct_fi_info) string { return C.GoString(info.domain_attr.name) }
@@ -108,7 +108,7 @@ func (s Spec) onAdapterOf(ip netip.Addr) (*C.struct_fi_info, error) {
 		return nil, err
 	}
 	defer C.fn_freeinfo(list)
-	return s.best(list, adapterOf(ip))
+	return s.best(list, cmp.Or(s.Adapter, adapterOf(ip)))
 }
 
 // adapterOf names the adapter behind the interface that has ip, or returns "".

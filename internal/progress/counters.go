@@ -9,7 +9,7 @@ import (
 // A Counter is one of the totals that a shard keeps for itself and its members.
 type Counter int
 
-// Links, BuffersInUse and BuffersFree describe the present. The others only grow.
+// Links, blockedWrites, BuffersInUse and BuffersFree describe the present. The others only grow.
 const (
 	Links Counter = iota
 	BytesRead
@@ -23,6 +23,7 @@ const (
 	Sleeps
 	Wakeups
 	BlockedNanoseconds
+	blockedWrites
 	BuffersInUse
 	BuffersFree
 
@@ -32,7 +33,8 @@ const (
 // Counters holds a value for each Counter.
 type Counters [numCounters]int64
 
-func (c *Counters) add(d *Counters) {
+// Add adds d to c.
+func (c *Counters) Add(d Counters) {
 	for i, n := range d {
 		c[i] += n
 	}
@@ -41,18 +43,38 @@ func (c *Counters) add(d *Counters) {
 // Count adds n to a counter. The lock must be held.
 func (s *Shard) Count(c Counter, n int64) { s.counters[c] += n }
 
+// NoteBlocked and NoteUnblocked count the time between them, while it passes.
+func (s *Shard) NoteBlocked(now Time) {
+	s.counters[blockedWrites]++
+	s.counters[BlockedNanoseconds] -= int64(now)
+}
+
+// NoteUnblocked follows each NoteBlocked.
+func (s *Shard) NoteUnblocked(now Time) {
+	s.counters[blockedWrites]--
+	s.counters[BlockedNanoseconds] += int64(now)
+}
+
+// addTo adds the shard's counters to its provider's. It needs the lock.
+func (s *Shard) addTo(totals map[string]Counters) {
+	total := totals[s.provider.Name]
+	total.Add(s.counters)
+	total[BlockedNanoseconds] += s.counters[blockedWrites] * int64(s.clock())
+	totals[s.provider.Name] = total
+}
+
 // running lists every shard for ReadCounters.
 var running struct {
 	sync.Mutex
 	shards map[*Shard]struct{}
-	past   Counters // of the shards that have closed
+	past   map[string]Counters // of the shards that have closed
 }
 
 func addRunning(s *Shard) {
 	running.Lock()
 	defer running.Unlock()
 	if running.shards == nil {
-		running.shards = make(map[*Shard]struct{})
+		running.shards, running.past = make(map[*Shard]struct{}), make(map[string]Counters)
 	}
 	running.shards[s] = struct{}{}
 }
@@ -61,7 +83,7 @@ func addRunning(s *Shard) {
 func removeRunning(s *Shard) {
 	running.Lock()
 	defer running.Unlock()
-	running.past.add(&s.counters)
+	s.addTo(running.past)
 	delete(running.shards, s)
 }
 
@@ -71,20 +93,23 @@ func runningShards() []*Shard {
 	return slices.Collect(maps.Keys(running.shards))
 }
 
-// ReadCounters adds up all shards, those that have closed too.
-func ReadCounters() Counters {
+// ReadCounters adds up the shards of each provider, those that have closed too.
+func ReadCounters() map[string]Counters {
+	totals := make(map[string]Counters)
 	running.Lock()
-	total := running.past
+	maps.Copy(totals, running.past)
 	shards := slices.Collect(maps.Keys(running.shards))
 	running.Unlock()
 
 	for _, s := range shards {
 		s.Lock()
-		total.add(&s.counters)
+		s.addTo(totals)
 		inUse, free := s.pool.Count()
 		s.release()
+		total := totals[s.provider.Name]
 		total[BuffersInUse] += int64(inUse)
 		total[BuffersFree] += int64(free)
+		totals[s.provider.Name] = total
 	}
-	return total
+	return totals
 }

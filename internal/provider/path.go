@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -60,13 +61,21 @@ func Source(local netip.Addr, remote netip.AddrPort) (source netip.Addr, err err
 // HostAddrs lists the addresses of this host's interfaces.
 func HostAddrs() []netip.Addr {
 	var ips []netip.Addr
+	for _, prefix := range hostPrefixes() {
+		ips = append(ips, prefix.Addr())
+	}
+	return ips
+}
+
+func hostPrefixes() []netip.Prefix {
+	var prefixes []netip.Prefix
 	addrs, _ := net.InterfaceAddrs() // Then only loopback is known to be local.
 	for _, a := range addrs {
 		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			ips = append(ips, prefix.Addr())
+			prefixes = append(prefixes, prefix)
 		}
 	}
-	return ips
+	return prefixes
 }
 
 // Resolve finds the device that reaches remote.
@@ -105,7 +114,12 @@ func (p *Provider) ResolveLocal(ip netip.Addr) (ofi.Path, error) {
 	if p.SharedMemory {
 		ip = netip.Addr{}
 	}
-	return p.Library().Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
+	path, err := p.Library().Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
+	if err == nil && !p.Uses(path.Device()) {
+		defer path.Free()
+		return nil, fmt.Errorf("that is on the device %s, and only %s is to be used", path.Device(), p.Spec.Adapter)
+	}
+	return path, err
 }
 
 // noRoute finds out what libfabric leaves unsaid.
@@ -132,7 +146,11 @@ func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device str
 		return "", err
 	}
 	return Blocking(ctx, p, remote.Addr(), func() (string, error) {
-		path, err := p.Resolve(netip.AddrPort{}, remote)
+		local, err := p.LocalFor(netip.AddrPort{}, remote)
+		if err != nil {
+			return "", err
+		}
+		path, err := p.Resolve(local, remote)
 		if err != nil {
 			return "", err
 		}

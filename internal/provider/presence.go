@@ -2,11 +2,9 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +18,12 @@ type UnavailableError struct{ Err error }
 
 func (e *UnavailableError) Error() string { return e.Err.Error() }
 func (e *UnavailableError) Unwrap() error { return e.Err }
+
+// ErrUnavailable matches every *UnavailableError.
+var ErrUnavailable = errors.New("the provider is unavailable")
+
+// Is reports whether target is [ErrUnavailable].
+func (*UnavailableError) Is(target error) bool { return target == ErrUnavailable }
 
 // Unavailablef returns an *UnavailableError.
 func Unavailablef(format string, args ...any) error {
@@ -48,8 +52,9 @@ type presence struct {
 	absence  error   // from the last search that found nothing
 	absentAt time.Time
 
-	// explanation is absent's, which takes a query for every provider. Only searches use it.
-	explanation error
+	// others names the providers that this host has, which takes a query for each.
+	// Only searches use it.
+	others string
 }
 
 // A search is one look for a provider, on behalf of every Check that waits.
@@ -117,81 +122,21 @@ func (p *Provider) find() error {
 	if err != nil {
 		return err
 	}
-	if p.presence.explanation == nil { // Some providers start at their first query.
+	if p.presence.others == "" { // Some providers start at their first query.
 		if err := ofi.CheckDescriptors(); err != nil {
 			return err
 		}
 	}
-	if len(lib.Devices(p.Spec)) > 0 {
-		p.presence.lib.Store(&lib)
-		return nil
+	devices := lib.Devices(p.Spec)
+	if len(devices) == 0 {
+		return p.absent(lib)
 	}
-	if p.presence.explanation == nil {
-		p.presence.explanation = p.absent(lib)
+	if !slices.ContainsFunc(devices, func(d Device) bool { return p.Uses(d.Name) }) {
+		return p.noSuchDevice(devices)
 	}
-	return p.presence.explanation
+	p.presence.lib.Store(&lib)
+	return nil
 }
 
 // Library returns libfabric, once Check has succeeded.
 func (p *Provider) Library() ofi.Library { return *p.presence.lib.Load() }
-
-// absent says why the provider is missing, and which ones are not.
-func (p *Provider) absent(lib ofi.Library) error {
-	present := []string{}
-	for _, other := range table {
-		if len(lib.Devices(other.Spec)) > 0 {
-			present = append(present, other.Name)
-		}
-	}
-	why := p.Needs
-	if filter := os.Getenv("FI_PROVIDER"); hides(filter, p.Spec.Provider) {
-		why = fmt.Sprintf("FI_PROVIDER=%s hides it, so unset that", filter)
-	}
-	return fmt.Errorf("not available in libfabric %v on this host: %s (present: %s)",
-		lib.Version(), why, strings.Join(append(present, "kernel"), ", "))
-}
-
-// hides reports whether libfabric's filter, a list of names or "^" and a
-// list of names to leave out, rules out the provider.
-func hides(filter, provider string) bool {
-	if filter == "" {
-		return false
-	}
-	list, negated := strings.CutPrefix(strings.ToLower(filter), "^")
-	core, _, _ := strings.Cut(provider, ";")
-	return slices.Contains(strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ';' }), core) == negated
-}
-
-// A Device is one of a provider's domains.
-type Device = ofi.Device
-
-// Devices lists where the provider can run on this host.
-func (p *Provider) Devices() []Device {
-	if p.Check(context.Background()) != nil {
-		return nil
-	}
-	devices := p.Library().Devices(p.Spec)
-	if !p.Spec.ConnectionManager {
-		return devices
-	}
-	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
-	addrs := p.addrsByDevice()
-	for i, d := range devices {
-		devices[i].Addrs = addrs[d.Name]
-	}
-	return devices
-}
-
-func (p *Provider) addrsByDevice() map[string][]netip.Addr {
-	addrs := make(map[string][]netip.Addr)
-	for _, ip := range HostAddrs() {
-		if ip.IsLoopback() || ip.Is6() && ip.IsLinkLocalUnicast() {
-			continue
-		}
-		if path, err := p.ResolveLocal(ip); err == nil {
-			addrs[path.Device()] = append(addrs[path.Device()], ip)
-			path.Free()
-		}
-	}
-	return addrs
-}

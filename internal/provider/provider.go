@@ -17,7 +17,7 @@ type Provider struct {
 	Spec ofi.Spec
 	Behaviour
 	Endpoints EndpointLimits
-	// Needs tells a user who lacks the provider how to get it.
+	// Needs tells a user who lacks the provider how to get it, unless the host can be asked.
 	Needs string
 
 	presence presence
@@ -39,6 +39,8 @@ type Behaviour struct {
 	TCPPort bool
 	// HasDevices is set if a domain is an adapter, whose name users know.
 	HasDevices bool
+	// OnVerbs is set if those are the kernel's RDMA devices, which IP addresses lead to.
+	OnVerbs bool
 	// NoLoopback is set if loopback addresses cannot be used.
 	NoLoopback bool
 	// SharedMemory is set if only processes of this host can be reached.

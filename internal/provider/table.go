@@ -8,13 +8,11 @@ var table = []*Provider{
 		Name: "verbs",
 		Spec: ofi.Spec{Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true},
 		Behaviour: Behaviour{
-			HasDevices: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
+			HasDevices: true, OnVerbs: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
 			AddressMeansDevice: true, PinsQueues: true, QueryLocksFrom: ofi.Version{Major: 2, Minor: 2},
 			MaxMessage: anySize, MaxInFlight: maxInFlight, ShardSize: 511,
 		},
 		Endpoints: connectedEndpoints,
-		Needs: "it needs an RDMA device whose link is up and has an IP address (see \"rdma link\"), " +
-			"access to /dev/infiniband, the package ibverbs-providers or libibverbs, and room under \"ulimit -l\"",
 	},
 	{
 		Name: "tcp",
@@ -51,8 +49,8 @@ var table = []*Provider{
 	},
 	networkRDM("tcp;ofi_rxm", "a network interface that is up",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, LeaksWhileConnecting: true}),
-	networkRDM("verbs;ofi_rxm", "what the provider verbs needs",
-		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, NoLoopback: true, ClosesOnlyQuiet: true}),
+	networkRDM("verbs;ofi_rxm", "an RDMA device",
+		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, OnVerbs: true, NoLoopback: true, ClosesOnlyQuiet: true}),
 	// Its queues count packets of 8 KiB. A peer that overran them would also make
 	// release 1.22 loop in fi_close.
 	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, QueueSize: 256}),
@@ -74,7 +72,7 @@ var (
 	networkRDMEndpoints = EndpointLimits{PerSession: 2, Idle: 4, PerHost: 32, PerListener: 256}
 )
 
-func needs(what string) string { return "it needs " + what + ", and a libfabric built with it" }
+func needs(what string) string { return "it needs " + what }
 
 // networkRDM describes an RDM provider whose control socket takes the TCP port.
 func networkRDM(name, requirement string, b Behaviour) *Provider {

@@ -54,7 +54,7 @@ func budget() *ledger {
 		var limit int64
 		limit, l.limitErr = limitFromEnv()
 		l.limit.Store(limit)
-		l.locked.Store(lockedLimit())
+		l.locked.Store(LockedLimit())
 	})
 	return l
 }
@@ -90,6 +90,14 @@ func (l *ledger) tightest(pins bool, room func(a *account, limit int64) int64) i
 	return n
 }
 
+// ErrLimit matches the errors of both limits on memory.
+var ErrLimit = errors.New("a memory limit is reached")
+
+type limitError struct{ error }
+
+func (e limitError) Unwrap() error      { return e.error }
+func (limitError) Is(target error) bool { return target == ErrLimit }
+
 var errAllLent = errors.New("all the registered memory that may be lent is in use")
 
 func (l *ledger) take(c claim) error {
@@ -99,7 +107,7 @@ func (l *ledger) take(c claim) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if c.needed && c.pins {
-		l.locked.Store(lockedLimit()) // The user may have followed the advice.
+		l.locked.Store(LockedLimit()) // The user may have followed the advice.
 		NoteQueues()
 	}
 	switch {
@@ -108,8 +116,8 @@ func (l *ledger) take(c claim) error {
 	case !c.needed && l.unlent(c.pins) < c.size:
 		return errAllLent
 	case l.registered.total.Load()+c.size > l.limit.Load():
-		return fmt.Errorf("the registered-memory limit of %s is reached: raise it with %s or fabricnet.SetMemoryLimit: %w",
-			formatSize(l.limit.Load()), limitEnv, syscall.ENOMEM)
+		return limitError{fmt.Errorf("the registered-memory limit of %s is reached: raise it with %s or fabricnet.SetMemoryLimit: %w",
+			formatSize(l.limit.Load()), limitEnv, syscall.ENOMEM)}
 	case c.pins && l.pinned.total.Load()+c.size > l.pinnedLimit():
 		return LockedMemoryError(syscall.ENOMEM)
 	}
@@ -132,12 +140,12 @@ func (l *ledger) add(size int64, c claim) {
 
 // LockedMemoryError names the likely cause of a failure to pin memory.
 func LockedMemoryError(err error) error {
-	limit := lockedLimit()
+	limit := LockedLimit()
 	if limit == math.MaxInt64 {
 		return err
 	}
-	return fmt.Errorf("the locked-memory limit (RLIMIT_MEMLOCK) of %s is reached: "+
-		"raise it with ulimit -l, systemd's LimitMEMLOCK or the capability IPC_LOCK: %w", formatSize(limit), err)
+	return limitError{fmt.Errorf("the locked-memory limit (RLIMIT_MEMLOCK) of %s is reached: "+
+		"raise it with ulimit -l, systemd's LimitMEMLOCK or the capability IPC_LOCK: %w", formatSize(limit), err)}
 }
 
 // SetLimit sets the limit on registered memory unless bytes is negative, and

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// lockedLimit returns how much memory this process may pin.
-func lockedLimit() int64 {
+// LockedLimit returns how much memory this process may pin.
+func LockedLimit() int64 {
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 || exempt() {
 		return math.MaxInt64

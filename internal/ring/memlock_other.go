@@ -4,7 +4,7 @@ package ring
 
 import "math"
 
-// lockedLimit is moot where there is no libfabric to pin memory.
-func lockedLimit() int64 { return math.MaxInt64 }
+// LockedLimit is moot where there is no libfabric to pin memory.
+func LockedLimit() int64 { return math.MaxInt64 }
 
 func pinnedByProcess() int64 { return 0 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"errors"
 	"net/netip"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -28,7 +27,7 @@ func shareAccepted(endpoint *ep.Endpoint, first place, local netip.AddrPort) {
 	})
 	e.awaitConfirmation(0, first)
 	if !g.track(endpoint) {
-		e.Retire()
+		g.retire(endpoint)
 	}
 }
 
@@ -46,7 +45,7 @@ func (e *acceptedEndpoint) answer(id uint32) {
 	if verdict == wire.Welcome {
 		e.awaitConfirmation(id, p)
 	} else {
-		e.gate.Refused(client, errors.New(verdict.Reason()))
+		e.gate.Refused(client, wire.Refusal(verdict))
 	}
 	e.SendStep(id, wire.Step{Kind: wire.StepAnswer, Verdict: verdict, Port: p.remote.Port(), MinWindow: p.minWindow()})
 }

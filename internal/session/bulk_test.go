@@ -104,9 +104,9 @@ func TestEachByteIsCopiedOnceAtEachEnd(t *testing.T) {
 				const size = 16 << 20
 				client, server := f.connect(t)
 				f.upload(t, client, server, size, piece, f.pump) // The rings grow.
-				before, frames := progress.ReadCounters(), client.Stats().MessagesSent
+				before, frames := progress.ReadCounters()[""], client.Stats().MessagesSent
 				f.upload(t, client, server, size, piece, f.pump)
-				copied := progress.ReadCounters()[progress.BytesCopied] - before[progress.BytesCopied]
+				copied := progress.ReadCounters()[""][progress.BytesCopied] - before[progress.BytesCopied]
 				require.InDelta(t, 2, float64(copied)/size, 0.05, "in writes of %d bytes", piece)
 				require.Less(t, client.Stats().MessagesSent-frames, int64(size/(128<<10)*5/4), "frames")
 			})

@@ -14,6 +14,7 @@ type gate struct {
 	Acceptor
 	onlyIPv6  bool
 	exclusive bool
+	drains    bool
 	clients   *clients
 	idle      idleSet
 
@@ -23,7 +24,7 @@ type gate struct {
 
 func newGate(p *provider.Provider, o ListenOptions) *gate {
 	return &gate{
-		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive,
+		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive, drains: o.Drains,
 		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]struct{}),
 	}
 }
@@ -51,6 +52,14 @@ func (g *gate) close() []*ep.Endpoint {
 	shared := slices.Collect(maps.Keys(g.shared))
 	g.shared = nil
 	return shared
+}
+
+// retire follows the listener's closing. It needs e's lock.
+func (g *gate) retire(e *ep.Endpoint) {
+	e.Retire()
+	if !g.drains {
+		e.DropOpening()
+	}
 }
 
 // CloseIdle implements [ep.Gate].

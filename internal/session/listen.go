@@ -47,8 +47,10 @@ type ListenOptions struct {
 	Backlog int
 	// Exclusive declines every offer to share an endpoint.
 	Exclusive bool
-	Limits    Limits
-	Acceptor  Acceptor
+	// Drains lets the dials that have been answered finish after Close.
+	Drains   bool
+	Limits   Limits
+	Acceptor Acceptor
 }
 
 // A listener is one provider's passive endpoint or socket, and the gate behind it.
@@ -60,6 +62,9 @@ type listener struct {
 // Listen starts to accept connections.
 func Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
 	if err := p.CheckHost(o.Addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
+		return nil, err
+	}
+	if err := p.CheckLocal(o.Addr.Addr()); err != nil {
 		return nil, err
 	}
 	listen := msg.Listen
@@ -79,7 +84,7 @@ func (l listener) Close() error {
 	err := l.Listener.Close()
 	for _, e := range l.gate.close() {
 		e.Shard().Lock()
-		e.Retire()
+		l.gate.retire(e)
 		e.Shard().Unlock()
 	}
 	return err

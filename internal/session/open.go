@@ -70,4 +70,5 @@ func (d *dial) retire(e *dialedEndpoint) {
 	e.Shard().Lock()
 	defer e.Shard().Unlock()
 	e.Retire()
+	e.DropOpening()
 }

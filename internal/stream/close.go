@@ -80,17 +80,6 @@ func (s *Stream) finishWriting() {
 	s.link.Ready()
 }
 
-// SetLinger sets how Close treats undelivered data, as net.TCPConn's does.
-func (s *Stream) SetLinger(sec int) error {
-	s.shard.Lock()
-	defer s.shard.Unlock()
-	if s.closed.Load() {
-		return net.ErrClosed
-	}
-	s.linger = min(sec, 1<<30)
-	return nil
-}
-
 // Close closes the stream, and waits until its last bytes no longer depend on this process.
 func (s *Stream) Close() error {
 	s.shard.Lock()

@@ -28,6 +28,9 @@ const (
 	// spillStep is how much of that is copied in one hold of the lock.
 	spillStep = 64 << 10
 
+	// largestWindow bounds what SetReadBuffer asks for.
+	largestWindow = 1 << 30
+
 	// leastLent is the least buffer that WriteFunc lends, unless less is asked for.
 	leastLent = 64 << 10
 
@@ -51,11 +54,15 @@ const (
 const (
 	// probes is how many may go unanswered, as in package net.
 	probes = 9
+	// minProbes is how many it takes to ask the peer's process, then its host, and to hear back.
+	minProbes = 4
 	// minSilence leaves a kernel, which probes once a second at most, the
 	// time to vouch for a paused peer.
 	minSilence = 2 * time.Second
 	// minInterval keeps a tiny KeepAlive from becoming a busy loop.
 	minInterval = 10 * time.Millisecond
+	// maxInterval keeps a huge one from overflowing the clock.
+	maxInterval = 1 << 60
 )
 
 const (

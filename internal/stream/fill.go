@@ -76,10 +76,10 @@ func (s *Stream) frame(n int, cutOff bool) (h wire.FrameHeader, ack bool) {
 		s.refundOutbox()
 	}
 	if n > 0 {
-		s.lastFrame = max(n, s.lastFrame/2)
+		s.lastFrame, s.activeAt = max(n, s.lastFrame/2), max(s.activeAt, s.shard.PolledAt())
 		s.wakeWriter()
 	}
-	if n > 0 && !cutOff && (n <= maxHeld/2 || s.batched) {
+	if n > 0 && !cutOff && !s.noDelay && (n <= maxHeld/2 || s.batched) {
 		s.burst++
 		// After a batch, the answer to the one before must not end the holding.
 		ack = s.burst >= burstFrames && (s.unacked == 0 || s.batched && s.unacked == 1)

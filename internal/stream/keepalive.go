@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"net"
 	"syscall"
 	"time"
 
@@ -10,18 +11,42 @@ import (
 // watchdog notices a peer that has gone silent. It counts probes and not
 // time, so a process that was itself paused blames nobody.
 type watchdog struct {
-	always   bool // Keepalive is on. Otherwise it watches only while sends are out.
-	interval time.Duration
-	probeAt  progress.Time // It is zero while nothing is watched.
-	heard    progress.Time
-	misses   int
+	keepAlive   net.KeepAliveConfig // Without it, it watches only while sends are out.
+	sendTimeout time.Duration
+
+	// These follow from those.
+	idle, interval time.Duration
+	maxMisses      int
+
+	probeAt progress.Time // It is zero while nothing is watched.
+	heard   progress.Time
+	misses  int
 }
 
 func (s *Stream) startWatchdog(keepAlive, sendTimeout time.Duration) {
-	s.interval = sendTimeout / (probes + 1)
-	s.always = keepAlive > 0
-	if s.always {
-		s.interval = min(max(keepAlive, minInterval), 1<<60)
+	period := keepAlive
+	if keepAlive < 0 {
+		period = defaultKeepAlive
+	}
+	s.keepAlive = net.KeepAliveConfig{Enable: keepAlive > 0, Idle: period, Interval: period, Count: probes}
+	s.sendTimeout = sendTimeout
+	s.restartWatchdog()
+}
+
+// restartWatchdog follows a change of its settings.
+func (s *Stream) restartWatchdog() {
+	c, watching := s.keepAlive, s.probeAt != 0
+	if !c.Enable {
+		c.Idle, c.Interval, c.Count = s.sendTimeout/(probes+1), s.sendTimeout/(probes+1), probes
+	}
+	s.idle, s.interval = min(c.Idle, maxInterval), min(c.Interval, maxInterval)
+	if c.Count < minProbes { // The time to the last stays the same.
+		s.interval = s.interval / minProbes * time.Duration(c.Count)
+	}
+	s.idle, s.interval = max(s.idle, minInterval), max(s.interval, minInterval)
+	s.maxMisses = max(c.Count, minProbes, int(minSilence/s.interval))
+	s.probeAt = 0
+	if s.err == nil && (c.Enable || watching) {
 		s.expectAck()
 	}
 }
@@ -29,8 +54,8 @@ func (s *Stream) startWatchdog(keepAlive, sendTimeout time.Duration) {
 // expectAck starts watching.
 func (s *Stream) expectAck() {
 	if s.probeAt == 0 {
-		s.probeAt, s.misses = s.shard.Now()+s.interval, 0
-		s.link.Schedule(s.interval)
+		s.probeAt, s.misses = s.shard.Now()+s.idle, 0
+		s.link.Schedule(s.idle)
 	}
 }
 
@@ -46,14 +71,14 @@ func (s *Stream) Tick(now progress.Time) {
 func (s *Stream) tickWatchdog(now progress.Time) {
 	link := s.link.Status()
 	if heard := link.Heard; heard > s.heard {
-		s.heard, s.misses, s.probeAt = heard, 0, max(s.probeAt, heard+s.interval)
+		s.heard, s.misses, s.probeAt = heard, 0, max(s.probeAt, heard+s.idle)
 	}
 	switch {
-	case !s.always && !link.Unacked && len(s.source) == 0 && s.wanted == 0:
+	case !s.keepAlive.Enable && !link.Unacked && len(s.source) == 0 && s.wanted == 0:
 		s.probeAt = 0
 		return
 	case now < s.probeAt:
-	case s.misses >= max(probes, int(minSilence/s.interval)):
+	case s.misses >= s.maxMisses:
 		s.fail(syscall.ETIMEDOUT)
 		return
 	default:

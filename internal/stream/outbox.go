@@ -21,7 +21,7 @@ func (s *Stream) short(n int) bool { return n <= min(shortWrite, s.room()) && s.
 
 // mayHold reports whether n bytes can begin to wait for later ones to share a frame.
 func (s *Stream) mayHold(n int) bool {
-	if s.outbox.len > 0 || !s.short(n) {
+	if s.noDelay || s.outbox.len > 0 || !s.short(n) {
 		return false
 	}
 	if s.burst > 0 && s.wroteAt != 0 && s.shard.Now()-s.wroteAt > burstGap {

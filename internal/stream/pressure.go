@@ -86,5 +86,5 @@ func (r *reviewer) review() {
 	}
 }
 
-// starved reports whether the peer waits for a tight window that it has used up.
-func (s *Stream) starved() bool { return s.windowFull && s.tight() && s.granted == s.received }
+// starved reports whether the peer waits for a small window that it has used up.
+func (s *Stream) starved() bool { return s.windowFull && s.belowBase() && s.granted == s.received }

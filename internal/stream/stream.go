@@ -63,6 +63,8 @@ type Stream struct {
 	closer
 	watchdog
 
+	activeAt progress.Time // when data last came or went
+
 	// err is why no more frames will come, once that is so.
 	err error
 	// reported is set once a call has returned err.
@@ -80,7 +82,7 @@ type direction struct {
 // New returns the stream for a link of a shard whose lock is held. It holds
 // memory until it is closed.
 func New(shard *progress.Shard, link Link, cfg Config) *Stream {
-	s := &Stream{shard: shard, link: link, broke: cfg.Broke}
+	s := &Stream{shard: shard, link: link, broke: cfg.Broke, activeAt: shard.Now()}
 	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
 	s.reader = reader{spins: [2]progress.Spin{spin, spin}}
 	s.writer = writer{spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
@@ -162,27 +164,4 @@ func (s *Stream) Ended(err error) {
 func (s *Stream) fail(err error) {
 	s.Ended(err)
 	s.link.Close()
-}
-
-// Stats is a stream's counters and windows.
-type Stats struct {
-	BytesRead, BytesWritten        int64
-	MessagesSent, MessagesReceived int64
-	Blocked                        time.Duration
-	SendWindow                     int
-	ReceiveWindow                  int
-	Unread                         int
-	RingBytes                      int
-}
-
-// Stats returns the stream's current Stats.
-func (s *Stream) Stats() Stats {
-	s.shard.Lock()
-	defer s.shard.Unlock()
-	link := s.link.Status()
-	return Stats{
-		BytesRead: s.bytesRead, BytesWritten: int64(s.accepted), Blocked: s.blocked,
-		SendWindow: s.room(), ReceiveWindow: s.window, Unread: s.inbox.len,
-		MessagesSent: link.Sent, MessagesReceived: link.Received, RingBytes: link.RingBytes,
-	}
 }

@@ -17,6 +17,7 @@ type receiveWindow struct {
 
 	window               int // It is never less than promised().
 	minWindow, maxWindow int
+	baseWindow           int // what a peer gets that asks, whether or not the reader keeps up
 	windowCharge         int
 	// windowFull is set if the peer has said that the window holds it up.
 	windowFull bool
@@ -28,7 +29,7 @@ type receiveWindow struct {
 }
 
 func (s *Stream) openWindows(w ep.Windows, maxWindow int) {
-	s.minWindow, s.maxWindow = wire.MinWindow, max(maxWindow, wire.InitialWindow)
+	s.minWindow, s.baseWindow, s.maxWindow = wire.MinWindow, wire.InitialWindow, max(maxWindow, wire.InitialWindow)
 	if w == (ep.Windows{}) {
 		s.minWindow, w = wire.InitialWindow, ep.Windows{Send: wire.InitialWindow, Receive: wire.InitialWindow}
 	}
@@ -40,8 +41,21 @@ func (s *Stream) openWindows(w ep.Windows, maxWindow int) {
 	}
 }
 
-func (s *Stream) peerIsV1() bool { return s.minWindow == wire.InitialWindow }
-func (s *Stream) tight() bool    { return s.window < wire.InitialWindow }
+// fixWindow gives the window one size from now on.
+func (s *Stream) fixWindow(size int) {
+	size = min(max(size, s.minWindow), largestWindow)
+	s.baseWindow, s.maxWindow = size, size
+	s.window = max(min(s.window, size), s.promised())
+	s.reclaimDue = !s.peerIsV1() && int(s.granted-s.received) > size
+	if s.belowBase() && !s.widen() {
+		pressure.felt()
+	}
+	s.settleWindow()
+}
+
+func (s *Stream) belowBase() bool { return s.window < s.baseWindow }
+func (s *Stream) peerIsV1() bool  { return s.minWindow == wire.InitialWindow }
+func (s *Stream) tight() bool     { return s.window < wire.InitialWindow }
 
 // receiving reports whether further bytes may join the inbox.
 func (s *Stream) receiving() bool { return !s.shutRead && !s.peerFinished && s.err == nil }
@@ -106,13 +120,13 @@ func (s *Stream) affordable(window int, need ring.Need) int {
 func (s *Stream) adjustWindow() {
 	switch {
 	case s.windowFull && s.inbox.len == 0: // The window held the peer up while this end kept up.
-		want := min(max(2*s.window, wire.InitialWindow), s.maxWindow)
+		want := min(max(2*s.window, s.baseWindow), s.maxWindow)
 		s.window, s.windowFull = max(s.affordable(want, ring.Flowing), s.promised()), false
 		if s.window < want && windowsScarce() {
 			pressure.felt()
 		}
-	case s.limitDue():
-		s.window = max(s.affordable(s.window, ring.Flowing), s.promised())
+	case s.limitDue() || s.window > s.maxWindow:
+		s.window = max(s.affordable(min(s.window, s.maxWindow), ring.Flowing), s.promised())
 	}
 	s.settleWindow()
 }
@@ -120,17 +134,17 @@ func (s *Stream) adjustWindow() {
 // onBlocked takes the peer's word that the window holds it up.
 func (s *Stream) onBlocked() {
 	s.windowFull = true
-	if s.tight() && !s.widen() {
+	if s.belowBase() && !s.widen() {
 		pressure.felt()
 	}
 }
 
-// widen gives a tight window what it can of the initial size, whether or not the
-// reader keeps up, and reports whether that was all. Programs count on some room.
+// widen gives the window what it can of its base size, and reports whether that
+// was all. Programs count on some room.
 func (s *Stream) widen() bool {
-	s.window = max(s.window, s.affordable(wire.InitialWindow, ring.Unread))
-	s.windowFull = s.tight()
-	return !s.tight()
+	s.window = max(s.window, s.affordable(s.baseWindow, ring.Unread))
+	s.windowFull = s.belowBase()
+	return !s.belowBase()
 }
 
 // onSkip takes credit that the peer has given back.

@@ -39,9 +39,11 @@ type writer struct {
 	limit                uint64 // the peer's bound on accepted and skipped together
 	peerTight            bool   // The peer's window is less than the initial one.
 	blocked              time.Duration
+	blockedAt            progress.Time // when the wait that is under way began, or 0
 	// saidBlocked is the limit at which the peer was last told of a full window.
 	saidBlocked uint64
 
+	noDelay   bool          // No write is held.
 	burst     int           // frames with data since the last read or pause
 	lastFrame int           // the most bytes in the last frames with data, which foretell the next
 	wroteAt   progress.Time // It is zero after sendHeld, since the time of that send is no pause.
@@ -132,6 +134,7 @@ func (s *Stream) endTurn() {
 // sendOutbox sends what a call has queued, unless that is held back.
 func (s *Stream) sendOutbox() {
 	if s.outbox.len > 0 && !s.held {
+		s.activeAt = s.shard.Now()
 		s.expectAck()
 		s.link.Flush()
 	}
@@ -156,6 +159,7 @@ func (s *Stream) write(p []byte) (int, error) {
 	err := s.drain()
 	n := len(p) - len(s.source)
 	s.source, s.wroteAt, s.cutShort = nil, s.shard.Now(), err != nil
+	s.activeAt = s.wroteAt
 	s.awaitSource()
 	return n, err
 }
@@ -193,12 +197,13 @@ func (s *Stream) drain() error {
 // at most if that is not zero.
 func (s *Stream) awaitLink(until progress.Time) {
 	s.refundOutbox()
-	start := s.shard.Now()
+	s.blockedAt = s.shard.Now()
+	s.shard.NoteBlocked(s.blockedAt)
 	s.wait(&s.writing, until, &s.spin, "fabricnet.write")
 	s.shard.Lock()
-	waited := s.shard.Now() - start
-	s.blocked += waited
-	s.shard.Count(progress.BlockedNanoseconds, int64(waited))
+	now := s.shard.Now()
+	s.shard.NoteUnblocked(now)
+	s.blocked, s.blockedAt = s.blocked+now-s.blockedAt, 0
 }
 
 func (s *Stream) sourceFits() bool {

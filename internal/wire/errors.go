@@ -1,9 +1,12 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A RejectedError is a fabricnet listener's answer that it will not take a
@@ -23,6 +26,27 @@ func (e *RejectedError) Unwrap() error {
 		return syscall.EADDRINUSE
 	}
 	return syscall.ECONNREFUSED
+}
+
+// ErrBacklog matches a refusal for a full backlog.
+var ErrBacklog = errors.New("the listener's backlog is full")
+
+// Is reports whether target is [ErrBacklog] or [ring.ErrLimit], and the reason for the refusal.
+func (e *RejectedError) Is(target error) bool {
+	return target == ErrBacklog && e.Kind == RefusedBacklog || target == ring.ErrLimit && e.Kind == RefusedMemory
+}
+
+// A Refusal is a [RejectedError] as the listener sees it.
+type Refusal Kind
+
+func (r Refusal) Error() string { return Kind(r).Reason() }
+
+// RefusalFor returns the verdict for a client whose endpoint could not be set up.
+func RefusalFor(err error) Kind {
+	if errors.Is(err, syscall.ENOMEM) {
+		return RefusedMemory
+	}
+	return RefusedResources
 }
 
 // ConcernsProvider reports whether the listener may take the connection on another

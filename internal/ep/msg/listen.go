@@ -72,6 +72,7 @@ func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 		pep.Close()
 		return nil, provider.Unavailablef("the provider bound %v when asked for %v", got, addr.Addr())
 	}
+	pep.OnStranger(func(client netip.AddrPort) { l.Gate.Refused(client, wire.Refusal(wire.RefusedMalformed)) })
 	return pep, nil
 }
 

@@ -25,6 +25,9 @@ type Handshakes struct {
 	parking  int             // our epoll set
 	limit    int
 
+	// OnStranger, if set, is told of each client that has gone without a request.
+	OnStranger func(client netip.AddrPort)
+
 	active map[member]*handshake // in the provider's sets
 	parked map[int]*handshake    // in ours, by descriptor
 	byAge  list.List             // those of both kinds that have not been shut down
@@ -92,6 +95,8 @@ func (h *Handshakes) Survey() (changed bool) {
 		h.byAge.Remove(s.place)
 		if s.isOpen() {
 			h.left = append(h.left, s)
+		} else {
+			h.noteStranger(s)
 		}
 	}
 	for h.byAge.Len() > h.limit {
@@ -99,6 +104,12 @@ func (h *Handshakes) Survey() (changed bool) {
 	}
 	resumed := h.resume()
 	return changed || resumed || len(gone) > 0
+}
+
+func (h *Handshakes) noteStranger(s *handshake) {
+	if h.OnStranger != nil {
+		h.OnStranger(s.client)
+	}
 }
 
 func (h *Handshakes) admit(set *epollSet, m member) {
@@ -179,6 +190,7 @@ func (h *Handshakes) Settle() {
 	for _, s := range h.left {
 		if s.isOpen() {
 			_ = unix.Close(s.fd)
+			h.noteStranger(s)
 		}
 	}
 	h.left = nil

@@ -1,4 +1,4 @@
-package host
+package rdmaport
 
 import (
 	"testing"
@@ -38,6 +38,6 @@ func TestPortsOfEachKindOfDevice(t *testing.T) {
 			Rate: "100 Gb/sec (4X EDR)", Interface: "eth2", MTU: 9000,
 		},
 		{Device: "warp", Port: "1", State: "DOWN", LinkLayer: "Ethernet", Protocols: []string{"iWARP"}},
-	}, Ports(sys))
-	assert.Empty(t, Ports(fstest.MapFS{}))
+	}, List(sys))
+	assert.Empty(t, List(fstest.MapFS{}))
 }

@@ -1,4 +1,5 @@
-package host
+// Package rdmaport reads what Linux says of this host's RDMA ports.
+package rdmaport
 
 import (
 	"io/fs"
@@ -20,8 +21,8 @@ type Port struct {
 	MTU       int      `json:"mtu,omitzero"` // the interface's; RDMA's own is not in sysfs
 }
 
-// Ports lists the RDMA ports in sys, which is sysfs.
-func Ports(sys fs.FS) []Port {
+// List returns the RDMA ports in sys, which is sysfs.
+func List(sys fs.FS) []Port {
 	var ports []Port
 	for _, dir := range glob(sys, "class/infiniband/*/ports/*") {
 		device := path.Dir(path.Dir(dir))

@@ -1,0 +1,130 @@
+package fabricnet_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+func adopt(t *testing.T, cfg fabricnet.Config, ln net.Listener) *fabricnet.Listener {
+	t.Helper()
+	adopted, err := (&fabricnet.ListenConfig{Config: cfg}).Adopt(t.Context(), ln)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = adopted.Close() })
+	return adopted.(*fabricnet.Listener)
+}
+
+// inherited returns a function that gives further listeners on one TCP socket.
+func inherited(t *testing.T) func() net.Listener {
+	ln, err := net.Listen("tcp", testenv.Addr())
+	require.NoError(t, err)
+	defer ln.Close()
+	file, err := ln.(*net.TCPListener).File()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	return func() net.Listener {
+		ln, err := net.FileListener(file)
+		require.NoError(t, err)
+		return ln
+	}
+}
+
+func TestAdoptServesKernelWhateverIsListed(t *testing.T) {
+	plain := listenTCP(t)
+	ln := adopt(t, on("tcp"), plain)
+	info := ln.Info()
+	assert.Equal(t, []string{"kernel"}, info.Providers)
+	assert.Contains(t, info.Skipped, fabricnet.Skip{Provider: "tcp", Reason: "it needs the TCP port, which the adopted listener has"})
+	assert.Equal(t, plain.Addr().String(), ln.Addr().String())
+	c, err := dial(t, on("kernel"), "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	exchange(t, c, accept(t, ln))
+
+	require.NoError(t, ln.Close())
+	require.ErrorIs(t, ln.Close(), net.ErrClosed)
+	require.ErrorIs(t, plain.Close(), net.ErrClosed)
+	_, err = ln.Accept()
+	require.ErrorIs(t, err, net.ErrClosed)
+}
+
+func TestFailedAdoptLeavesTheListener(t *testing.T) {
+	plain := listenTCP(t)
+	_, err := (&fabricnet.ListenConfig{Config: on("verb")}).Adopt(t.Context(), plain)
+	require.ErrorContains(t, err, "unknown provider")
+	_, err = new(fabricnet.ListenConfig).Adopt(t.Context(), struct{ net.Listener }{plain})
+	require.ErrorContains(t, err, "has to be a *net.TCPListener")
+	require.NoError(t, plain.Close())
+}
+
+func TestAdoptedListenerBindsAFabricOnceItIsFree(t *testing.T) {
+	cfg, socket := besideKernel(t), inherited(t)
+	old, next := adopt(t, cfg, socket()), adopt(t, cfg, socket())
+	assert.Equal(t, cfg.Providers, old.Info().Providers)
+	assert.Equal(t, []string{"kernel"}, next.Info().Providers)
+	assert.Contains(t, next.Info().Skipped[0].Reason, "as soon as it is free")
+	require.NoError(t, adopt(t, cfg, socket()).Close(), "one that never gets the port")
+
+	require.NoError(t, old.Close())
+	eventually(t, func() bool { return slices.Equal(cfg.Providers, next.Info().Providers) })
+	exchange(t, testenv.Dial(t, next.Addr().String()), testenv.Accept(t, next))
+}
+
+func TestClosingAnAdoptedListenerLosesNoClient(t *testing.T) {
+	cfg := besideKernel(t)
+	for round := range 10 {
+		ln := adopt(t, cfg, inherited(t)())
+		var served atomic.Int64
+		var all sync.WaitGroup
+		all.Go(func() {
+			c, err := ln.Accept()
+			for ; err == nil; c, err = ln.Accept() {
+				_, err = c.Write([]byte{1})
+				assert.NoError(t, errors.Join(err, c.Close()))
+				served.Add(1)
+			}
+			assert.ErrorIs(t, err, net.ErrClosed)
+		})
+		dialer := fabricnet.Dialer{Config: testenv.Config()}
+		dialer.Exclusive = round%5 == 4
+		for range 4 {
+			all.Go(func() {
+				for {
+					c, err := dialer.Dial("tcp", ln.Addr().String())
+					if err != nil {
+						return
+					}
+					_, err = io.ReadFull(c, make([]byte, 1))
+					assert.NoError(t, errors.Join(err, c.Close()))
+				}
+			})
+		}
+		eventually(t, func() bool { return served.Load() > 3 })
+		require.NoError(t, ln.Close())
+		all.Wait()
+	}
+}
+
+func TestAdoptedListenerHandsOutItsBacklogAfterClose(t *testing.T) {
+	cfg := besideKernel(t)
+	ln := adopt(t, cfg, inherited(t)())
+	before := len(fabricnet.Connections())
+	for _, provider := range cfg.Providers {
+		_, err := dial(t, on(provider), "tcp", ln.Addr().String())
+		require.NoError(t, err)
+	}
+	eventually(t, func() bool { return len(fabricnet.Connections()) == before+4 })
+	require.NoError(t, ln.Close())
+	assert.ElementsMatch(t, cfg.Providers, []string{infoOf(t, accept(t, ln)).Provider, infoOf(t, accept(t, ln)).Provider})
+	_, err := ln.Accept()
+	require.ErrorIs(t, err, net.ErrClosed)
+}

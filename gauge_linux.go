@@ -1,0 +1,93 @@
+package fabricnet
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// A gauge is the [syscall.RawConn] of a connection on a fabric. Its descriptor is one
+// of a pair of sockets, which is made to look like the connection before each call.
+type gauge struct {
+	conn   *Conn
+	stream *stream.Stream
+
+	mu          sync.Mutex // It guards showing, and the sockets' contents.
+	shown, feed *os.File
+	showing     stream.Readiness
+}
+
+func newGauge(c *Conn) (*gauge, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	_ = unix.Shutdown(pair[0], unix.SHUT_WR) // It cannot fail on a new pair. A write would be lost.
+	return &gauge{
+		conn: c, stream: c.t.(fabricConn).Stream,
+		shown: os.NewFile(uintptr(pair[0]), "gauge"), feed: os.NewFile(uintptr(pair[1]), "gauge"),
+	}, nil
+}
+
+// show calls f with a descriptor in the given state.
+func (g *gauge) show(state stream.Readiness, f func(fd uintptr)) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	raw, err := g.shown.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) {
+		var mark [1]byte
+		if g.showing == stream.HasData { // The last caller may have taken the byte or left it.
+			_, _ = unix.Read(int(fd), mark[:])
+		}
+		switch g.showing = state; state {
+		case stream.HasData:
+			_, _ = g.feed.Write(mark[:]) // The socket is empty.
+		case stream.Ended:
+			_ = g.feed.Close() // It may be closed already.
+		}
+		f(fd)
+	})
+}
+
+func (g *gauge) Control(f func(fd uintptr)) error {
+	state, err := g.stream.Readiness()
+	if err == nil {
+		err = g.show(state, f)
+	}
+	return g.conn.wrap("raw-control", err)
+}
+
+func (g *gauge) Read(f func(fd uintptr) (done bool)) error {
+	for wait, done := false, false; !done; wait = true {
+		state, err := g.stream.Peek(wait)
+		if err == nil {
+			err = g.show(state, func(fd uintptr) { done = f(fd) })
+		}
+		if err == nil && !done && state != stream.Quiet { // Nothing would ever change.
+			err = errNoPayload
+		}
+		if err != nil {
+			return g.conn.wrap("raw-read", err)
+		}
+	}
+	return nil
+}
+
+func (g *gauge) Write(func(fd uintptr) (done bool)) error {
+	return g.conn.wrap("raw-write", errNoPayload)
+}
+
+var errNoPayload = fmt.Errorf("a fabric's descriptor carries no payload, so use the connection's Read and Write: %w", errors.ErrUnsupported)
+
+func (g *gauge) close() {
+	_ = g.shown.Close() // Neither has anything to flush.
+	_ = g.feed.Close()
+}

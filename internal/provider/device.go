@@ -1,0 +1,130 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// DeviceEnv names the device for a program that names none.
+const DeviceEnv = "FABRICNET_DEVICE"
+
+// SelectDevice returns the device in force, given a program's own choice, or "".
+func SelectDevice(given string) string {
+	return cmp.Or(strings.TrimSpace(given), strings.TrimSpace(os.Getenv(DeviceEnv)))
+}
+
+type onDevice struct {
+	provider *Provider
+	device   string
+}
+
+var restricted sync.Map // onDevice to *Provider
+
+// On returns p with only the named device, if p has devices and the name is not
+// empty. The result is a provider of its own, with its own sessions and shards.
+func (p *Provider) On(device string) *Provider {
+	if device == "" || !p.HasDevices {
+		return p
+	}
+	key := onDevice{p, device}
+	found, ok := restricted.Load(key)
+	if !ok {
+		only := &Provider{Name: p.Name, Spec: p.Spec, Behaviour: p.Behaviour, Endpoints: p.Endpoints, Needs: p.Needs}
+		only.Spec.Adapter = device
+		found, _ = restricted.LoadOrStore(key, only)
+	}
+	return found.(*Provider)
+}
+
+// Uses reports whether p may use the device.
+func (p *Provider) Uses(device string) bool {
+	return p.Spec.Adapter == "" || ofi.SameDevice(device, p.Spec.Adapter)
+}
+
+func (p *Provider) noSuchDevice(devices []Device) error {
+	var names []string
+	for _, d := range devices {
+		names = append(names, d.Name)
+	}
+	return fmt.Errorf("it has no usable device %q: choose from %s in Config.Device or %s", p.Spec.Adapter, strings.Join(names, ", "), DeviceEnv)
+}
+
+// LocalFor returns the address from which to dial remote, which has to be the
+// chosen device's if there is one. local may be unset.
+func (p *Provider) LocalFor(local, remote netip.AddrPort) (netip.AddrPort, error) {
+	if p.Spec.Adapter == "" || p.Spec.AdapterByInterface || local.Addr().IsValid() {
+		return local, p.CheckLocal(local.Addr())
+	}
+	if routed, err := Source(netip.Addr{}, remote); err == nil && p.CheckLocal(routed) == nil {
+		return local, nil
+	}
+	var best netip.Addr
+	for _, prefix := range hostPrefixes() {
+		ip := prefix.Addr()
+		better := !best.IsValid() || prefix.Contains(remote.Addr())
+		if better && ip.Is4() == remote.Addr().Is4() && ip.IsGlobalUnicast() && p.CheckLocal(ip) == nil {
+			best = ip
+		}
+	}
+	if !best.IsValid() {
+		return local, Unavailablef("the device %s has no address from which to reach %v: %w", p.Spec.Adapter, remote.Addr(), syscall.ENETUNREACH)
+	}
+	return netip.AddrPortFrom(best, local.Port()), nil
+}
+
+// CheckLocal rules out an address of this host that is not the chosen device's.
+func (p *Provider) CheckLocal(ip netip.Addr) error {
+	if p.Spec.Adapter == "" || !ip.IsValid() || ip.IsUnspecified() {
+		return nil
+	}
+	path, err := p.ResolveLocal(ip)
+	if err != nil {
+		return Unavailablef("%v is not an address of the device %s: %w", ip, p.Spec.Adapter, syscall.EADDRNOTAVAIL)
+	}
+	path.Free()
+	return nil
+}
+
+// A Device is one of a provider's domains.
+type Device = ofi.Device
+
+// Devices lists where the provider can run on this host.
+func (p *Provider) Devices() []Device {
+	if p.Check(context.Background()) != nil {
+		return nil
+	}
+	devices := p.Library().Devices(p.Spec)
+	devices = slices.DeleteFunc(devices, func(d Device) bool { return !p.Uses(d.Name) })
+	if !p.OnVerbs {
+		return devices
+	}
+	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
+	addrs := p.addrsByDevice()
+	for i, d := range devices {
+		devices[i].Addrs = addrs[d.Name]
+	}
+	return devices
+}
+
+func (p *Provider) addrsByDevice() map[string][]netip.Addr {
+	addrs := make(map[string][]netip.Addr)
+	for _, ip := range HostAddrs() {
+		if ip.IsLoopback() || ip.Is6() && ip.IsLinkLocalUnicast() {
+			continue
+		}
+		if path, err := p.ResolveLocal(ip); err == nil {
+			addrs[path.Device()] = append(addrs[path.Device()], ip)
+			path.Free()
+		}
+	}
+	return addrs
+}

@@ -1,0 +1,119 @@
+package rdmaport
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A Host is where to look for what verbs needs.
+type Host struct {
+	Sys fs.FS
+	// Open reports whether this process can open a device file for reading and writing.
+	Open func(path string) error
+	// HasAddress reports whether a network interface has an IP address that RDMA can use.
+	HasAddress func(name string) bool
+}
+
+// ThisHost returns the Host that the process runs on.
+func ThisHost() Host { return Host{os.DirFS("/sys"), openDevice, hasAddress} }
+
+func openDevice(path string) error {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
+func hasAddress(name string) bool {
+	ifi, err := net.InterfaceByName(name)
+	if err != nil {
+		return false
+	}
+	addrs, _ := ifi.Addrs() // Then none is known.
+	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		n, ok := a.(*net.IPNet)
+		return ok && n.IP.IsGlobalUnicast()
+	})
+}
+
+// Obstacle returns the first thing that keeps verbs from working, with its
+// remedy, or "" if it finds none.
+func (h Host) Obstacle() string {
+	ports := List(h.Sys)
+	if len(ports) == 0 {
+		return `this host has no RDMA device, or its kernel driver is not loaded ("rdma link" lists none)`
+	}
+	if obstacle := h.fileObstacle(); obstacle != "" {
+		return obstacle
+	}
+	var obstacles []string
+	for _, p := range ports {
+		obstacle := h.portObstacle(p)
+		if obstacle == "" {
+			return ""
+		}
+		obstacles = append(obstacles, obstacle)
+	}
+	return strings.Join(obstacles, "; ")
+}
+
+// fileObstacle needs one device's file, since a container may be given only one.
+func (h Host) fileObstacle() string {
+	const dir = "/dev/infiniband/"
+	names, _ := fs.ReadDir(h.Sys, "class/infiniband_verbs") // Then the module is missing.
+	obstacle := `the kernel module ib_uverbs is not loaded: run "modprobe ib_uverbs"`
+	for _, name := range names {
+		if strings.HasPrefix(name.Name(), "uverbs") && obstacle != "" {
+			obstacle = h.openObstacle(dir+name.Name(), "pass /dev/infiniband to the container")
+		}
+	}
+	if obstacle != "" {
+		return obstacle
+	}
+	return h.openObstacle(dir+"rdma_cm", `run "modprobe rdma_ucm", and pass it to the container if there is one`)
+}
+
+func (h Host) openObstacle(path, ifMissing string) string {
+	switch err := h.Open(path); {
+	case err == nil:
+		return ""
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Sprintf("%s does not exist: %s", path, ifMissing)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Sprintf("this process has no permission for %s: give its user or its container read and write access", path)
+	default:
+		return err.Error()
+	}
+}
+
+func (h Host) portObstacle(p Port) string {
+	name := p.Device + " port " + p.Port
+	switch {
+	case !p.Active():
+		return fmt.Sprintf("%s is %s: %s", name, p.State, p.Remedy())
+	case p.Interface == "" && p.LinkLayer == "InfiniBand":
+		return name + ` has no network interface: run "modprobe ib_ipoib", and give the interface an IP address`
+	case p.Interface == "":
+		return name + " has no interface in this network namespace"
+	case !h.HasAddress(p.Interface):
+		return fmt.Sprintf("%s has no IP address: give one to the interface %s", name, p.Interface)
+	}
+	return ""
+}
+
+// Active reports whether the port's link is up.
+func (p Port) Active() bool { return p.State == "ACTIVE" }
+
+// Remedy says what to do about a port that is not active.
+func (p Port) Remedy() string {
+	if p.LinkLayer == "InfiniBand" {
+		return "check the cable, and that a subnet manager is running"
+	}
+	return "check the cable, and that the interface is up"
+}

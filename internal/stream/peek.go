@@ -1,0 +1,59 @@
+package stream
+
+import "net"
+
+// A Readiness says what a Read would find.
+type Readiness int
+
+// These are what a Read can find.
+const (
+	Quiet   Readiness = iota // It would wait.
+	HasData                  // It would return bytes.
+	Ended                    // It would return EOF, or why the connection broke.
+)
+
+// Peek reads nothing. If wait is set, it waits as Read does until the stream is not quiet.
+func (s *Stream) Peek(wait bool) (Readiness, error) {
+	s.reading.turn.Lock()
+	defer s.reading.turn.Unlock()
+	s.shard.Lock()
+	defer s.shard.Unlock()
+	s.catchUp()
+	for {
+		if err := s.usable(&s.reading); err != nil {
+			return Ended, err
+		}
+		if r := s.readiness(); r != Quiet || !wait {
+			return r, nil
+		}
+		s.awaitData(nil)
+	}
+}
+
+// Readiness is Peek without a wait, whatever the deadline and beside any Read.
+func (s *Stream) Readiness() (Readiness, error) {
+	s.shard.Lock()
+	defer s.shard.Unlock()
+	if s.closed.Load() {
+		return Ended, net.ErrClosed
+	}
+	s.catchUp()
+	return s.readiness(), nil
+}
+
+// catchUp polls if the stream looks quiet, since nobody may have since the last Read.
+func (s *Stream) catchUp() {
+	if s.readiness() == Quiet {
+		s.shard.Poll()
+	}
+}
+
+func (s *Stream) readiness() Readiness {
+	switch {
+	case s.inbox.len > 0:
+		return HasData
+	case s.receiving():
+		return Quiet
+	}
+	return Ended
+}

@@ -1,0 +1,115 @@
+package fabricnet_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+func pooledPair(t *testing.T, provider string) (client net.Conn, raw syscall.RawConn, server net.Conn) {
+	needProvider(t)
+	ln, err := listen(t, on(provider), "tcp", testenv.Addr())
+	require.NoError(t, err)
+	client, err = (&fabricnet.Dialer{Config: on(provider)}).DialPooled(t.Context(), "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	raw, err = client.(syscall.Conn).SyscallConn()
+	require.NoError(t, err)
+	return client, raw, accept(t, ln)
+}
+
+func peek(fd uintptr) string {
+	switch n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT); {
+	case errors.Is(err, syscall.EAGAIN):
+		return "quiet"
+	case n > 0:
+		return "data"
+	}
+	return "ended"
+}
+
+// awaitNews waits in the RawConn until a peek finds something.
+func awaitNews(raw syscall.RawConn) (state string, err error) {
+	err = raw.Read(func(fd uintptr) bool {
+		state = peek(fd)
+		return state != "quiet"
+	})
+	return state, err
+}
+
+func TestPooledDescriptorTellsAPeekTheState(t *testing.T) {
+	for _, provider := range []string{testenv.Provider(), "kernel"} {
+		client, raw, server := pooledPair(t, provider)
+		assert.Equal(t, provider, infoOf(t, client).Provider)
+		requireState := func(want string) {
+			t.Helper()
+			if want != "quiet" {
+				got, err := awaitNews(raw)
+				require.NoError(t, err)
+				require.Equal(t, want, got)
+			}
+			require.NoError(t, raw.Control(func(fd uintptr) { assert.Equal(t, want, peek(fd)) }))
+		}
+		requireState("quiet")
+		require.NoError(t, client.SetReadDeadline(time.Now().Add(10*time.Millisecond)))
+		_, err := awaitNews(raw)
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		require.NoError(t, client.SetReadDeadline(time.Now().Add(patience)))
+
+		for _, last := range []bool{false, true} {
+			_, err = server.Write([]byte("ab"))
+			require.NoError(t, err)
+			if last {
+				require.NoError(t, server.Close())
+			}
+			requireState("data")
+			got := make([]byte, 2)
+			_, err = io.ReadFull(client, got)
+			require.NoError(t, err)
+			require.Equal(t, "ab", string(got))
+			if !last {
+				requireState("quiet")
+			}
+		}
+		requireState("ended")
+		require.NoError(t, client.Close())
+		require.ErrorIs(t, raw.Control(func(uintptr) {}), net.ErrClosed)
+	}
+}
+
+func TestPooledDescriptorCarriesNoPayload(t *testing.T) {
+	fabricPair(t)
+	client, raw, server := pooledPair(t, testenv.Provider())
+	data := randomBytes(100_000)
+	sent := sendAndClose(server, data)
+	_, err := awaitNews(raw)
+	require.NoError(t, err)
+	for range 2 { // The MySQL driver reads.
+		require.NoError(t, raw.Control(func(fd uintptr) {
+			n, err := syscall.Read(int(fd), make([]byte, 100))
+			assert.Equal(t, 1, n, err)
+			_, err = syscall.Write(int(fd), []byte{1})
+			assert.ErrorIs(t, err, syscall.EPIPE)
+		}))
+	}
+	require.ErrorIs(t, raw.Write(func(uintptr) bool { return true }), errors.ErrUnsupported)
+
+	// Package net tries sendfile on whatever is a syscall.Conn.
+	a, b := socketPair(t, "tcp", "127.0.0.1:0")
+	copied := run(func() error {
+		_, err := io.CopyN(a, client, int64(len(data)))
+		return errors.Join(err, a.Close())
+	})
+	requireReads(t, b, data)
+	require.NoError(t, errors.Join(<-sent, <-copied))
+}
