@@ -1,0 +1,68 @@
+package prometheus_test
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+	fabricprom "github.com/fabricnet/fabricnet/prometheus"
+)
+
+// useEverySeries gives each series that has labels a value.
+func useEverySeries(t *testing.T) {
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: testenv.Config(), Backlog: 1})
+	dialer := fabricnet.Dialer{Config: fabricnet.Config{Providers: []string{"verbs", testenv.Provider()}}}
+	client, err := dialer.Dial("tcp", ln.Addr().String())
+	require.NoError(t, err)
+	_, err = (&fabricnet.Dialer{Config: testenv.Config()}).Dial("tcp", ln.Addr().String())
+	require.ErrorIs(t, err, fabricnet.ErrBacklogFull)
+
+	server := testenv.Accept(t, ln)
+	_, err = client.Write([]byte("hello"))
+	require.NoError(t, err)
+	_, err = io.ReadFull(server, make([]byte, 5))
+	require.NoError(t, errors.Join(err, client.(*fabricnet.Conn).SetLinger(0), client.Close()))
+	require.Eventually(t, func() bool {
+		m := fabricnet.ReadMetrics()
+		return len(m.Resets) > 0 && len(m.Providers[testenv.Provider()].Refusals) > 0
+	}, time.Minute, time.Millisecond)
+}
+
+func TestCollectorPassesTheLinterAndCountsByProvider(t *testing.T) {
+	useEverySeries(t)
+	collector := fabricprom.NewCollector()
+	problems, err := testutil.CollectAndLint(collector)
+	require.NoError(t, err)
+	require.Empty(t, problems)
+
+	descs := make(chan *prometheus.Desc, 100)
+	collector.Describe(descs)
+	registry := prometheus.NewPedanticRegistry()
+	require.NoError(t, registry.Register(collector))
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	require.Len(t, families, len(descs), "the linter has not seen every series")
+
+	want := strings.ReplaceAll(`
+# HELP fabricnet_written_bytes_total Bytes written to connections.
+# TYPE fabricnet_written_bytes_total counter
+fabricnet_written_bytes_total{provider="FABRIC"} 5
+fabricnet_written_bytes_total{provider="verbs"} 0
+# HELP fabricnet_fallbacks_total Dials that passed over this provider and connected on another.
+# TYPE fabricnet_fallbacks_total counter
+fabricnet_fallbacks_total{cause="unavailable",provider="verbs"} 1
+# HELP fabricnet_refusals_total Clients that a listener turned away.
+# TYPE fabricnet_refusals_total counter
+fabricnet_refusals_total{cause="backlog",provider="FABRIC"} 1
+`, "FABRIC", testenv.Provider())
+	require.NoError(t, testutil.GatherAndCompare(registry, strings.NewReader(want),
+		"fabricnet_written_bytes_total", "fabricnet_fallbacks_total", "fabricnet_refusals_total"))
+}
