@@ -1,0 +1,108 @@
+//go:build linux
+
+package drivers
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// start runs a server until the test ends, and returns the submatches of the first
+// line of its output that says that it is ready.
+func start(t *testing.T, cmd *exec.Cmd, ready string) []string {
+	t.Helper()
+	if cmd.Err != nil {
+		testenv.Missing(t, "%v", cmd.Err)
+	}
+	output, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	cmd.Stderr = cmd.Stdout
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Signal(syscall.SIGINT) // It may have ended.
+		_ = cmd.Wait()
+	})
+	var said string
+	for lines := bufio.NewScanner(output); lines.Scan(); said += lines.Text() + "\n" {
+		if match := regexp.MustCompile(ready).FindStringSubmatch(lines.Text()); match != nil {
+			go io.Copy(io.Discard, output) //nolint:errcheck // It ends with the server.
+			return match
+		}
+	}
+	t.Fatalf("%v has ended:\n%s", cmd, said)
+	return nil
+}
+
+func freePort(t *testing.T) string {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer ln.Close()
+	_, port, _ := net.SplitHostPort(ln.Addr().String())
+	return port
+}
+
+func startRedis(t *testing.T) (address string) {
+	port := freePort(t)
+	start(t, exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()), "Ready to accept")
+	return net.JoinHostPort("127.0.0.1", port)
+}
+
+func startPostgres(t *testing.T) (address string) {
+	// Debian keeps the server off the PATH.
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
+	if path, err := exec.LookPath("initdb"); err == nil {
+		found = append(found, path)
+	}
+	if len(found) == 0 {
+		testenv.Missing(t, "PostgreSQL's server is not installed")
+	}
+	dir, err := os.MkdirTemp("", "postgres") // That of t.TempDir is within one that only we can enter.
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	var user *syscall.Credential
+	if os.Geteuid() == 0 { // It refuses to run as root.
+		const nobody = 65534
+		user = &syscall.Credential{Uid: nobody, Gid: nobody}
+		require.NoError(t, os.Chown(dir, nobody, nobody))
+	}
+	command := func(name string, args ...string) *exec.Cmd {
+		cmd := exec.Command(filepath.Join(filepath.Dir(found[len(found)-1]), name), slices.Concat([]string{"-D", dir}, args)...)
+		cmd.Dir, cmd.Env, cmd.SysProcAttr = dir, []string{"LC_ALL=C"}, &syscall.SysProcAttr{Credential: user}
+		return cmd
+	}
+	out, err := command("initdb", "--auth=trust", "--username=test", "--no-sync").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	port := freePort(t)
+	start(t, command("postgres", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"), "ready to accept connections")
+	return net.JoinHostPort("127.0.0.1", port)
+}
+
+// onEachProvider gives test the address at which a provider reaches the server.
+func onEachProvider(t *testing.T, server string, test func(t *testing.T, provider, address string)) {
+	command := filepath.Join(t.TempDir(), "fabricnet")
+	out, err := exec.Command("go", "-C", "../..", "build", "-o", command, "./fabricnet").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	for _, provider := range []string{"kernel", "tcp", "shm"} {
+		t.Run(provider, func(t *testing.T) {
+			t.Setenv("FABRICNET_PROVIDERS", provider)
+			address := server
+			if provider != "kernel" {
+				testenv.Fabric(t)
+				address = start(t, exec.Command(command, "forward", "--from-fabric", "127.0.0.1:0", server), `listening on (\S+)`)[1]
+			}
+			test(t, provider, address)
+		})
+	}
+}
