@@ -17,14 +17,15 @@ import (
 // Adopt takes a *[net.TCPListener] that the program already has, from systemd, from
 // a parent process or with SO_REUSEPORT. It serves that as the provider kernel,
 // listed or not, and adds the listed fabrics on its address. It skips those that need
-// the TCP port themselves. The result is a *[Listener], whose Close closes ln. If Adopt
+// the TCP port themselves, or a right to it that the process lacks. The result is a *[Listener], whose Close closes ln. If Adopt
 // fails, ln is left as it was.
 //
 // It is made for replacing a server without a failed request. Where the predecessor
 // still holds a fabric's port, Adopt returns at once, and the listener binds that
 // port as soon as it is free; [Listener.Info] tells. And after Close, Accept goes on
 // to return the clients that had connected by then, and only then [net.ErrClosed].
-// Those that it has not taken after two seconds are reset.
+// Those that it has not taken after two seconds are reset. TCP clients in the kernel's
+// own queue survive only if another process has the socket too.
 func (lc *ListenConfig) Adopt(ctx context.Context, ln net.Listener) (net.Listener, error) {
 	tcp, ok := ln.(*net.TCPListener)
 	if !ok || tcp == nil {

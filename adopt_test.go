@@ -1,12 +1,16 @@
+//go:build linux
+
 package fabricnet_test
 
 import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,8 +29,8 @@ func adopt(t *testing.T, cfg fabricnet.Config, ln net.Listener) *fabricnet.Liste
 }
 
 // inherited returns a function that gives further listeners on one TCP socket.
-func inherited(t *testing.T) func() net.Listener {
-	ln, err := net.Listen("tcp", testenv.Addr())
+func inherited(t *testing.T, address string) func() net.Listener {
+	ln, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	defer ln.Close()
 	file, err := ln.(*net.TCPListener).File()
@@ -67,7 +71,32 @@ func TestFailedAdoptLeavesTheListener(t *testing.T) {
 }
 
 func TestAdoptedListenerBindsAFabricOnceItIsFree(t *testing.T) {
-	cfg, socket := besideKernel(t), inherited(t)
+	requireBindsOnceFree(t, testenv.Addr())
+}
+
+func TestAdoptedWildcardBindsAFabricOnceItIsFree(t *testing.T) {
+	if besideKernel(t); isolated(t) {
+		requireBindsOnceFree(t, ":0")
+	}
+}
+
+func TestAdoptSkipsAFabricWhosePortIsPrivileged(t *testing.T) {
+	if os.Getenv("RDMA_DRIVER") != "rxe" || testenv.Provider() != "verbs" {
+		t.Skip("needs verbs, and root; make test-rdma runs this")
+	}
+	if !rerun(t, "env") {
+		return
+	}
+	socket, err := net.Listen("tcp", net.JoinHostPort(testenv.Host(), "443"))
+	require.NoError(t, err)
+	require.NoError(t, syscall.Setuid(65534))
+	info := adopt(t, on("verbs", "kernel"), socket).Info()
+	assert.Equal(t, []string{"kernel"}, info.Providers)
+	assert.Contains(t, info.Skipped[0].Reason, "CAP_NET_BIND_SERVICE")
+}
+
+func requireBindsOnceFree(t *testing.T, address string) {
+	cfg, socket := besideKernel(t), inherited(t, address)
 	old, next := adopt(t, cfg, socket()), adopt(t, cfg, socket())
 	assert.Equal(t, cfg.Providers, old.Info().Providers)
 	assert.Equal(t, []string{"kernel"}, next.Info().Providers)
@@ -76,13 +105,13 @@ func TestAdoptedListenerBindsAFabricOnceItIsFree(t *testing.T) {
 
 	require.NoError(t, old.Close())
 	eventually(t, func() bool { return slices.Equal(cfg.Providers, next.Info().Providers) })
-	exchange(t, testenv.Dial(t, next.Addr().String()), testenv.Accept(t, next))
+	exchange(t, testenv.Dial(t, at(testenv.Host(), next)), testenv.Accept(t, next))
 }
 
 func TestClosingAnAdoptedListenerLosesNoClient(t *testing.T) {
 	cfg := besideKernel(t)
 	for round := range 10 {
-		ln := adopt(t, cfg, inherited(t)())
+		ln := adopt(t, cfg, inherited(t, testenv.Addr())())
 		var served atomic.Int64
 		var all sync.WaitGroup
 		all.Go(func() {
@@ -116,7 +145,7 @@ func TestClosingAnAdoptedListenerLosesNoClient(t *testing.T) {
 
 func TestAdoptedListenerHandsOutItsBacklogAfterClose(t *testing.T) {
 	cfg := besideKernel(t)
-	ln := adopt(t, cfg, inherited(t)())
+	ln := adopt(t, cfg, inherited(t, testenv.Addr())())
 	before := len(fabricnet.Connections())
 	for _, provider := range cfg.Providers {
 		_, err := dial(t, on(provider), "tcp", ln.Addr().String())

@@ -42,13 +42,14 @@ func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q
 }
 
 func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
+	logger := cfg.Logger // cfg lies in its dial, which must not live as long as the stream.
 	return stream.New(l.Shard(), l, stream.Config{
 		KeepAlive: cfg.KeepAlive, Spin: cfg.Spin, ReadBuffer: cfg.ReadBuffer, WriteBuffer: cfg.WriteBuffer,
 		Broke: func(err error) {
 			cause := resetCause(err)
 			resets.add(f.name(), cause)
 			local, remote := l.Addrs()
-			cfg.logLater(slog.LevelWarn, "connection broke", "provider", f.name(),
+			(&Config{Logger: logger}).logLater(slog.LevelWarn, "connection broke", "provider", f.name(),
 				"local", local, "remote", remote, "cause", cause, "reason", err)
 		},
 	})
@@ -89,7 +90,7 @@ func (a acceptor) Refused(client netip.AddrPort, why error) {
 		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
 	case a.q.strangers.allow():
 		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason",
-			"the client does not speak fabricnet: to serve plain TCP clients, list the provider kernel in place of "+a.name()+
+			"the client did not make a fabricnet handshake: to serve plain TCP clients, list the provider kernel in place of "+a.name()+
 				" (this is logged once a minute at most)")
 	}
 }

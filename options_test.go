@@ -97,6 +97,11 @@ func TestDeviceIsTheOnlyOneUsed(t *testing.T) {
 		exchange(t, client, server)
 		assert.Equal(t, []string{device, "rdma1"}, []string{infoOf(t, client).Device, infoOf(t, server).Device})
 	}
+	named := fabricnet.Dialer{Config: onDevice("rdma0"), LocalAddr: &net.TCPAddr{Port: 5000}}
+	client, err := named.Dial("tcp", at(peer, ln))
+	require.NoError(t, err)
+	assert.Equal(t, "rdma0", infoOf(t, client).Device)
+	require.NoError(t, client.Close())
 	_, err = dial(t, testenv.Config(), "tcp", at(testenv.Host(), ln))
 	require.Error(t, err, "the listener serves another device")
 

@@ -43,7 +43,8 @@ func (c *pooledConn) NetConn() net.Conn { return c.Conn }
 
 func (c *pooledConn) SyscallConn() (syscall.RawConn, error) {
 	if socket, ok := c.t.(*kernelConn); ok {
-		return socket.SyscallConn()
+		raw, err := socket.SyscallConn()
+		return rawSocket{c.Conn, raw}, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -70,3 +71,16 @@ func (c *pooledConn) Close() error {
 	c.closed = true
 	return err
 }
+
+// A rawSocket keeps its Conn from being reclaimed, and package os from splicing
+// behind that one's back.
+type rawSocket struct {
+	conn *Conn
+	raw  syscall.RawConn
+}
+
+func (r rawSocket) Control(f func(uintptr)) error {
+	return r.conn.wrap("raw-control", r.raw.Control(f))
+}
+func (r rawSocket) Read(f func(uintptr) bool) error  { return r.conn.wrap("raw-read", r.raw.Read(f)) }
+func (r rawSocket) Write(f func(uintptr) bool) error { return r.conn.wrap("raw-write", r.raw.Write(f)) }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/netip"
-	"strings"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -53,15 +52,15 @@ func resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 	return addrs, nil
 }
 
-// lookup asks for a name's addresses of the network's IP version only.
+// lookup spares tcp4 the wait for IPv6 addresses. For tcp6, LookupNetIP would drop their zones.
 func lookup(ctx context.Context, r *net.Resolver, network, host string) ([]net.IPAddr, error) {
-	if _, err := netip.ParseAddr(host); err == nil || network == "tcp" {
+	if _, err := netip.ParseAddr(host); err == nil || network != "tcp4" {
 		return r.LookupIPAddr(ctx, host)
 	}
-	addrs, err := r.LookupNetIP(ctx, "ip"+strings.TrimPrefix(network, "tcp"), host)
+	addrs, err := r.LookupNetIP(ctx, "ip4", host)
 	ips := make([]net.IPAddr, len(addrs))
 	for i, addr := range addrs {
-		ips[i] = net.IPAddr{IP: addr.AsSlice(), Zone: addr.Zone()}
+		ips[i] = net.IPAddr{IP: addr.AsSlice()}
 	}
 	return ips, err
 }

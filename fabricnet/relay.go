@@ -47,15 +47,24 @@ func relay(ctx context.Context, a, b duplex) error {
 		}
 		reset(a)
 		reset(b)
-		if peerLeft(err) && running > 0 { // The other copy may have been told of a reset.
-			err = <-done
+		var other error
+		if peerLeft(err) && running > 0 {
+			other = <-done
 		}
-		if peerLeft(err) || errors.Is(err, net.ErrClosed) {
-			return nil
-		}
-		return err
+		return worthTelling(err, other)
 	}
 	return errors.Join(a.Close(), b.Close())
+}
+
+// worthTelling takes the error that has ended one copy, and the outcome of the other.
+func worthTelling(first, other error) error {
+	switch {
+	case !peerLeft(first), errors.Is(other, net.ErrClosed): // In the latter case, data may have been cut off.
+		return first
+	case peerLeft(other):
+		return nil
+	}
+	return other
 }
 
 // peerLeft reports whether a write or a shutdown has failed for a peer that had

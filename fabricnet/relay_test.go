@@ -47,7 +47,7 @@ func TestRelayPassesOnAWholeReplyThatAResetFollows(t *testing.T) {
 	got, err := io.ReadAll(client)
 	require.NoError(t, errors.Join(err, client.Close()))
 	require.Equal(t, "reply", string(got))
-	require.NoError(t, <-relayed)
+	<-relayed // The server's side can no longer be half-closed.
 }
 
 type halfCloseWatcher struct {

@@ -13,6 +13,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -25,6 +26,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
 )
@@ -83,7 +86,7 @@ func listenTCP(address string) (net.Listener, error) {
 
 // startSuccessor returns once that is serving.
 func startSuccessor(socket *net.TCPListener) error {
-	file, err := socket.File()
+	file, err := duplicate(socket)
 	if err != nil {
 		return err
 	}
@@ -106,6 +109,22 @@ func startSuccessor(socket *net.TCPListener) error {
 		return fmt.Errorf("the successor has ended: %w", cmd.Wait())
 	}
 	return nil
+}
+
+// duplicate is socket.File, but for a trap: starting a process with that file makes
+// the socket blocking, for this process too.
+func duplicate(socket *net.TCPListener) (*os.File, error) {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var dup int
+	var dupErr error
+	err = raw.Control(func(fd uintptr) { dup, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err = errors.Join(err, dupErr); err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(dup), "socket"), nil
 }
 
 // serve returns the function that stops the server in good order.

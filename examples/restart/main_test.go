@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"os"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
@@ -123,4 +125,16 @@ func TestServerIsReplacedTenTimesUnderLoad(t *testing.T) {
 		awaitServer()
 	}
 	t.Logf("%d requests", requests.Load())
+}
+
+func TestHandingTheSocketOnLeavesItNonblocking(t *testing.T) {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer ln.Close()
+	file, err := duplicate(ln.(*net.TCPListener))
+	require.NoError(t, err)
+	defer file.Close()
+	flags, err := unix.FcntlInt(file.Fd(), unix.F_GETFL, 0) // Starting a process calls Fd.
+	require.NoError(t, err)
+	assert.NotZero(t, flags&unix.O_NONBLOCK)
 }

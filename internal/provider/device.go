@@ -61,7 +61,7 @@ func (p *Provider) noSuchDevice(devices []Device) error {
 // LocalFor returns the address from which to dial remote, which has to be the
 // chosen device's if there is one. local may be unset.
 func (p *Provider) LocalFor(local, remote netip.AddrPort) (netip.AddrPort, error) {
-	if p.Spec.Adapter == "" || p.Spec.AdapterByInterface || local.Addr().IsValid() {
+	if p.Spec.Adapter == "" || p.Spec.AdapterByInterface || local.Addr().IsValid() && !local.Addr().IsUnspecified() {
 		return local, p.CheckLocal(local.Addr())
 	}
 	if routed, err := Source(netip.Addr{}, remote); err == nil && p.CheckLocal(routed) == nil {
@@ -83,15 +83,22 @@ func (p *Provider) LocalFor(local, remote netip.AddrPort) (netip.AddrPort, error
 
 // CheckLocal rules out an address of this host that is not the chosen device's.
 func (p *Provider) CheckLocal(ip netip.Addr) error {
-	if p.Spec.Adapter == "" || !ip.IsValid() || ip.IsUnspecified() {
+	if p.Spec.Adapter == "" || !ip.IsValid() || p.HasAddr(ip) {
 		return nil
 	}
-	path, err := p.ResolveLocal(ip)
-	if err != nil {
-		return Unavailablef("%v is not an address of the device %s: %w", ip, p.Spec.Adapter, syscall.EADDRNOTAVAIL)
+	return Unavailablef("%v is not an address of the device %s: %w", ip, p.Spec.Adapter, syscall.EADDRNOTAVAIL)
+}
+
+// HasAddr reports whether ip is a wildcard, or on a device that p uses.
+func (p *Provider) HasAddr(ip netip.Addr) bool {
+	if ip.IsUnspecified() {
+		return true
 	}
-	path.Free()
-	return nil
+	path, err := p.ResolveLocal(ip)
+	if err == nil {
+		path.Free()
+	}
+	return err == nil
 }
 
 // A Device is one of a provider's domains.

@@ -159,7 +159,9 @@ func (s *Stream) write(p []byte) (int, error) {
 	err := s.drain()
 	n := len(p) - len(s.source)
 	s.source, s.wroteAt, s.cutShort = nil, s.shard.Now(), err != nil
-	s.activeAt = s.wroteAt
+	if n > 0 {
+		s.activeAt = s.wroteAt
+	}
 	s.awaitSource()
 	return n, err
 }

@@ -58,6 +58,8 @@ func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 	pep, err := p.Library().Listen(p.Spec, addr, l.Backlog, wire.HandshakeTimeout)
 	if e, ok := errors.AsType[*ofi.Error](err); ok {
 		switch errno := syscall.Errno(e.Code); {
+		case p.AddressMeansDevice && errno == syscall.EADDRNOTAVAIL && addr.Port() != 0 && p.HasAddr(addr.Addr()):
+			return nil, os.NewSyscallError("bind", syscall.EADDRINUSE) // Linux says that if either listener is a wildcard.
 		case e.Code == ofi.NoData, p.AddressMeansDevice && (errno == syscall.ENODEV || errno == syscall.EADDRNOTAVAIL):
 			return nil, provider.Unavailablef("no device of this provider has the address %v (\"fabricnet info\" lists devices): %w",
 				addr.Addr(), syscall.EADDRNOTAVAIL)
