@@ -49,8 +49,14 @@ const (
 	// ackDelay is how long a payload may go unacknowledged before the peer is asked.
 	ackDelay = 50 * time.Millisecond
 
+	// retimeEvery is how often a busy endpoint measures its round trip.
+	retimeEvery = 5 * time.Second
+
 	// askEvery is the least time between two like questions to the transport.
 	askEvery = 5 * time.Millisecond
+	// rdmaProbeSilence is the least silence after which the peer's adapter is asked.
+	// Soft-iWARP breaks the connection if that reaches it in the middle of a send.
+	rdmaProbeSilence = 500 * time.Millisecond
 
 	// Providers on sockets queue injected messages without limit. One send that
 	// must complete after each injectRun lets the ring push back on those too.

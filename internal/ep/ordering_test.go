@@ -245,3 +245,13 @@ func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 		require.Zero(t, a.s.Stats().RingBytes)
 	})
 }
+
+func TestAdapterIsProbedOnlyAfterASilence(t *testing.T) {
+	onFake(t, stream.Config{KeepAlive: 50 * time.Millisecond, Spin: -1}, func(t *testing.T, _ *fake, a, _ party) {
+		locked(a.shard, func() { a.shard.Provider().Spec.RDMAProbes = true })
+		time.Sleep(450 * time.Millisecond)
+		require.Zero(t, a.Probes.Load())
+		time.Sleep(200 * time.Millisecond)
+		require.EqualValues(t, 1, a.Probes.Load())
+	})
+}

@@ -37,7 +37,7 @@ func (e *Endpoint) probe() {
 		return
 	}
 	e.probedAt = now
-	if e.provider.Spec.RDMAProbes {
+	if e.provider.Spec.RDMAProbes && now-e.heard >= rdmaProbeSilence {
 		e.rdmaProbeDue = true
 	}
 	// The kernel counts in ticks: the same answer must not look ever newer.

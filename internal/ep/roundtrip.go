@@ -6,8 +6,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-const retimeEvery = 5 * time.Second
-
 // roundTrip times the peer's answers, one at a time. Only the least time says
 // how long the path is: others include queues, and a peer that was busy.
 type roundTrip struct {

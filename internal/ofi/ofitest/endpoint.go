@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -11,6 +12,8 @@ import (
 
 // An Endpoint is a fake endpoint, and the direction that starts there.
 type Endpoint struct {
+	Probes atomic.Int32 // that have been posted; none completes
+
 	ofi.Endpoint // It is nil: the methods that are left out must not be called.
 
 	d        *Domain
@@ -176,4 +179,10 @@ func (e *Endpoint) Posted() (n int) {
 		n += len(p.Buf)
 	}
 	return n
+}
+
+// Probe implements [ofi.Endpoint].
+func (e *Endpoint) Probe(ofi.Post) error {
+	e.Probes.Add(1)
+	return nil
 }
