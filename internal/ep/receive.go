@@ -134,8 +134,9 @@ func (e *Endpoint) applyHeader(message []byte) error {
 	case !e.inHandshake():
 	case e.outbound.Acked() > 0:
 		e.finishHandshake(e.err)
-	default:
+	case e.inbound.Received() == 1: // A busy peer needs as long again for the answer.
 		e.askAck = true
+		e.startHandshakeClock()
 	}
 	return nil
 }
