@@ -22,8 +22,8 @@ type acceptQueue struct {
 	network string
 	backlog int
 	limits  session.Limits
-	// drains is set if Accept goes on after Close, until no client is left that has connected.
-	drains    bool
+	// adopted is set by Adopt. Accept then goes on after Close, until no client is left that has connected.
+	adopted   bool
 	strangers throttle // for the log of clients that are not fabricnet
 
 	mu        sync.Mutex
@@ -65,7 +65,7 @@ func (q *acceptQueue) accept() (*Conn, error) {
 	c := a.conn
 	c.network = q.network
 	accepts.add(c.info.Provider, "")
-	q.cfg.log(slog.LevelDebug, "accepted", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
+	log(q.cfg.Logger, slog.LevelDebug, "accepted", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
 	return c, nil
 }
 
@@ -168,7 +168,7 @@ func (q *acceptQueue) push(a accepted) bool {
 	}
 	if a.conn != nil {
 		a.conn.accepted = true
-		connections.add(a.conn.connection)
+		a.conn.list()
 	}
 	q.ready = append(q.ready, a)
 	q.changed.Broadcast()
@@ -207,9 +207,9 @@ func (q *acceptQueue) setHealth(provider string, err error) {
 	q.mu.Unlock()
 
 	if now > was {
-		q.cfg.log(slog.LevelError, "stopped listening", "provider", provider, "reason", err)
+		log(q.cfg.Logger, slog.LevelError, "stopped listening", "provider", provider, "reason", err)
 	} else if now < was {
-		q.cfg.log(slog.LevelInfo, "listening again", "provider", provider)
+		log(q.cfg.Logger, slog.LevelInfo, "listening again", "provider", provider)
 	}
 }
 

@@ -16,9 +16,9 @@ import (
 
 // Adopt takes a *[net.TCPListener] that the program already has, from systemd, from
 // a parent process or with SO_REUSEPORT. It serves that as the provider kernel,
-// listed or not, and adds the listed fabrics on its address. It skips those that need
-// the TCP port themselves, or a right to it that the process lacks. The result is a *[Listener], whose Close closes ln. If Adopt
-// fails, ln is left as it was.
+// listed or not, and adds the listed fabrics on its address. It skips those that
+// need the TCP port themselves, or a right to it that the process lacks. The result
+// is a *[Listener], whose Close closes ln. If Adopt fails, ln is left as it was.
 //
 // It is made for replacing a server without a failed request. Where the predecessor
 // still holds a fabric's port, Adopt returns at once, and the listener binds that
@@ -51,7 +51,7 @@ func (lc *ListenConfig) adopt(ctx context.Context, ln *net.TCPListener) (*bindin
 		network = "tcp6"
 	}
 	b := &binding{network: network, queue: newAcceptQueue(lc, cfg, network)}
-	b.queue.drains = true
+	b.queue.adopted = true
 	if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 {
 		if name := list[i].name(); name != kernelName {
 			b.skipped = failures{{name, provider.Unavailablef("it needs the TCP port, which the adopted listener has")}}

@@ -9,8 +9,8 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// cause names, for [ProviderMetrics], why a dial or a client has failed.
-func cause(err error) string {
+// failureCause names, for [ProviderMetrics], why a dial or a client has failed.
+func failureCause(err error) string {
 	if refusal, ok := errors.AsType[wire.Refusal](err); ok {
 		return refusalCause(wire.Kind(refusal))
 	}

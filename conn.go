@@ -55,7 +55,7 @@ type connection struct {
 func newConn(t transport, local, remote *net.TCPAddr, info Info) *Conn {
 	c := &Conn{connection: &connection{t: t, local: local, remote: remote, info: info, opened: time.Now()}}
 	c.cleanup = runtime.AddCleanup(c, func(c *connection) {
-		connections.remove(c)
+		c.unlist()
 		c.t.abandon()
 	}, c.connection)
 	return c
@@ -112,7 +112,7 @@ func (c *Conn) Close() error {
 		return syscall.EINVAL
 	}
 	c.cleanup.Stop()
-	connections.remove(c.connection)
+	c.unlist()
 	return c.wrap("close", c.t.Close())
 }
 

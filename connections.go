@@ -1,7 +1,6 @@
 package fabricnet
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -31,7 +30,7 @@ type ConnStatus struct {
 // first. Those that wait for Accept are among them. Tools such as ss cannot see
 // connections on a fabric; package debug shows this list as a web page.
 func Connections() []ConnStatus {
-	open := connections.all()
+	open := openConnections()
 	slices.SortFunc(open, func(a, b *connection) int { return a.opened.Compare(b.opened) })
 	list := make([]ConnStatus, len(open))
 	for i, c := range open {
@@ -44,31 +43,15 @@ func Connections() []ConnStatus {
 	return list
 }
 
-var connections set[*connection]
+// connections has each *connection from its dial, or its arrival in a backlog, until Close.
+var connections sync.Map
 
-// A set may be used by any goroutine, with any lock held.
-type set[T comparable] struct {
-	mu      sync.Mutex
-	members map[T]struct{}
-}
+func (c *connection) list()   { connections.Store(c, nil) }
+func (c *connection) unlist() { connections.Delete(c) }
 
-func (s *set[T]) add(v T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.members == nil {
-		s.members = make(map[T]struct{})
+func openConnections() (open []*connection) {
+	for c := range connections.Range {
+		open = append(open, c.(*connection))
 	}
-	s.members[v] = struct{}{}
-}
-
-func (s *set[T]) remove(v T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.members, v)
-}
-
-func (s *set[T]) all() []T {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.members))
+	return open
 }

@@ -105,9 +105,9 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	}
 	trace.end(c, nil)
 	c.network = network
-	connections.add(c.connection)
+	c.list()
 	dials.add(c.info.Provider, "")
-	d.log(slog.LevelDebug, "connected", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
+	log(d.Logger, slog.LevelDebug, "connected", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
 	return c, nil
 }
 

@@ -37,7 +37,7 @@ func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrP
 func (f fabric) listen(_ context.Context, network string, addr netip.AddrPort, q *acceptQueue) (source, error) {
 	return session.Listen(f.p, session.ListenOptions{
 		Addr: addr, Network: network, Backlog: q.backlog, Exclusive: q.cfg.Exclusive, Limits: q.limits,
-		Drains: q.drains, Acceptor: acceptor{f, q},
+		Drains: q.adopted, Acceptor: acceptor{f, q},
 	})
 }
 
@@ -49,7 +49,7 @@ func (f fabric) newStream(l *ep.Link, cfg *Config) *stream.Stream {
 			cause := resetCause(err)
 			resets.add(f.name(), cause)
 			local, remote := l.Addrs()
-			(&Config{Logger: logger}).logLater(slog.LevelWarn, "connection broke", "provider", f.name(),
+			logLater(logger, slog.LevelWarn, "connection broke", "provider", f.name(),
 				"local", local, "remote", remote, "cause", cause, "reason", err)
 		},
 	})
@@ -84,12 +84,12 @@ func (a acceptor) Deliver(l *ep.Link) bool     { return a.q.deliver(a.newConn(l)
 func (a acceptor) Health(err error)            { a.q.setHealth(a.name(), err) }
 
 func (a acceptor) Refused(client netip.AddrPort, why error) {
-	refusals.add(a.name(), cause(why))
+	refusals.add(a.name(), failureCause(why))
 	switch {
 	case !a.usesTCPPort() || !errors.Is(why, wire.Refusal(wire.RefusedMalformed)):
-		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
+		logLater(a.q.cfg.Logger, slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason", why)
 	case a.q.strangers.allow():
-		a.q.cfg.logLater(slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason",
+		logLater(a.q.cfg.Logger, slog.LevelWarn, "refused a connection", "provider", a.name(), "remote", client, "reason",
 			"the client did not make a fabricnet handshake: to serve plain TCP clients, list the provider kernel in place of "+a.name()+
 				" (this is logged once a minute at most)")
 	}

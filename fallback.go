@@ -62,7 +62,7 @@ func countFailures(ctx context.Context, attempts []*attempt, fails failures) {
 			f.err = ctx.Err()
 		}
 		if f.err != nil {
-			dialFailures.add(f.provider, cause(f.err))
+			dialFailures.add(f.provider, failureCause(f.err))
 		}
 	}
 }
@@ -135,8 +135,8 @@ func (r *route) noteFallbacks(c *Conn, fails failures) {
 		if unavailable(f.err) {
 			level = slog.LevelInfo
 		}
-		fallbacks.add(f.provider, cause(f.err))
-		r.cfg.log(level, "fell back", "from", f.provider, "to", c.info.Provider, "remote", c.remote, "reason", f.err)
+		fallbacks.add(f.provider, failureCause(f.err))
+		log(r.cfg.Logger, level, "fell back", "from", f.provider, "to", c.info.Provider, "remote", c.remote, "reason", f.err)
 	}
 }
 

@@ -72,7 +72,7 @@ func (s *kernelSource) serve(q *acceptQueue) {
 	for {
 		switch tcp, err := s.ln.AcceptTCP(); {
 		case err == nil:
-			if q.drains && q.cfg.KeepAlive != 0 { // An adopted listener has settings of its own.
+			if q.adopted && q.cfg.KeepAlive != 0 { // The listener has settings of its own.
 				_ = tcp.SetKeepAliveConfig(q.cfg.kernelKeepAlive()) // Package net ignores that error too.
 			}
 			if c := newKernelConn(tcp, &q.cfg); !q.offer(c, nil) {

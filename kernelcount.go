@@ -18,14 +18,8 @@ type byteCount struct {
 	shown    atomic.Int64 // It is ahead of that during a copy.
 }
 
-var (
-	// kernelRead and kernelWritten total what all kernel connections have shown.
-	kernelRead, kernelWritten atomic.Int64
-	// copying has the connections whose counts may be behind.
-	copying set[*kernelCopy]
-)
-
-type kernelCopy struct{ conn *kernelConn }
+// kernelRead and kernelWritten total what all kernel connections have shown.
+var kernelRead, kernelWritten atomic.Int64
 
 // show raises the count to n, and total by as much.
 func (b *byteCount) show(n int64, total *atomic.Int64) {
@@ -41,27 +35,30 @@ func (b *byteCounts) countRead(n int64) { b.read.show(b.read.returned.Add(n), &k
 func (b *byteCounts) countWritten(n int64) { b.written.show(b.written.returned.Add(n), &kernelWritten) }
 
 func (c *kernelConn) beginCopy() (end func()) {
-	this := &kernelCopy{c}
 	c.copies.Add(1)
-	copying.add(this)
-	return func() {
-		copying.remove(this)
-		c.copies.Add(-1)
-	}
+	return func() { c.copies.Add(-1) }
 }
 
-func (c *kernelConn) stats() Stats {
+// catchUp counts what the copies under way have moved so far.
+func (c *kernelConn) catchUp() {
 	if c.copies.Load() > 0 {
 		read, written := leastMoved(c.TCPConn)
 		c.read.show(read, &kernelRead)
 		c.written.show(written, &kernelWritten)
 	}
+}
+
+func (c *kernelConn) stats() Stats {
+	c.catchUp()
 	return Stats{BytesRead: c.read.shown.Load(), BytesWritten: c.written.shown.Load()}
 }
 
-func readKernelCounters() (c progress.Counters) {
-	for _, each := range copying.all() {
-		each.conn.stats()
+// readKernelCounters first brings the counts of the open connections up to date.
+func readKernelCounters(open []*connection) (c progress.Counters) {
+	for _, each := range open {
+		if socket, ok := each.t.(*kernelConn); ok {
+			socket.catchUp()
+		}
 	}
 	c[progress.BytesRead], c[progress.BytesWritten] = kernelRead.Load(), kernelWritten.Load()
 	return c

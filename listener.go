@@ -63,9 +63,9 @@ func (lc *ListenConfig) announce(b *binding) *Listener {
 	runtime.AddCleanup(l, func(b *binding) { go b.close() }, b) //nolint:errcheck // Nobody is left to tell.
 	info := l.Info()
 	for _, skip := range info.Skipped {
-		lc.log(slog.LevelInfo, "not listening", "provider", skip.Provider, "addr", b.addr, "reason", skip.Reason)
+		log(lc.Logger, slog.LevelInfo, "not listening", "provider", skip.Provider, "addr", b.addr, "reason", skip.Reason)
 	}
-	lc.log(slog.LevelInfo, "listening", "providers", info.Providers, "addr", b.addr)
+	log(lc.Logger, slog.LevelInfo, "listening", "providers", info.Providers, "addr", b.addr)
 	return l
 }
 
@@ -123,16 +123,16 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 			return contextError{ctx.Err()}
 		case unavailable(err):
 			b.skipped = append(b.skipped, failure{p.name(), err})
-		case b.queue.drains && errors.Is(err, syscall.EADDRINUSE):
+		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
 			b.queue.serve(p.name(), fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", err))
 			b.sources = append(b.sources, awaitPort(p, b.network, addr, b.queue))
-		case b.queue.drains && errors.Is(err, syscall.EACCES): // Somebody with that right has made the TCP socket.
+		case b.queue.adopted && errors.Is(err, syscall.EACCES): // Somebody with that right has made the TCP socket.
 			b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err)})
 		default:
 			return err
 		}
 	}
-	if len(b.sources) == 0 && !b.queue.drains {
+	if len(b.sources) == 0 && !b.queue.adopted {
 		return b.skipped.err()
 	}
 	return nil
@@ -142,7 +142,7 @@ func (b *binding) close() error {
 	if b.closed.Swap(true) {
 		return net.ErrClosed
 	}
-	if b.queue.drains {
+	if b.queue.adopted {
 		defer b.queue.drain()
 	} else {
 		b.queue.close()

@@ -7,9 +7,10 @@ import (
 	"time"
 )
 
-func (c *Config) log(level slog.Level, msg string, args ...any) {
-	if c.Logger != nil {
-		c.Logger.Log(context.Background(), level, "fabricnet: "+msg, args...)
+// log does nothing without a logger.
+func log(logger *slog.Logger, level slog.Level, msg string, args ...any) {
+	if logger != nil {
+		logger.Log(context.Background(), level, "fabricnet: "+msg, args...)
 	}
 }
 
@@ -17,15 +18,15 @@ func (c *Config) log(level slog.Level, msg string, args ...any) {
 var laterLogs = make(chan struct{}, 1024)
 
 // logLater is log for a caller that holds a lock, since a handler is user code.
-func (c *Config) logLater(level slog.Level, msg string, args ...any) {
-	if c.Logger == nil {
+func logLater(logger *slog.Logger, level slog.Level, msg string, args ...any) {
+	if logger == nil {
 		return
 	}
 	select {
 	case laterLogs <- struct{}{}:
 		go func() {
 			defer func() { <-laterLogs }()
-			c.log(level, msg, args...)
+			log(logger, level, msg, args...)
 		}()
 	default:
 	}

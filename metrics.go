@@ -83,8 +83,8 @@ type ProviderMetrics struct {
 //
 //	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 func ReadMetrics() Metrics {
-	byProvider, mem := progress.ReadCounters(), ring.ReadUsage()
-	byProvider[kernelName] = readKernelCounters()
+	byProvider, mem, open := progress.ReadCounters(), ring.ReadUsage(), openConnections()
+	byProvider[kernelName] = readKernelCounters(open)
 	var c progress.Counters
 	for _, counters := range byProvider {
 		c.Add(counters)
@@ -110,20 +110,20 @@ func ReadMetrics() Metrics {
 		PinnedLimit:      mem.PinnedLimit,
 		Fallbacks:        fallbacks.byProvider(),
 		Resets:           resets.byCause(""),
-		Providers:        readProviders(byProvider),
+		Providers:        readProviders(byProvider, open),
 	}
 }
 
-func readProviders(counters map[string]progress.Counters) map[string]ProviderMetrics {
-	open := make(map[string]int64)
-	for _, c := range connections.all() {
-		open[c.info.Provider]++
+func readProviders(counters map[string]progress.Counters, open []*connection) map[string]ProviderMetrics {
+	openOn := make(map[string]int64)
+	for _, c := range open {
+		openOn[c.info.Provider]++
 	}
 	dialed, accepted := dials.byProvider(), accepts.byProvider()
 	all := make(map[string]ProviderMetrics)
 	for _, name := range append(provider.Names(), kernelName) {
 		m := ProviderMetrics{
-			Connections: open[name], Dials: dialed[name], Accepts: accepted[name],
+			Connections: openOn[name], Dials: dialed[name], Accepts: accepted[name],
 			BytesRead: counters[name][progress.BytesRead], BytesWritten: counters[name][progress.BytesWritten],
 			Refusals: refusals.byCause(name), DialFailures: dialFailures.byCause(name), Fallbacks: fallbacks.byCause(name),
 		}

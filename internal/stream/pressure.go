@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +12,7 @@ import (
 // A reviewer moves window from streams that do not use it to those that wait for it.
 // It runs only while some do, and then once in reviewPeriod at most.
 type reviewer struct {
-	mu      sync.Mutex // It may be taken with a shard's lock held.
-	streams map[*Stream]struct{}
+	streams sync.Map // Its keys are each *Stream that holds a window.
 
 	wanting atomic.Bool // A stream has got less than it asked for.
 	due     atomic.Bool // A review is scheduled.
@@ -26,20 +23,8 @@ var pressure reviewer
 // windowsScarce reports whether a stream that asks for the initial window would get less.
 func windowsScarce() bool { return ring.Windows.Share(0, ring.Unread) < wire.InitialWindow }
 
-func (r *reviewer) add(s *Stream) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.streams == nil {
-		r.streams = make(map[*Stream]struct{})
-	}
-	r.streams[s] = struct{}{}
-}
-
-func (r *reviewer) remove(s *Stream) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.streams, s)
-}
+func (r *reviewer) add(s *Stream)    { r.streams.Store(s, nil) }
+func (r *reviewer) remove(s *Stream) { r.streams.Delete(s) }
 
 // felt follows a stream's getting less than it asked for.
 func (r *reviewer) felt() {
@@ -61,14 +46,11 @@ func (r *reviewer) schedule() {
 }
 
 func (r *reviewer) review() {
-	r.mu.Lock()
-	streams := slices.Collect(maps.Keys(r.streams))
-	r.mu.Unlock()
-
 	r.wanting.Store(false)
 	r.due.Store(false)
 	starved, again := false, false
-	for _, s := range streams {
+	for key := range r.streams.Range {
+		s := key.(*Stream)
 		s.shard.Lock()
 		switch {
 		case !s.receiving():
