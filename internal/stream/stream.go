@@ -60,6 +60,7 @@ type Stream struct {
 	reader
 	receiveWindow
 	writer
+	sendWindow
 	closer
 	watchdog
 

@@ -1,13 +1,9 @@
 package stream
 
-import (
-	"github.com/fabricnet/fabricnet/internal/ring"
-	"github.com/fabricnet/fabricnet/internal/wire"
-)
+import "github.com/fabricnet/fabricnet/internal/ring"
 
-// These bound what a stream holds for its peer: bytes in the outbox, which are
-// charged to [ring.Unsent], and credit. A writer that may queue nothing still
-// moves, since the link takes bytes straight from its buffer.
+// These bound the bytes in the outbox, which are charged to [ring.Unsent]. A writer
+// that may queue nothing still moves, since the link takes bytes straight from its buffer.
 
 // queueRoom returns the bytes that the outbox may take now.
 func (s *Stream) queueRoom() int {
@@ -44,31 +40,9 @@ func (s *Stream) refundOutbox() {
 	}
 }
 
-// onLimit takes the state of the peer's window from a frame.
-func (s *Stream) onLimit(h wire.FrameHeader) {
-	raised, wasTight := h.Limit > s.limit, s.peerTight
-	s.limit, s.peerTight = h.Limit, h.Flags&wire.FlagTight != 0
-	if raised && len(s.source) > 0 {
-		s.link.Ready()
+// refundUnlessInTurn is for the link's calls. A writer's turn ends with a refund of its own.
+func (s *Stream) refundUnlessInTurn() {
+	if !s.inTurn {
+		s.refundOutbox()
 	}
-	if raised {
-		s.wakeWriter()
-	}
-	if s.peerTight && !wasTight && s.wanted > 0 {
-		s.shard.Wake(&s.writing.waiter)
-	}
-	if h.Flags&wire.FlagReclaim != 0 {
-		s.giveBackCredit()
-	}
-}
-
-// giveBackCredit keeps the least window, unless the program is writing.
-func (s *Stream) giveBackCredit() {
-	skip := (s.room() - wire.MinWindow) / wire.SkipUnit * wire.SkipUnit
-	if skip <= 0 || s.inTurn || s.outbox.len > 0 || s.shutWrite || s.skipped > s.saidSkipped {
-		return
-	}
-	s.skipped += uint64(skip)
-	s.peerTight, s.saidBlocked = true, 0
-	s.link.Ready()
 }

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"math"
 	"net"
 	"os"
 	"syscall"
@@ -33,15 +32,8 @@ type writer struct {
 	// inTurn is set during a call that may release the lock before all its bytes are in order.
 	inTurn bool
 
-	accepted uint64 // the bytes that Write has taken on
-	// skipped is the credit that has been given back. The peer knows of saidSkipped.
-	skipped, saidSkipped uint64
-	limit                uint64 // the peer's bound on accepted and skipped together
-	peerTight            bool   // The peer's window is less than the initial one.
-	blocked              time.Duration
-	blockedAt            progress.Time // when the wait that is under way began, or 0
-	// saidBlocked is the limit at which the peer was last told of a full window.
-	saidBlocked uint64
+	blocked   time.Duration
+	blockedAt progress.Time // when the wait that is under way began, or 0
 
 	noDelay   bool          // No write is held.
 	burst     int           // frames with data since the last read or pause
@@ -58,8 +50,6 @@ type writer struct {
 	// cutShort is set if the last write did not finish, so that the program knows of a loss.
 	cutShort bool
 }
-
-func (s *Stream) room() int { return int(min(s.limit-s.accepted-s.skipped, math.MaxInt32)) }
 
 // Write takes on only bytes that the peer has room for, so that delivering
 // them never depends on the peer's application.
