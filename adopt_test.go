@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
@@ -39,6 +40,21 @@ func inherited(t *testing.T, address string) func() net.Listener {
 	return func() net.Listener {
 		ln, err := net.FileListener(file)
 		require.NoError(t, err)
+		return ln
+	}
+}
+
+// reusingPort returns a function that gives listeners with sockets of their own, on one port.
+func reusingPort(t *testing.T, address string) func() net.Listener {
+	lc := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			assert.NoError(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1))
+		})
+	}}
+	return func() net.Listener {
+		ln, err := lc.Listen(t.Context(), "tcp", address)
+		require.NoError(t, err)
+		address = ln.Addr().String()
 		return ln
 	}
 }
@@ -71,12 +87,13 @@ func TestFailedAdoptLeavesTheListener(t *testing.T) {
 }
 
 func TestAdoptedListenerBindsAFabricOnceItIsFree(t *testing.T) {
-	requireBindsOnceFree(t, testenv.Addr())
+	t.Run("inherited", func(t *testing.T) { requireBindsOnceFree(t, inherited(t, testenv.Addr())) })
+	t.Run("SO_REUSEPORT", func(t *testing.T) { requireBindsOnceFree(t, reusingPort(t, testenv.Addr())) })
 }
 
 func TestAdoptedWildcardBindsAFabricOnceItIsFree(t *testing.T) {
 	if besideKernel(t); isolated(t) {
-		requireBindsOnceFree(t, ":0")
+		requireBindsOnceFree(t, inherited(t, ":0"))
 	}
 }
 
@@ -95,8 +112,8 @@ func TestAdoptSkipsAFabricWhosePortIsPrivileged(t *testing.T) {
 	assert.Contains(t, info.Skipped[0].Reason, "CAP_NET_BIND_SERVICE")
 }
 
-func requireBindsOnceFree(t *testing.T, address string) {
-	cfg, socket := besideKernel(t), inherited(t, address)
+func requireBindsOnceFree(t *testing.T, socket func() net.Listener) {
+	cfg := besideKernel(t)
 	old, next := adopt(t, cfg, socket()), adopt(t, cfg, socket())
 	assert.Equal(t, cfg.Providers, old.Info().Providers)
 	assert.Equal(t, []string{"kernel"}, next.Info().Providers)

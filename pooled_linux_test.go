@@ -87,6 +87,30 @@ func TestPooledDescriptorTellsAPeekTheState(t *testing.T) {
 	}
 }
 
+func TestOptionsReachAKernelSocket(t *testing.T) {
+	client, raw, _ := pooledPair(t, "kernel")
+	options := client.(tcpOptions)
+	require.NoError(t, errors.Join(
+		options.SetNoDelay(false), options.SetReadBuffer(20_000), options.SetWriteBuffer(30_000),
+		options.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Interval: 5 * time.Second, Count: 3}),
+		options.SetKeepAlivePeriod(7*time.Second), options.SetKeepAlive(false),
+	))
+	for _, option := range []struct{ level, name, want int }{
+		{syscall.IPPROTO_TCP, syscall.TCP_NODELAY, 0},
+		{syscall.SOL_SOCKET, syscall.SO_RCVBUF, 40_000}, // Linux doubles both sizes.
+		{syscall.SOL_SOCKET, syscall.SO_SNDBUF, 60_000},
+		{syscall.SOL_SOCKET, syscall.SO_KEEPALIVE, 0},
+		{syscall.IPPROTO_TCP, syscall.TCP_KEEPIDLE, 7},
+		{syscall.IPPROTO_TCP, syscall.TCP_KEEPINTVL, 5},
+		{syscall.IPPROTO_TCP, syscall.TCP_KEEPCNT, 3},
+	} {
+		require.NoError(t, raw.Control(func(fd uintptr) {
+			got, err := syscall.GetsockoptInt(int(fd), option.level, option.name)
+			assert.Equal(t, option.want, got, "option %d: %v", option.name, err)
+		}))
+	}
+}
+
 func TestPooledDescriptorCarriesNoPayload(t *testing.T) {
 	fabricPair(t)
 	client, raw, server := pooledPair(t, testenv.Provider())

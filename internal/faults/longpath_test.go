@@ -94,3 +94,40 @@ func BenchmarkLongPath(b *testing.B) {
 	b.ReportMetric(ours/float64(b.N)/1e6, "MB/s")
 	b.ReportMetric(ours/kernel, "x-kernel")
 }
+
+// closeTime returns how long it takes to close 60 idle connections through the mirror, one after another.
+func closeTime(b *testing.B, ln net.Listener, dial func(network, address string) (net.Conn, error)) time.Duration {
+	defer ln.Close()
+	var servers []net.Conn
+	for range 60 {
+		client, err := dial("tcp", portAt(farHost, ln))
+		require.NoError(b, err)
+		defer client.Close()
+		server, err := ln.Accept()
+		require.NoError(b, err)
+		require.NoError(b, new(flow).write(server, kib))
+		require.NoError(b, new(flow).read(client, kib))
+		servers = append(servers, server)
+	}
+	time.Sleep(200 * time.Millisecond)
+	start := time.Now()
+	for _, server := range servers {
+		require.NoError(b, server.Close())
+	}
+	return time.Since(start)
+}
+
+func BenchmarkClosesOnALongPath(b *testing.B) {
+	startMirror(b, 10*time.Millisecond)
+	address := net.JoinHostPort(nearHost, "0")
+	var ours, kernel time.Duration
+	for b.Loop() {
+		ours += closeTime(b, listenAt(b, testenv.Config(), address), (&fabricnet.Dialer{Config: testenv.Config()}).Dial)
+		ln, err := net.Listen("tcp", address)
+		require.NoError(b, err)
+		kernel += closeTime(b, ln, net.Dial)
+	}
+	b.ReportMetric(ours.Seconds()*1000/float64(b.N), "ms/60")
+	b.ReportMetric(kernel.Seconds()*1000/float64(b.N), "kernel-ms/60")
+	b.ReportMetric(float64(kernel)/float64(ours), "x-kernel")
+}

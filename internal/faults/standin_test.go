@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -39,7 +40,14 @@ func withStandIn(t *testing.T, options ...childOption) (lib ofitest.StandIn, ok 
 	t.Parallel()
 	lib, err := ofitest.BuildStandIn(t.TempDir())
 	require.NoError(t, err)
-	return lib, isolate(t, append(options, withEnv("LD_LIBRARY_PATH="+string(lib)), withEnv(standInEnv+"="+string(lib)))...)
+	path := strings.TrimSuffix(string(lib)+":"+os.Getenv("LD_LIBRARY_PATH"), ":")
+	return lib, isolate(t, append(options, withEnv("LD_LIBRARY_PATH="+path), withEnv(standInEnv+"="+string(lib)))...)
+}
+
+// withoutStandIn gives a peer the libfabric that is behind the stand-in.
+func withoutStandIn() childOption {
+	_, path, _ := strings.Cut(os.Getenv("LD_LIBRARY_PATH"), ":")
+	return withEnv("LD_LIBRARY_PATH=" + path)
 }
 
 func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
@@ -47,7 +55,7 @@ func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
 	if !ok {
 		return
 	}
-	p := startPeer(t, script{}, withEnv("LD_LIBRARY_PATH="))
+	p := startPeer(t, script{}, withoutStandIn())
 	c := dial(t, p.addr)
 	require.NoError(t, exchange(c, kib))
 
