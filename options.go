@@ -20,9 +20,10 @@ func setOption[T any](c *Conn, option func(transport, T) error, value T) error {
 // many seconds without progress, and not one, before it returns.
 func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.SetLinger, sec) }
 
-// SetNoDelay sets whether every write is sent at once. On a fabric the default is
-// false: from the fifth write of a rapid burst, short writes wait up to a round
-// trip to share a message. On the provider kernel it is true, as in package net.
+// SetNoDelay sets whether every write is sent as soon as the fabric has room for it.
+// On a fabric the default is false: from the fifth write of a rapid burst, short
+// writes wait up to a round trip to share a message. On the provider kernel it is
+// true, as in package net.
 func (c *Conn) SetNoDelay(noDelay bool) error { return setOption(c, transport.SetNoDelay, noDelay) }
 
 // SetKeepAlive sets whether a silent connection is probed. See [Config.KeepAlive].

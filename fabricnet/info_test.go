@@ -4,11 +4,13 @@ package main
 
 import (
 	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
@@ -67,12 +69,45 @@ func TestInfoShowsTheRDMADevice(t *testing.T) {
 	assert.Contains(t, stdout, "takes "+testenv.Provider()+" ("+device+")")
 }
 
+func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {
+	t.Parallel()
+	if !testenv.OnVerbs() {
+		t.Skip("needs verbs")
+	}
+	if os.Geteuid() != 0 {
+		testenv.Missing(t, "only root can hide the device files from a process")
+	}
+	// Each script runs in a mount namespace of its own, and ends by running the command.
+	const hide = "mount -t tmpfs -o mode=0 none /dev/infiniband && "
+	for want, script := range map[string]string{
+		`/dev/infiniband/uverbs\d+ does not exist`:    hide + `"$@"`,
+		`no permission for /dev/infiniband/uverbs\d+`: hide + `setpriv --bounding-set -dac_override,-dac_read_search "$@"`,
+		`has no interface in this network namespace`:  `unshare -n sh -c 'mount -t sysfs none /sys && "$@"' sh "$@"`,
+	} {
+		info := cli(t, "info")
+		spoiled := program(t, "unshare", append([]string{"-m", "sh", "-c", script, "sh"}, info.Args...)...)
+		stdout, _ := spoiled.env(info.Env...).exits(1)
+		assert.Regexp(t, `\* verbs +unusable: .*`+want, stdout)
+	}
+}
+
 func TestInfoShowsTheMemoryLimitAsItWasTyped(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
 	needProvider(t)
 	for value, shown := range map[string]string{"1.5GiB": "1.5 GiB", "unlimited": "unlimited"} {
 		assert.Contains(t, cli(t, "info").env("FABRICNET_MEMORY="+value).succeeds(), shown+" registered")
+	}
+}
+
+func TestInfoSaysWhyMoreMayBePinnedThanUlimitAllows(t *testing.T) {
+	t.Parallel()
+	for want, s := range map[string]system{
+		"8 MiB (ulimit -l)": {LockedMemory: 8 << 20, PinnedLimit: 7 << 20},
+		"8 MiB (ulimit -l), which the capability IPC_LOCK lifts": {LockedMemory: 8 << 20, PinnedLimit: 1 << 30},
+		"unlimited (ulimit -l)":                                  {LockedMemory: host.Unlimited, PinnedLimit: 1 << 30},
+	} {
+		assert.Contains(t, s.text(), want+"\n")
 	}
 }
 

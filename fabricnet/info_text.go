@@ -49,7 +49,7 @@ func (s system) text() string {
 	field("version", s.Version)
 	field("kernel", s.Kernel)
 	field("libfabric", cmp.Or(s.LibfabricError, s.Libfabric))
-	field("locked memory", formatLimit(s.LockedMemory)+" (ulimit -l)")
+	field("locked memory", s.describeLockedMemory())
 	field("memory limit", fmt.Sprintf("%s registered (FABRICNET_MEMORY), %s of it pinned",
 		formatLimit(s.MemoryLimit), formatLimit(min(s.MemoryLimit, s.PinnedLimit))))
 	for _, p := range s.Ports {
@@ -59,6 +59,14 @@ func (s system) text() string {
 		field("RDMA device", "none")
 	}
 	return b.String()
+}
+
+func (s system) describeLockedMemory() string {
+	text := formatLimit(s.LockedMemory) + " (ulimit -l)"
+	if s.LockedMemory != host.Unlimited && s.PinnedLimit > s.LockedMemory {
+		text += ", which the capability IPC_LOCK lifts"
+	}
+	return text
 }
 
 func describePort(p rdmaport.Port) string {

@@ -62,8 +62,14 @@ func budget() *ledger {
 // queueShare is the least part of the locked-memory limit that is left to the queues,
 // which hardware pins too. Their size depends on the adapter, so it is measured.
 func (l *ledger) queueShare() int64 { return l.locked.Load() / 8 }
+
+// pinnedLimit returns what the queues leave of the locked-memory limit.
 func (l *ledger) pinnedLimit() int64 {
-	return max(l.locked.Load()-max(l.queueShare(), l.queues.Load()), 0)
+	locked := l.locked.Load()
+	if locked == math.MaxInt64 {
+		return locked
+	}
+	return max(locked-max(l.queueShare(), l.queues.Load()), 0)
 }
 
 // QueueAllowance returns the bytes that completion queues may pin for the sake

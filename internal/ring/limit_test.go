@@ -37,3 +37,17 @@ func TestLimitCanBeLiftedOrLeftAlone(t *testing.T) {
 		assert.Equal(t, want, got, text)
 	}
 }
+
+func TestQueuesTakeTheirShareOnlyOfALimit(t *testing.T) {
+	for _, c := range []struct{ locked, queues, want int64 }{
+		{8 << 20, 0, 7 << 20},
+		{8 << 20, 3 << 20, 5 << 20},
+		{8 << 20, 9 << 20, 0},
+		{math.MaxInt64, 3 << 20, math.MaxInt64},
+	} {
+		var l ledger
+		l.locked.Store(c.locked)
+		l.queues.Store(c.queues)
+		assert.Equal(t, c.want, l.pinnedLimit(), "%+v", c)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"math"
 	"os"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,11 +25,12 @@ func exempt() bool {
 	return err == nil && caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 && initialUserNamespace()
 }
 
-// The capability counts only in the namespace that maps every user id.
-var initialUserNamespace = sync.OnceValue(func() bool {
+// The capability counts only in the namespace that maps every user id. The answer
+// is not kept, since the read fails while no descriptor is free.
+func initialUserNamespace() bool {
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	return err != nil || strings.Contains(string(ids), "4294967295")
-})
+}
 
 // pinnedByProcess returns the bytes that the kernel counts against that limit for adapters.
 func pinnedByProcess() int64 {
