@@ -3,6 +3,7 @@ package fabricnet
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"sync"
 
@@ -17,9 +18,8 @@ type gauge struct {
 	conn   *Conn
 	stream *stream.Stream
 
-	mu          sync.Mutex // It guards showing, and the sockets' contents.
+	mu          sync.Mutex // It is held to change the sockets' contents.
 	shown, feed *os.File
-	showing     stream.Readiness
 }
 
 func newGauge(c *Conn) (*gauge, error) {
@@ -36,25 +36,33 @@ func newGauge(c *Conn) (*gauge, error) {
 
 // show calls f with a descriptor in the given state.
 func (g *gauge) show(state stream.Readiness, f func(fd uintptr)) error {
+	raw, err := g.shown.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) {
+			g.set(int(fd), state)
+			f(fd)
+		})
+	}
+	if err != nil {
+		return net.ErrClosed // Package os has no other error here, but words it for a file.
+	}
+	return nil
+}
+
+// set changes only what differs, since another caller may be peeking. The last
+// caller may have taken the byte that stands for data, or left it.
+func (g *gauge) set(shown int, state stream.Readiness) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	raw, err := g.shown.SyscallConn()
-	if err != nil {
-		return err
+	var mark [1]byte
+	if state != stream.HasData {
+		_, _ = unix.Read(shown, mark[:]) // The socket may be empty already.
+	} else if n, _, _ := unix.Recvfrom(shown, mark[:], unix.MSG_PEEK); n <= 0 {
+		_, _ = g.feed.Write(mark[:]) // The socket is empty, so it has room.
 	}
-	return raw.Control(func(fd uintptr) {
-		var mark [1]byte
-		if g.showing == stream.HasData { // The last caller may have taken the byte or left it.
-			_, _ = unix.Read(int(fd), mark[:])
-		}
-		switch g.showing = state; state {
-		case stream.HasData:
-			_, _ = g.feed.Write(mark[:]) // The socket is empty.
-		case stream.Ended:
-			_ = g.feed.Close() // It may be closed already.
-		}
-		f(fd)
-	})
+	if state == stream.Ended {
+		_ = g.feed.Close() // It may be closed already.
+	}
 }
 
 func (g *gauge) Control(f func(fd uintptr)) error {

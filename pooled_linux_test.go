@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -136,4 +137,49 @@ func TestPooledDescriptorCarriesNoPayload(t *testing.T) {
 	})
 	requireReads(t, b, data)
 	require.NoError(t, errors.Join(<-sent, <-copied))
+}
+
+func TestPooledDescriptorServesSeveralCallersAtOnce(t *testing.T) {
+	for _, provider := range []string{testenv.Provider(), "kernel"} {
+		client, raw, server := pooledPair(t, provider)
+		_, err := server.Write([]byte("a"))
+		require.NoError(t, err)
+		_, err = awaitNews(raw)
+		require.NoError(t, err)
+		require.NoError(t, raw.Read(func(uintptr) bool {
+			assert.NoError(t, raw.Control(func(fd uintptr) { assert.Equal(t, "data", peek(fd)) }))
+			return true
+		}))
+
+		var peeks atomic.Int64
+		peekUntilClosed := func() (err error) {
+			for ; err == nil; peeks.Add(1) {
+				err = raw.Control(func(fd uintptr) { assert.Equal(t, "data", peek(fd)) })
+			}
+			return err
+		}
+		first, second := run(peekUntilClosed), run(peekUntilClosed)
+		eventually(t, func() bool { return peeks.Load() > 100 })
+		require.NoError(t, client.Close())
+		require.ErrorIs(t, <-first, net.ErrClosed)
+		require.ErrorIs(t, <-second, net.ErrClosed)
+	}
+}
+
+func TestPooledDescriptorDoesNotEndWhileBytesAreLent(t *testing.T) {
+	fabricPair(t)
+	client, raw, server := pooledPair(t, testenv.Provider())
+	require.NoError(t, <-sendAndClose(server, []byte("ab")))
+	eventually(t, func() bool {
+		_, err := client.Write([]byte{1}) // The peer's reset follows its end of the file.
+		return err != nil
+	})
+	_, err := client.(interface {
+		ReadFunc(func([]byte) int) (int, error)
+	}).ReadFunc(func([]byte) int {
+		assert.NoError(t, raw.Control(func(uintptr) {}))
+		return 1
+	})
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { assert.Equal(t, "data", peek(fd)) }))
 }

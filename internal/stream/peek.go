@@ -52,7 +52,7 @@ func (s *Stream) readiness() Readiness {
 	switch {
 	case s.inbox.len > 0:
 		return HasData
-	case s.receiving():
+	case s.receiving(), s.copying > 0: // A reader may yet put back some of what it has taken.
 		return Quiet
 	}
 	return Ended
