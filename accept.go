@@ -182,7 +182,18 @@ func (q *acceptQueue) serve(provider string, err error) {
 	q.providers = append(q.providers, provider)
 	if err != nil {
 		q.down = append(q.down, failure{provider, err})
+	} else {
+		q.endOutage()
 	}
+}
+
+// endOutage withdraws the error that told Accept that no provider serves.
+func (q *acceptQueue) endOutage() {
+	q.ready = slices.DeleteFunc(q.ready, func(a accepted) bool {
+		_, outage := a.err.(outageError) //nolint:errorlint // setHealth queues it bare.
+		return outage
+	})
+	q.changed.Broadcast() // offer may be waiting behind it.
 }
 
 // setHealth records that a provider cannot serve or, with a nil error, that it
@@ -196,10 +207,7 @@ func (q *acceptQueue) setHealth(provider string, err error) {
 		q.down = append(q.down, failure{provider, err})
 	}
 	if len(q.down) < len(q.providers) {
-		q.ready = slices.DeleteFunc(q.ready, func(a accepted) bool {
-			_, outage := a.err.(outageError) //nolint:errorlint // Queued as it is, below.
-			return outage
-		})
+		q.endOutage()
 	} else if len(q.ready) == 0 {
 		q.push(accepted{err: outageError{err}})
 	}

@@ -18,7 +18,8 @@ import (
 // a parent process or with SO_REUSEPORT. It serves that as the provider kernel,
 // listed or not, and adds the listed fabrics on its address. It skips those that
 // need the TCP port themselves, or a right to it that the process lacks. The result
-// is a *[Listener], whose Close closes ln. If Adopt fails, ln is left as it was.
+// is a *[Listener], which has no deadline and whose Close closes ln. If Adopt fails,
+// ln is left as it was.
 //
 // It is made for replacing a server without a failed request. Where the predecessor
 // still holds a fabric's port, Adopt returns at once, and the listener binds that
@@ -58,15 +59,29 @@ func (lc *ListenConfig) adopt(ctx context.Context, ln *net.TCPListener) (*bindin
 		}
 		list = slices.Delete(list, i, i+1)
 	}
-	if err := b.open(ctx, list, addr); err != nil {
+	if err = b.open(ctx, list, addr); err == nil {
+		err = ln.SetDeadline(time.Time{})
+	}
+	if err != nil {
 		b.queue.close()
-		_ = b.close() // The error that matters is open's.
+		_ = b.close() // The error that matters is the first.
 		return nil, err
 	}
 	b.addr = tcpAddr(addr)
 	b.queue.serve(kernelName, nil)
 	b.sources = append(b.sources, serveKernel(ln, b.queue))
 	return b, nil
+}
+
+// bindLater deals with a provider whose port another listener has.
+func (b *binding) bindLater(p carrier, addr netip.AddrPort, inUse error) {
+	if provider.ForeignNamespace() != "" { // Another goroutine would bind in the process's own.
+		b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf(
+			"another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse)})
+		return
+	}
+	b.queue.serve(p.name(), fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", inUse))
+	b.sources = append(b.sources, awaitPort(p, b.network, addr, b.queue))
 }
 
 // portPoll is how often a listener tries for a port. Nothing announces that one is free.

@@ -7,11 +7,13 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,6 +79,22 @@ func TestAdoptServesKernelWhateverIsListed(t *testing.T) {
 	require.ErrorIs(t, err, net.ErrClosed)
 }
 
+func TestAdoptDropsTheListenersDeadline(t *testing.T) {
+	plain := listenTCP(t)
+	require.NoError(t, plain.(*net.TCPListener).SetDeadline(time.Unix(1, 0)))
+	ln := adopt(t, on("kernel"), plain)
+	c, err := dial(t, on("kernel"), "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	exchange(t, c, accept(t, ln))
+}
+
+func TestClosedListenerCannotBeAdopted(t *testing.T) {
+	plain := listenTCP(t)
+	require.NoError(t, plain.Close())
+	_, err := (&fabricnet.ListenConfig{Config: on("kernel")}).Adopt(t.Context(), plain)
+	require.ErrorIs(t, err, net.ErrClosed)
+}
+
 func TestFailedAdoptLeavesTheListener(t *testing.T) {
 	plain := listenTCP(t)
 	_, err := (&fabricnet.ListenConfig{Config: on("verb")}).Adopt(t.Context(), plain)
@@ -95,6 +113,23 @@ func TestAdoptedWildcardBindsAFabricOnceItIsFree(t *testing.T) {
 	if besideKernel(t); isolated(t) {
 		requireBindsOnceFree(t, inherited(t, ":0"))
 	}
+}
+
+func TestAdoptInAnotherNamespaceDoesNotBindInThisOne(t *testing.T) {
+	cfg := besideKernel(t)
+	if testenv.OnVerbs() {
+		t.Skip("a new network namespace has no RDMA device")
+	}
+	if !isolated(t) {
+		return
+	}
+	runtime.LockOSThread() // The thread ends with the test.
+	require.NoError(t, unix.Unshare(unix.CLONE_NEWNET))
+	socket := inherited(t, ":0")
+	old, next := adopt(t, cfg, socket()), adopt(t, cfg, socket())
+	assert.Equal(t, cfg.Providers, old.Info().Providers)
+	assert.Equal(t, []string{"kernel"}, next.Info().Providers)
+	assert.Contains(t, next.Info().Skipped[0].Reason, "the process's own network namespace")
 }
 
 func TestAdoptSkipsAFabricWhosePortIsPrivileged(t *testing.T) {

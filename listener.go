@@ -124,8 +124,7 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 		case unavailable(err):
 			b.skipped = append(b.skipped, failure{p.name(), err})
 		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
-			b.queue.serve(p.name(), fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", err))
-			b.sources = append(b.sources, awaitPort(p, b.network, addr, b.queue))
+			b.bindLater(p, addr, err)
 		case b.queue.adopted && errors.Is(err, syscall.EACCES): // Somebody with that right has made the TCP socket.
 			b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err)})
 		default:
