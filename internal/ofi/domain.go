@@ -69,19 +69,28 @@ func (p *path) OpenDomain(ops int) (Domain, error) {
 	return p.openDomain(ops)
 }
 
-var guarded sync.Map // the names of devices that guardSoftIWARP has seen
+// guards has the domains that guardSoftIWARP has opened, by device. Its lock
+// keeps a device's other domains from opening first.
+var guards = struct {
+	sync.Mutex
+	byDevice map[string]Domain
+}{byDevice: map[string]Domain{}}
 
 // guardSoftIWARP works round siw's library, which takes a queue mapped at page
 // 144 of its device for a failure. A first queue that covers that page, and
-// is never closed, keeps all others off it.
+// is never closed, keeps all others off it. After a failure, the next call tries again.
 func (p *path) guardSoftIWARP() {
-	if _, seen := guarded.LoadOrStore(p.Device(), true); seen {
+	desc, _ := os.ReadFile("/sys/class/infiniband/" + p.Device() + "/node_desc")
+	if !bytes.HasPrefix(desc, []byte("Software iWARP")) {
 		return
 	}
-	if desc, _ := os.ReadFile("/sys/class/infiniband/" + p.Device() + "/node_desc"); bytes.HasPrefix(desc, []byte("Software iWARP")) {
-		if d, err := p.openDomain(1 << 15); err == nil {
-			guarded.Store(p.Device(), d)
-		}
+	guards.Lock()
+	defer guards.Unlock()
+	if guards.byDevice[p.Device()] != nil {
+		return
+	}
+	if d, err := p.openDomain(1 << 15); err == nil {
+		guards.byDevice[p.Device()] = d
 	}
 }
 

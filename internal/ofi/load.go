@@ -55,8 +55,12 @@ func loadError(reason string) error {
 			return descriptorError(errno)
 		}
 	}
-	if strings.Contains(reason, "allocate memory") || strings.Contains(reason, "failed to map segment") {
-		return fmt.Errorf("cannot load libfabric now (%s): free some memory, or raise ulimit -v", reason)
+	if strings.Contains(reason, "allocate memory") {
+		return fmt.Errorf("cannot load libfabric now (%s): free some memory, or raise ulimit -v: %w", reason, syscall.ENOMEM)
+	}
+	if strings.Contains(reason, "failed to map segment") { // That may be for good, so it is no shortage.
+		return fmt.Errorf("cannot load libfabric (%s): free some memory, raise ulimit -v, "+
+			"or move the library off a noexec mount", reason)
 	}
 	return fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
 		"or set FABRICNET_PROVIDERS=kernel to use plain TCP", reason)

@@ -3,6 +3,7 @@ package fd
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -36,9 +37,13 @@ func openEpollSet(fd int) (*epollSet, error) {
 }
 
 // openEpollTree opens a set and those within it, and lists the members of them all.
-func openEpollTree(root int) (sets []*epollSet, all []member) {
+// If descriptors have run short, it returns what it has found and says so.
+func openEpollTree(root int) (sets []*epollSet, all []member, shortage error) {
 	for queue := []int{root}; len(queue) > 0; queue = queue[1:] {
 		set, err := openEpollSet(queue[0])
+		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+			shortage = err
+		}
 		if err != nil {
 			continue
 		}
@@ -52,7 +57,7 @@ func openEpollTree(root int) (sets []*epollSet, all []member) {
 			queue = append(queue, m.fd)
 		}
 	}
-	return sets, all
+	return sets, all, shortage
 }
 
 func (s *epollSet) close() { _ = s.fdinfo.Close() }

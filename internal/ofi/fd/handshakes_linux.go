@@ -61,7 +61,10 @@ func NewHandshakes(epollFD int, s *WaitSet, limit int) (*Handshakes, error) {
 		active: map[member]*handshake{}, parked: map[int]*handshake{},
 	}
 	var members []member
-	h.sets, members = openEpollTree(epollFD)
+	if h.sets, members, err = openEpollTree(epollFD); err != nil {
+		h.Close()
+		return nil, err
+	}
 	for _, m := range members {
 		h.fixtures[m] = true
 	}

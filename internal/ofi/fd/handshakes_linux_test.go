@@ -150,6 +150,21 @@ func TestFindSearchesTheTableWhenNoSetCanBeRead(t *testing.T) {
 	assert.False(t, marked(t, client))
 }
 
+func TestWantOfDescriptorsIsNotTakenForAMissingProc(t *testing.T) {
+	provider, wakes := newEpoll(t, newEvent(t)), newWaitSet(t)
+	lowest, err := newEpollFD()
+	require.NoError(t, err)
+	require.NoError(t, unix.Close(lowest))
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(lowest) + 1, Max: limit.Max}))
+	defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
+
+	_, err = NewHandshakes(provider, wakes, 1)
+	require.ErrorIs(t, err, unix.EMFILE)
+	require.NoError(t, CheckFree(1), "it has kept a descriptor")
+}
+
 func TestEvictShutsDownOnlyTheSocketsThatAreDue(t *testing.T) {
 	a := newAcceptor(t)
 	assert.Zero(t, a.Evict(time.Hour))

@@ -12,7 +12,7 @@ import (
 // functions here find and mark them before os/exec can run.
 
 // opening is held while a provider may open descriptors, so that those of two
-// calls are not confused. Only the log of closes is locked while it is held.
+// calls are not confused. Only locks with none below them are taken while it is held.
 var opening sync.Mutex
 
 // WithoutForks runs f while no child process can start and no other call of it
@@ -112,7 +112,7 @@ func captureSocket(c Call) (Socket, error) {
 // MarkMembers marks what is in a provider's epoll set, and in the sets within it.
 // The provider must be making no call.
 func MarkMembers(epollFD int) {
-	sets, members := openEpollTree(epollFD)
+	sets, members, _ := openEpollTree(epollFD) // Those that it has found are still worth marking.
 	for _, set := range sets {
 		set.close()
 	}
