@@ -33,6 +33,10 @@ type courier struct {
 	// impatientUntil ends the time in which a bare FIN gets no wait, since one was stuck.
 	impatientUntil progress.Time
 
+	// entrusted is set from when a Close has relied on messages in the peer's shared
+	// memory until the peer has taken them.
+	entrusted bool
+
 	drained int // messages that have been received since the endpoint ended
 }
 
@@ -41,7 +45,7 @@ type courier struct {
 func (l *Link) Hurry(waited time.Duration) {
 	e := l.e
 	// An overdraft takes many small messages, so much data waits for a peer that is just slow.
-	worthIt := l.pending() <= shortFrame || e.outbound.Overdrawn() || waited >= creditPatience
+	worthIt := l.pending() <= shortFrame || e.outbound.Overdrawn() || e.entrusted || waited >= creditPatience
 	if e.inbound.Overdraft && !l.hurried && l.pending() > 0 && worthIt {
 		l.hurried = true
 		e.dropUnhurried()
@@ -120,7 +124,21 @@ func (e *Endpoint) delivered(upTo uint64, bare bool) bool {
 		}
 		return upTo <= e.flushed
 	}
+	e.entrusted = e.entrusted || e.provider.SharedMemory && !bare
 	return bare || e.provider.SharedMemory || e.shard.Domain().Traits().SendsArrive
+}
+
+// sparesEntrusted reports whether the next message has to wait. A process that ends
+// during a send leaves the peer's region locked for good, with all that is in it. So
+// until the peer has taken what a Close relied on, only another Close may send.
+func (e *Endpoint) sparesEntrusted() bool {
+	if !e.entrusted || e.dropUnhurried() || !e.hasFrames() && !e.controlDue() {
+		return false
+	}
+	if e.entrusted = !e.raw.Flushed(); e.entrusted {
+		e.slot.Retry()
+	}
+	return e.entrusted
 }
 
 // noteFrame follows each frame of l's that has been composed.

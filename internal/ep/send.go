@@ -80,7 +80,7 @@ func (e *Endpoint) sendAll() {
 			e.slot.MarkDirty()
 			return
 		}
-		if e.unsent.buf == nil {
+		if e.unsent.buf == nil && !e.sparesEntrusted() {
 			e.unsent = e.compose()
 		}
 		if e.unsent.buf == nil || e.state != open { // Composing may have released the lock.

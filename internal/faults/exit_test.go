@@ -33,7 +33,7 @@ func TestWriteCloseExitReachesAPausedReceiver(t *testing.T) {
 		t.Run(fmt.Sprintf("%d times %d bytes", c.conns, c.size), func(t *testing.T) {
 			receiver := startPeer(t, script{Role: checking, Size: c.size})
 			sender := startPeer(t, script{Role: leaving, Size: c.size, Addr: receiver.addr, Dials: c.conns, Cued: true})
-			receiver.pause(t)
+			receiver.pauseAtRest(t)
 			sender.cue(t)
 			if hostKeepsMessages(t) || c.size == 0 {
 				assert.Zero(t, sender.wait(t))
@@ -46,6 +46,27 @@ func TestWriteCloseExitReachesAPausedReceiver(t *testing.T) {
 			requireChecked(t, receiver, c.conns)
 		})
 	}
+}
+
+// On shm, a process that ends during a send leaves all that is in the peer's region unreadable.
+func TestNoWriteEndangersWhatACloseLeftWithThePeer(t *testing.T) {
+	needShm(t)
+	needSharing(t)
+	t.Parallel()
+	const size = 100
+	receiver := startPeer(t, script{Role: checking, Size: size})
+	closed, open := dial(t, receiver.addr), dial(t, receiver.addr)
+	require.NoError(t, open.SetNoDelay(true))
+	receiver.pauseAtRest(t)
+	require.NoError(t, new(flow).write(closed, size))
+	require.NoError(t, closed.Close())
+
+	require.NoError(t, new(flow).write(open, size))
+	assert.Equal(t, size, statusOf(t, open).Unsent)
+	receiver.resume(t)
+	eventually(t, patience(), func() error { return atMost("unsent bytes", statusOf(t, open).Unsent, 0) })
+	require.NoError(t, open.Close())
+	requireChecked(t, receiver, 2)
 }
 
 // Each turn that the receiver's goroutines wait for takes about two seconds.

@@ -59,10 +59,18 @@ func TestWriteBufferIsWhatWaitsForAPausedPeer(t *testing.T) {
 			_, err = c.Write(make([]byte, kib))
 		}
 		requireTimeout(t, err)
-
-		open := fabricnet.Connections()
-		status := open[slices.IndexFunc(open, func(s fabricnet.ConnStatus) bool { return s.Remote.String() == p.addr })]
-		assert.InDelta(t, size, status.Unsent, kib)
+		assert.InDelta(t, size, statusOf(t, c).Unsent, kib)
 		p.kill(t)
 	}
+}
+
+// statusOf finds c in the list of connections.
+func statusOf(t *testing.T, c *fabricnet.Conn) fabricnet.ConnStatus {
+	t.Helper()
+	open := fabricnet.Connections()
+	i := slices.IndexFunc(open, func(s fabricnet.ConnStatus) bool {
+		return s.Local.String() == c.LocalAddr().String() && s.Remote.String() == c.RemoteAddr().String()
+	})
+	require.GreaterOrEqual(t, i, 0, "the connection is not listed")
+	return open[i]
 }

@@ -218,7 +218,7 @@ type Endpoint interface {
 	// Acknowledged returns the bytes that the peer's kernel has, or else 0.
 	Acknowledged() uint64
 	// Flushed reports whether the kernel has put all completed sends on the wire.
-	// It needs Spec.KernelSockets.
+	// It needs Spec.KernelSockets, or a mailbox, which says whether the peer has them.
 	Flushed() bool
 
 	// Close disconnects. Completions and events may still be queued after it.

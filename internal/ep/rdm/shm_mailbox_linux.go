@@ -45,7 +45,7 @@ const (
 )
 
 // openMailbox has the listener create the page. A dialer that cannot find it
-// has another /dev/shm.
+// has another /dev/shm, or has been given up.
 func openMailbox(socket *wakeSocket, id identity, sameProcess bool) (*mailbox, error) {
 	flags := os.O_RDWR | syscall.O_NOFOLLOW
 	if !id.dialer {
@@ -54,7 +54,7 @@ func openMailbox(socket *wakeSocket, id identity, sameProcess bool) (*mailbox, e
 	}
 	f, err := os.OpenFile(sharedPath(id.token, "mailbox"), flags, 0o600)
 	if id.dialer && errors.Is(err, fs.ErrNotExist) {
-		return nil, provider.Unavailablef("the listener has another /dev/shm: share it between the containers, or list a further provider")
+		return nil, provider.Unavailablef("the listener has just closed, or it has another /dev/shm: share it between the containers, or list a further provider")
 	}
 	if err != nil {
 		return nil, &provider.UnavailableError{Err: err}
@@ -208,6 +208,20 @@ func (e mailEndpoint) Connect(name []byte) error {
 		return peerGone("fi_av_insert")
 	}
 	return e.Endpoint.Connect(name)
+}
+
+// Flushed reports whether the peer has polled for all that was sent. If not, it
+// wakes this end once it has.
+func (e mailEndpoint) Flushed() bool {
+	for theirs := e.m.theirs; ; {
+		was := theirs.Load()
+		if was&(boxMail|boxHeld) == 0 || was&boxGone != 0 {
+			return true
+		}
+		if was&boxWanted != 0 || theirs.CompareAndSwap(was, was|boxWanted) {
+			return false
+		}
+	}
 }
 
 // Silence is none: the peer's death would have closed the control socket.
