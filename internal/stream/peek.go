@@ -43,7 +43,7 @@ func (s *Stream) Readiness() (Readiness, error) {
 
 // catchUp polls if the stream looks quiet, since nobody may have since the last Read.
 func (s *Stream) catchUp() {
-	if s.readiness() == Quiet {
+	if s.inbox.len == 0 && s.receiving() { // Otherwise the shard may have closed.
 		s.shard.Poll()
 	}
 }

@@ -70,6 +70,11 @@ func (region) Deregister() {}
 
 func (d *Domain) Poll(out []ofi.Completion) int {
 	defer d.lock()()
+	select {
+	case <-d.closed:
+		d.f.faultf("a closed domain was polled")
+	default:
+	}
 	flooded := d.f.Flooded.Load()
 	if !d.armed || flooded {
 		d.f.skew.Add(int64(10 * time.Microsecond))
