@@ -164,6 +164,7 @@ func SetLimit(bytes int64) int64 {
 		return l.limit.Load()
 	}
 	l.limitErr = nil
+	defer Windows.ease()
 	return l.limit.Swap(bytes)
 }
 

@@ -10,6 +10,9 @@ const leastBuffered = 16 << 20
 type Quota struct {
 	quarters int64 // its part of the memory limit
 	used     atomic.Int64
+
+	// Eased is called when more may be free, under any lock. It is set at start-up, if at all.
+	Eased func()
 }
 
 var (
@@ -51,7 +54,18 @@ func (q *Quota) Share(held int, need Need) int {
 }
 
 // Charge counts n more bytes, or fewer if n is negative.
-func (q *Quota) Charge(n int) { q.used.Add(int64(n)) }
+func (q *Quota) Charge(n int) {
+	q.used.Add(int64(n))
+	if n < 0 {
+		q.ease()
+	}
+}
+
+func (q *Quota) ease() {
+	if q.Eased != nil {
+		q.Eased()
+	}
+}
 
 // Used returns the bytes that are charged.
 func (q *Quota) Used() int64 { return q.used.Load() }

@@ -72,7 +72,7 @@ func (s *Stream) TakeParcel() (ep.Parcel, wire.FrameHeader, bool) {
 func (s *Stream) frame(n int, cutOff bool) (h wire.FrameHeader, ack bool) {
 	s.stampWindow(&h)
 	h.Skip, s.saidSkipped = s.skipped-s.saidSkipped, s.skipped
-	s.refundUnlessInTurn()
+	s.refundUnlessWriting()
 	if n > 0 {
 		s.lastFrame, s.activeAt = max(n, s.lastFrame/2), max(s.activeAt, s.shard.PolledAt())
 		s.wakeWriter()
@@ -137,7 +137,7 @@ func (s *Stream) dropOutbox() {
 	if !s.filling {
 		s.outbox.clear()
 	}
-	s.refundUnlessInTurn()
+	s.refundUnlessWriting()
 }
 
 // Acked implements [ep.Stream].

@@ -20,6 +20,8 @@ type reviewer struct {
 
 var pressure reviewer
 
+func init() { ring.Windows.Eased = pressure.eased }
+
 // windowsScarce reports whether a stream that asks for the initial window would get less.
 func windowsScarce() bool { return ring.Windows.Share(0, ring.Unread) < wire.InitialWindow }
 
@@ -32,7 +34,7 @@ func (r *reviewer) felt() {
 	r.schedule()
 }
 
-// eased follows a refund.
+// eased follows a refund, or a change of the limit.
 func (r *reviewer) eased() {
 	if r.wanting.Load() {
 		r.schedule()

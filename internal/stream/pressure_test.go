@@ -26,6 +26,15 @@ var sample = pattern(1 << 20)
 // A duplex is both ends of a connection.
 type duplex struct{ near, far *Stream }
 
+// stall stops or restarts the link that c.near sends on.
+func stall(c duplex, stalled bool) {
+	l := c.near.link.(*fakeLink)
+	l.shard.Lock()
+	defer l.shard.Unlock()
+	l.stalled = stalled
+	l.Ready()
+}
+
 // shortOfMemory runs test in a bubble, with n connections under the least limit.
 func shortOfMemory(t *testing.T, n int, test func(t *testing.T, conns []duplex)) {
 	defer ring.SetLimit(ring.SetLimit(16 << 20))
@@ -92,22 +101,31 @@ func TestUnreadDataIsBoundedAndReadersAreStillServed(t *testing.T) {
 }
 
 func TestStarvedWriterGoesOnWhenMemoryIsFreed(t *testing.T) {
-	shortOfMemory(t, 60, func(t *testing.T, conns []duplex) {
-		last, others := conns[len(conns)-1], conns[:len(conns)-1]
-		for _, c := range others {
-			start(c.near.Write, sample[:window])
-		}
-		rest()
-		written := start(last.near.Write, sample[:256<<10])
-		rest()
-		require.Empty(t, written)
+	for name, free := range map[string]func(others []duplex){
+		"others close": func(others []duplex) {
+			for _, c := range others {
+				c.far.Abandon()
+			}
+		},
+		"the limit rises": func([]duplex) { ring.SetLimit(1 << 30) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			shortOfMemory(t, 60, func(t *testing.T, conns []duplex) {
+				last, others := conns[len(conns)-1], conns[:len(conns)-1]
+				for _, c := range others {
+					start(c.near.Write, sample[:window])
+				}
+				rest()
+				written := start(last.near.Write, sample[:256<<10])
+				rest()
+				require.Empty(t, written)
 
-		for _, c := range others {
-			c.far.Abandon()
-		}
-		rest()
-		require.Len(t, written, 1, "it still waits, though nobody is short of memory")
-	})
+				free(others)
+				rest()
+				require.Len(t, written, 1, "it still waits, though nobody is short of memory")
+			})
+		})
+	}
 }
 
 func TestIdleWindowsGoToThoseWhoWait(t *testing.T) {
@@ -135,13 +153,6 @@ func TestIdleWindowsGoToThoseWhoWait(t *testing.T) {
 func TestUnsentDataIsBounded(t *testing.T) {
 	shortOfMemory(t, 24, func(t *testing.T, conns []duplex) {
 		const size, piece = 256 << 10, 1 << 10
-		stall := func(c duplex, stalled bool) {
-			l := c.near.link.(*fakeLink)
-			l.shard.Lock()
-			defer l.shard.Unlock()
-			l.stalled = stalled
-			l.Ready()
-		}
 		for _, c := range conns {
 			c.near.shard.Lock()
 			c.far.widen()
@@ -169,6 +180,23 @@ func TestUnsentDataIsBounded(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, sample[:size], got)
 		}
+	})
+}
+
+func TestBlockedWriterIsNotChargedForWhatHasLeft(t *testing.T) {
+	shortOfMemory(t, 1, func(t *testing.T, conns []duplex) {
+		c := conns[0]
+		rest()
+		stall(c, true)
+		_, err := c.near.Write(sample[:128<<10])
+		require.NoError(t, err)
+		written := start(c.near.Write, sample)
+		rest()
+		require.Positive(t, ring.Unsent.Used())
+		stall(c, false)
+		rest()
+		require.Empty(t, written)
+		assert.Zero(t, ring.Unsent.Used())
 	})
 }
 

@@ -40,9 +40,10 @@ func (s *Stream) refundOutbox() {
 	}
 }
 
-// refundUnlessInTurn is for the link's calls. A writer's turn ends with a refund of its own.
-func (s *Stream) refundUnlessInTurn() {
-	if !s.inTurn {
+// refundUnlessWriting is for the link's calls. A writer makes a refund of its own
+// when it blocks or returns.
+func (s *Stream) refundUnlessWriting() {
+	if !s.inTurn || s.blockedAt != 0 {
 		s.refundOutbox()
 	}
 }
