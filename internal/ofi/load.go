@@ -55,6 +55,9 @@ func loadError(reason string) error {
 			return descriptorError(errno)
 		}
 	}
+	if strings.Contains(reason, "static TLS") { // It speaks of memory, but will not pass.
+		return fmt.Errorf("cannot load libfabric (%s): name libfabric.so.1 in LD_PRELOAD", reason)
+	}
 	if strings.Contains(reason, "allocate memory") {
 		return fmt.Errorf("cannot load libfabric now (%s): free some memory, or raise ulimit -v: %w", reason, syscall.ENOMEM)
 	}

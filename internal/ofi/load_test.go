@@ -13,6 +13,7 @@ func TestLoadersComplaintIsAShortageOnlyIfItMayPass(t *testing.T) {
 		"cannot open shared object file: Too many open files":       true,
 		"cannot open shared object file: Cannot allocate memory":    true,
 		"cannot open shared object file: No such file or directory": false,
+		"cannot allocate memory in static TLS block":                false,
 		"failed to map segment from shared object":                  false,
 	} {
 		assert.Equal(t, passes, IsShortage(loadError("libfabric.so.1: "+complaint)), complaint)
