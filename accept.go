@@ -34,6 +34,8 @@ type acceptQueue struct {
 	down      failures // those of them that have lost their device or address
 	deadline  time.Time
 	timer     *time.Timer
+	calls     int  // of Accept, so far
+	accepting int  // those of them that have not returned
 	feeders   int  // providers with a backlog of their own that may yet offer a connection
 	draining  bool // The providers have closed.
 	closed    bool
@@ -72,6 +74,10 @@ func (q *acceptQueue) accept() (*Conn, error) {
 func (q *acceptQueue) next() accepted {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.calls++
+	q.accepting++
+	defer func() { q.accepting-- }()
+	q.changed.Broadcast() // offerError may be waiting.
 	for {
 		switch {
 		case q.closed, q.draining && len(q.ready)+q.reserved+q.feeders == 0:
@@ -151,15 +157,30 @@ func (q *acceptQueue) deliver(c *Conn) bool {
 	return q.push(accepted{conn: c, reserved: true})
 }
 
-// offer queues a result from a provider that keeps a backlog of its own, once
-// its previous result has been taken. It reports false if the listener has closed.
-func (q *acceptQueue) offer(c *Conn, err error) bool {
+// offer queues a connection from a provider that keeps a backlog of its own, once
+// its previous one has been taken. It reports false if the listener has closed.
+func (q *acceptQueue) offer(c *Conn) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.closed && slices.ContainsFunc(q.ready, func(a accepted) bool { return !a.reserved }) {
 		q.changed.Wait()
 	}
-	return q.push(accepted{conn: c, err: err})
+	return q.push(accepted{conn: c})
+}
+
+// offerError gives err to an Accept that has nothing else to return. To a later one
+// it might be untrue, so otherwise it waits for that, and the provider tries again.
+// It reports false if the listener has closed.
+func (q *acceptQueue) offerError(err error) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.accepting > len(q.ready) {
+		return q.push(accepted{err: err})
+	}
+	for calls := q.calls; !q.closed && q.calls == calls; {
+		q.changed.Wait()
+	}
+	return !q.closed
 }
 
 func (q *acceptQueue) push(a accepted) bool {

@@ -17,14 +17,15 @@ func TestOutageThatEndsUnseenHoldsUpNoClient(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				q := newAcceptQueue(&ListenConfig{}, Config{}, "tcp")
-				defer q.close()
 				q.serve("verbs", nil)
 				q.setHealth("verbs", syscall.ENODEV)
-				go q.offer(nil, syscall.EMFILE)
+				client := &Conn{connection: new(connection)}
+				defer client.unlist()
+				go q.offer(client)
 				synctest.Wait()
 				end(q)
 				synctest.Wait()
-				require.Equal(t, []accepted{{err: syscall.EMFILE}}, q.ready)
+				require.Same(t, client, q.next().conn)
 			})
 		})
 	}

@@ -75,11 +75,11 @@ func (s *kernelSource) serve(q *acceptQueue) {
 			if q.adopted && q.cfg.KeepAlive != 0 { // The listener has settings of its own.
 				_ = tcp.SetKeepAliveConfig(q.cfg.kernelKeepAlive()) // Package net ignores that error too.
 			}
-			if c := newKernelConn(tcp, &q.cfg); !q.offer(c, nil) {
+			if c := newKernelConn(tcp, &q.cfg); !q.offer(c) {
 				reset(c)
 				return
 			}
-		case s.closed.Load() || !q.offer(nil, netutil.Cause(err)):
+		case s.closed.Load() || !q.offerError(netutil.Cause(err)):
 			return
 		}
 	}

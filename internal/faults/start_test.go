@@ -4,11 +4,14 @@ package faults
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
@@ -66,6 +69,31 @@ func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
 		}
 	}
 	require.NoError(t, visit(addr, kib))
+}
+
+func TestAcceptOnKernelReportsAShortageOnlyWhileItLasts(t *testing.T) {
+	needOneRun(t)
+	t.Parallel()
+	if !isolate(t) {
+		return
+	}
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: providers("kernel")})
+	restore := self.leaveDescriptors(t, 0)
+	spare := os.Stdin // Its descriptor serves the client.
+	require.NoError(t, spare.Close())
+	client, err := net.Dial("tcp", ln.Addr().String())
+	require.NoError(t, err)
+	defer client.Close()
+	for range 3 {
+		_, err = ln.Accept()
+		require.ErrorIs(t, err, syscall.EMFILE)
+	}
+	time.Sleep(50 * time.Millisecond) // That is time for the listener to run ahead.
+	restore()
+	server, err := ln.Accept()
+	require.NoError(t, err)
+	defer server.Close()
+	assert.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
 }
 
 func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
