@@ -18,7 +18,7 @@ type gauge struct {
 	conn   *Conn
 	stream *stream.Stream
 
-	mu          sync.Mutex // It is held to change the sockets' contents.
+	mu          sync.Mutex // It is held to make the sockets look like the stream, and comes before the shard's lock.
 	shown, feed *os.File
 }
 
@@ -34,26 +34,31 @@ func newGauge(c *Conn) (*gauge, error) {
 	}, nil
 }
 
-// show calls f with a descriptor in the given state.
-func (g *gauge) show(state stream.Readiness, f func(fd uintptr)) error {
-	raw, err := g.shown.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			g.set(int(fd), state)
-			f(fd)
+// show calls f with a descriptor in the stream's state, which it returns.
+func (g *gauge) show(f func(fd uintptr)) (state stream.Readiness, err error) {
+	raw, fileErr := g.shown.SyscallConn()
+	if fileErr == nil {
+		fileErr = raw.Control(func(fd uintptr) {
+			if state, err = g.update(int(fd)); err == nil {
+				f(fd)
+			}
 		})
 	}
-	if err != nil {
-		return net.ErrClosed // Package os has no other error here, but words it for a file.
+	if fileErr != nil {
+		return state, net.ErrClosed // Package os has no other error here, but words it for a file.
 	}
-	return nil
+	return state, err
 }
 
-// set changes only what differs, since another caller may be peeking. The last
+// update changes only what differs, since another caller may be peeking. The last
 // caller may have taken the byte that stands for data, or left it.
-func (g *gauge) set(shown int, state stream.Readiness) {
+func (g *gauge) update(shown int) (stream.Readiness, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	state, err := g.stream.Readiness()
+	if err != nil {
+		return state, err
+	}
 	var mark [1]byte
 	if state != stream.HasData {
 		_, _ = unix.Read(shown, mark[:]) // The socket may be empty already.
@@ -63,13 +68,11 @@ func (g *gauge) set(shown int, state stream.Readiness) {
 	if state == stream.Ended {
 		_ = g.feed.Close() // It may be closed already.
 	}
+	return state, nil
 }
 
 func (g *gauge) Control(f func(fd uintptr)) error {
-	state, err := g.stream.Readiness()
-	if err == nil {
-		err = g.show(state, f)
-	}
+	_, err := g.show(f)
 	return g.conn.wrap("raw-control", err)
 }
 
@@ -77,7 +80,7 @@ func (g *gauge) Read(f func(fd uintptr) (done bool)) error {
 	for wait, done := false, false; !done; wait = true {
 		state, err := g.stream.Peek(wait)
 		if err == nil {
-			err = g.show(state, func(fd uintptr) { done = f(fd) })
+			state, err = g.show(func(fd uintptr) { done = f(fd) })
 		}
 		if err == nil && !done && state != stream.Quiet { // Nothing would ever change.
 			err = errNoPayload

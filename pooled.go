@@ -14,8 +14,9 @@ import (
 // SyscallConn. On the provider kernel, the descriptor is the TCP socket. On a fabric
 // it carries no payload, and writing to it fails. Within a call of the RawConn's Read
 // or Control, reading or peeking at it gives EAGAIN if the connection is quiet, a zero
-// byte if it has data, and the end of the file if it has ended. The first call of
-// SyscallConn takes two descriptors for that.
+// byte if it has data, and the end of the file if it has ended. Calls that overlap
+// share that byte, so they should only peek. The first call of SyscallConn takes
+// two descriptors.
 func DialPooled(ctx context.Context, network, address string) (net.Conn, error) {
 	return new(Dialer).DialPooled(ctx, network, address)
 }

@@ -166,6 +166,27 @@ func TestPooledDescriptorServesSeveralCallersAtOnce(t *testing.T) {
 	}
 }
 
+func TestPooledDescriptorShowsNoCallerAnOlderState(t *testing.T) {
+	client, raw, server := pooledPair(t, testenv.Provider())
+	looking := run(func() (err error) {
+		for err == nil {
+			err = raw.Control(func(uintptr) {})
+		}
+		return err
+	})
+	for range 1000 {
+		_, err := server.Write([]byte("a"))
+		require.NoError(t, err)
+		state, err := awaitNews(raw)
+		require.NoError(t, err)
+		require.Equal(t, "data", state)
+		_, err = client.Read(make([]byte, 1))
+		require.NoError(t, err)
+	}
+	require.NoError(t, client.Close())
+	require.ErrorIs(t, <-looking, net.ErrClosed)
+}
+
 func TestPooledDescriptorDoesNotEndWhileBytesAreLent(t *testing.T) {
 	fabricPair(t)
 	client, raw, server := pooledPair(t, testenv.Provider())
