@@ -206,6 +206,27 @@ func TestDialerBindsLocalAddr(t *testing.T) {
 	}
 }
 
+func TestLocalAddrIsTakenAsInPackageNet(t *testing.T) {
+	ln, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		testenv.Missing(t, "the host has no IPv6 loopback: %v", err)
+	}
+	defer ln.Close()
+	for port, connects := range map[int]bool{0: true, 70000: false, -1: false} {
+		local := &net.TCPAddr{IP: net.IPv6loopback, Port: port}
+		for _, dial := range []func(string, string) (net.Conn, error){
+			(&net.Dialer{LocalAddr: local}).Dial,
+			(&fabricnet.Dialer{Config: on("kernel"), LocalAddr: local}).Dial,
+		} {
+			c, err := dial("tcp", at("", ln))
+			require.Equal(t, connects, err == nil, "from %v: %v", local, err)
+			if connects {
+				require.NoError(t, c.Close())
+			}
+		}
+	}
+}
+
 func TestDialerUsesItsResolver(t *testing.T) {
 	d := fabricnet.Dialer{Config: testenv.Config(), Resolver: &net.Resolver{
 		PreferGo: true,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net"
 	"net/netip"
 	"time"
@@ -142,13 +143,16 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 		if !ok {
 			return nil, &net.AddrError{Err: "mismatched local address type", Addr: d.LocalAddr.String()}
 		}
+		if local != nil && (local.Port < 0 || local.Port > math.MaxUint16) {
+			return nil, &net.AddrError{Err: "invalid port", Addr: local.String()}
+		}
 		r.local = netutil.AddrPort(local)
 		if r.local.Addr().IsUnspecified() {
 			r.local = netip.AddrPortFrom(netip.Addr{}, r.local.Port())
 		}
 	}
 	for _, remote := range remotes {
-		for _, ip := range dialTargets(network, remote.Addr()) {
+		for _, ip := range dialTargets(network, r.local.Addr(), remote.Addr()) {
 			if !r.local.Addr().IsValid() || r.local.Addr().Is4() == ip.Is4() {
 				r.remotes = append(r.remotes, netip.AddrPortFrom(ip, remote.Port()))
 			}
@@ -164,15 +168,15 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 }
 
 // dialTargets turns an unspecified address into the local system's.
-func dialTargets(network string, ip netip.Addr) []netip.Addr {
+func dialTargets(network string, local, ip netip.Addr) []netip.Addr {
 	loopback4 := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	switch {
 	case !ip.IsUnspecified():
 		return []netip.Addr{ip}
+	case network == "tcp6", network == "tcp" && local.Is6():
+		return []netip.Addr{netip.IPv6Loopback()}
 	case ip.Is4():
 		return []netip.Addr{loopback4}
-	case network == "tcp6":
-		return []netip.Addr{netip.IPv6Loopback()}
 	default:
 		return []netip.Addr{netip.IPv6Loopback(), loopback4}
 	}

@@ -58,11 +58,9 @@ func (r *route) dial(ctx context.Context) (*Conn, error) {
 // countFailures follows a dial that has failed. It leaves out the providers that were not tried.
 func countFailures(ctx context.Context, attempts []*attempt, fails failures) {
 	for i, f := range fails {
-		if f.err == nil && !attempts[i].began.IsZero() { // It was still under way.
-			f.err = ctx.Err()
-		}
-		if f.err != nil {
-			dialFailures.add(f.provider, failureCause(f.err))
+		if !attempts[i].began.IsZero() || unavailable(f.err) {
+			// Without an error of its own, it was still under way.
+			dialFailures.add(f.provider, failureCause(cmp.Or(f.err, ctx.Err(), context.Canceled)))
 		}
 	}
 }
@@ -118,7 +116,7 @@ func (r *route) order(ctx context.Context, attempts []*attempt) []*attempt {
 
 func (r *route) path(p carrier) path {
 	remote := r.remotes[0]
-	if p.crossesLinks() {
+	if p.crossesLinks() && len(r.remotes) == 1 { // Of several, another than the first may be the silent one.
 		remote = netip.AddrPortFrom(remote.Addr(), 0)
 	}
 	return path{p.name(), r.cfg.Device, r.namespace, r.local.Addr(), remote}

@@ -64,6 +64,7 @@ func runEach(ctx context.Context, attempts []*attempt) *attempt {
 		if ctx.Err() != nil {
 			break
 		}
+		a.begin(ctx, 1)
 		a.conn, a.err = a.dial(ctx)
 		if a.decides() {
 			return a

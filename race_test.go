@@ -161,6 +161,31 @@ func TestWhatADialLearnsFromTheLast(t *testing.T) {
 	}
 }
 
+func TestSilenceOfOneAddressIsNotHeldAgainstAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := scriptedRoute(t, scripted{silent: never}, scripted{})
+		first := r.remotes[0]
+		r.remotes = append(r.remotes, netip.MustParseAddrPort("192.0.2.3:1"))
+		_, _, err := timeDial(t, r, 0)
+		require.NoError(t, err)
+		require.Error(t, deadPaths.check(r.path(r.providers[0]), providerDelay))
+		r.remotes = []netip.AddrPort{first}
+		require.NoError(t, deadPaths.check(r.path(r.providers[0]), providerDelay))
+	})
+}
+
+func TestProviderThatWasPassedOverCountsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := scriptedRoute(t, scripted{}, scripted{err: wire.Rejected(wire.RefusedBacklog)})
+		deadPaths.add(r.path(r.providers[0]), silenceError(providerDelay))
+		passedOver, refused := dialFailures.byCause("first"), dialFailures.byCause("second")["backlog"]
+		_, _, err := timeDial(t, r, 0)
+		require.ErrorContains(t, err, "backlog")
+		assert.Equal(t, passedOver, dialFailures.byCause("first"))
+		assert.Equal(t, refused+1, dialFailures.byCause("second")["backlog"])
+	})
+}
+
 func TestDialGetsPastADeadIPVersion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := scriptedRoute(t, scripted{deadIPv6: true}, scripted{})
