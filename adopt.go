@@ -80,8 +80,12 @@ func (b *binding) bindLater(p carrier, addr netip.AddrPort, inUse error) {
 			"another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse)})
 		return
 	}
-	b.queue.serve(p.name(), fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", inUse))
+	b.queue.serve(p.name(), awaitedPortError(inUse))
 	b.sources = append(b.sources, awaitPort(p, b.network, addr, b.queue))
+}
+
+func awaitedPortError(inUse error) error {
+	return fmt.Errorf("another listener still has the port, which is bound as soon as it is free: %w", inUse)
 }
 
 // portPoll is how often a listener tries for a port. Nothing announces that one is free.
@@ -111,9 +115,10 @@ func awaitPort(p carrier, network string, addr netip.AddrPort, q *acceptQueue) l
 				q.setHealth(p.name(), nil)
 				return
 			}
-			if !errors.Is(err, syscall.EADDRINUSE) {
-				q.setHealth(p.name(), err)
+			if errors.Is(err, syscall.EADDRINUSE) {
+				err = awaitedPortError(err)
 			}
+			q.setHealth(p.name(), err)
 		}
 	}()
 	return late
