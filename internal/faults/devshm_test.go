@@ -103,6 +103,9 @@ func TestListenerThatKeepsReopeningSurvivesItsOwnProcessDialing(t *testing.T) {
 		return
 	}
 	const period = time.Second
+	// The lifetimes grow, so that they end at every step of a handshake however slow that is.
+	start := time.Now()
+	lifetime := func() time.Duration { return rand.N(60*time.Millisecond + time.Since(start)/5) }
 	var visits atomic.Int64
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -110,25 +113,28 @@ func TestListenerThatKeepsReopeningSurvivesItsOwnProcessDialing(t *testing.T) {
 		return repeat(4, 4, func(i int) error {
 			for ctx.Err() == nil {
 				// A dial that gives up closes its end at any point too.
-				d := fabricnet.Dialer{Config: exclusive(i%2 == 0), Timeout: rand.N(120 * time.Millisecond)}
+				d := fabricnet.Dialer{Config: exclusive(i%2 == 0), Timeout: 2 * lifetime()}
 				c, err := d.Dial("tcp", fixedAddr())
 				if err != nil {
 					time.Sleep(rand.N(time.Millisecond))
 					continue
 				}
-				if errors.Join(c.SetDeadline(time.Now().Add(patience())), exchange(c, 8*kib), c.Close()) == nil {
+				switch err := errors.Join(c.SetDeadline(time.Now().Add(patience())), exchange(c, 8*kib), c.Close()); {
+				case err == nil:
 					visits.Add(1)
+				case errors.Is(err, os.ErrDeadlineExceeded):
+					return err
 				}
 			}
 			return nil
 		})
 	})
-	for start := time.Now(); time.Since(start) < period || visits.Load() == 0; {
+	for time.Since(start) < period || visits.Load() == 0 {
 		require.Less(t, time.Since(start), period+patience(), "no dial got through")
 		ln, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(ctx, "tcp", fixedAddr())
 		require.NoError(t, err)
 		served := background(func() error { return acceptLoop(ln, echo) })
-		time.Sleep(rand.N(60 * time.Millisecond))
+		time.Sleep(lifetime())
 		require.NoError(t, ln.Close())
 		require.ErrorIs(t, <-served, net.ErrClosed)
 	}
