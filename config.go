@@ -40,6 +40,9 @@ type Config struct {
 	// window starts at 384 KiB, which is also the least setting, and grows to this
 	// size while the reader keeps up. The default is 4 MiB. Windows are smaller in
 	// a process that is short of memory: see [SetMemoryLimit].
+	//
+	// On the provider kernel, this and WriteBuffer set the socket's buffers. Linux
+	// then stops tuning them, and caps them at net.core.rmem_max and wmem_max.
 	ReadBuffer int
 
 	// WriteBuffer is the most bytes that Write queues while the fabric is

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
@@ -22,6 +23,8 @@ type kernelConn struct {
 	// left is what the function of a ReadFunc has left unread in buf.
 	left []byte
 	buf  *ring.Plain
+
+	leftCount atomic.Int64 // It is len(left), for those who cannot wait for a read.
 }
 
 func newKernelConn(c *net.TCPConn, cfg *Config) *Conn {
@@ -73,6 +76,7 @@ func (c *kernelConn) useLeft(use func([]byte) int) (int, error) {
 	n, err := stream.CheckCount(use(slices.Clip(c.left)), len(c.left))
 	c.countRead(int64(n))
 	c.left = c.left[n:]
+	c.leftCount.Store(int64(len(c.left)))
 	if len(c.left) == 0 {
 		c.buf.Release()
 		c.buf, c.left = nil, nil
@@ -158,6 +162,7 @@ func (c *kernelConn) abandon() { _ = c.Close() } // Nobody is left to tell.
 
 func (c *kernelConn) status(to *ConnStatus) {
 	readSocketStatus(c.TCPConn, to)
+	to.Stats.Unread += int(c.leftCount.Load())
 	counted := c.stats()
 	to.Stats.BytesRead, to.Stats.BytesWritten = counted.BytesRead, counted.BytesWritten
 }

@@ -32,7 +32,9 @@ func (c *Conn) WriteFunc(max int, fill func(buf []byte) int) (int, error) {
 // fabric they lie where they were received, so a message parsed there is not copied.
 //
 // The next call gets the bytes that use has left, and maybe no more. So use has
-// to take the start of a message that is cut short, and keep it elsewhere.
+// to take the start of a message that is cut short, and keep it elsewhere. On the
+// provider kernel those bytes have left the socket: a peek at its descriptor does
+// not see them, and they do not make Close reset the connection.
 //
 // The bytes must not be used after use returns. use should not block, and must not
 // read from c, but it may close c. Nothing is read if use panics.

@@ -174,6 +174,11 @@ func TestConnectionsListsEachUntilItIsClosed(t *testing.T) {
 		assert.Positive(t, c.Stats.ReceiveWindow)
 		assert.Greater(t, c.Age, 10*time.Millisecond)
 
+		_, err = server.(*fabricnet.Conn).ReadFunc(func([]byte) int { return 1 })
+		require.NoError(t, err)
+		s, _ = statusOf(server)
+		assert.Equal(t, 99, s.Stats.Unread)
+
 		require.NoError(t, client.Close())
 		_, listed := statusOf(client)
 		assert.False(t, listed)
