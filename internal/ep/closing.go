@@ -18,8 +18,8 @@ type courier struct {
 	// taken when this process exits.
 	direct bool
 
-	// hurried has the links whose frames may go beyond credit. They also stay
-	// in the queue of their usual turn.
+	// hurried has the links that Hurry has let go ahead. They also stay in the
+	// queue of their usual turn.
 	hurried ring.Ring[*Link]
 
 	// closing has the links whose last frame has been composed, and not yet dispatched.
@@ -41,12 +41,13 @@ type courier struct {
 }
 
 // Hurry is Flush for a closing link, which has waited for so long without progress.
-// Where the provider allows it, the link's frames may go beyond credit from now on.
+// From now on its frames may go while others spare what is entrusted, and beyond
+// credit where the peer allows that.
 func (l *Link) Hurry(waited time.Duration) {
 	e := l.e
 	// An overdraft takes many small messages, so much data waits for a peer that is just slow.
-	worthIt := l.pending() <= shortFrame || e.outbound.Overdrawn() || e.entrusted || waited >= creditPatience
-	if e.inbound.Overdraft && !l.hurried && l.pending() > 0 && worthIt {
+	worthIt := l.pending() <= shortFrame || e.outbound.Overdrawn() || waited >= creditPatience
+	if (e.inbound.Overdraft && worthIt || e.entrusted) && !l.hurried && l.pending() > 0 {
 		l.hurried = true
 		e.dropUnhurried()
 		e.hurried.Push(l)
@@ -128,17 +129,19 @@ func (e *Endpoint) delivered(upTo uint64, bare bool) bool {
 	return bare || e.provider.SharedMemory || e.shard.Domain().Traits().SendsArrive
 }
 
-// sparesEntrusted reports whether the next message has to wait. A process that ends
+// sparesEntrusted reports whether the unsent message has to wait. A process that ends
 // during a send leaves the peer's region locked for good, with all that is in it. So
 // until the peer has taken what a Close relied on, only another Close may send.
 func (e *Endpoint) sparesEntrusted() bool {
-	if !e.entrusted || e.dropUnhurried() || !e.hasFrames() && !e.controlDue() {
+	if !e.entrusted || e.dropUnhurried() || e.closing.Len() > 0 {
 		return false
 	}
-	if e.entrusted = !e.raw.Flushed(); e.entrusted {
+	if !e.raw.Flushed() {
 		e.slot.Retry()
+		return true
 	}
-	return e.entrusted
+	e.entrusted = e.outbound.Overdrawn() // A poll takes no message that has no receive yet.
+	return false
 }
 
 // noteFrame follows each frame of l's that has been composed.

@@ -21,7 +21,7 @@ type sender struct {
 	ackAsked   uint64 // the number of the last one that did, plus one
 	ackWaiters ring.Ring[ackWaiter]
 
-	unsent     operation            // a message that the provider has refused so far
+	unsent     operation            // a message that is composed, and could not be posted yet
 	sends      ring.Ring[operation] // They are posted, oldest first. One without a buffer is an RDMA probe.
 	spareSends []*ring.Buf
 	completed  uint64 // sends that have left the ring
@@ -80,10 +80,13 @@ func (e *Endpoint) sendAll() {
 			e.slot.MarkDirty()
 			return
 		}
-		if e.unsent.buf == nil && !e.sparesEntrusted() {
+		if e.unsent.buf == nil {
 			e.unsent = e.compose()
 		}
 		if e.unsent.buf == nil || e.state != open { // Composing may have released the lock.
+			return
+		}
+		if e.sparesEntrusted() {
 			return
 		}
 		if err := e.post(e.unsent); err != nil {

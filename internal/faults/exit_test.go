@@ -61,8 +61,11 @@ func TestNoWriteEndangersWhatACloseLeftWithThePeer(t *testing.T) {
 	require.NoError(t, new(flow).write(closed, size))
 	require.NoError(t, closed.Close())
 
-	require.NoError(t, new(flow).write(open, size))
-	assert.Equal(t, size, statusOf(t, open).Unsent)
+	var out flow
+	for range 2 { // The first becomes a message, which waits in the endpoint.
+		require.NoError(t, out.write(open, size/2))
+	}
+	assert.Equal(t, size/2, statusOf(t, open).Unsent)
 	receiver.resume(t)
 	eventually(t, patience(), func() error { return atMost("unsent bytes", statusOf(t, open).Unsent, 0) })
 	require.NoError(t, open.Close())

@@ -44,6 +44,9 @@ func (*Endpoint) Enable() error                       { return nil }
 func (*Endpoint) Addrs() (local, peer netip.AddrPort) { return local, peer }
 func (*Endpoint) Silence() (time.Duration, bool)      { return 0, false }
 
+// Flushed reports whether all messages have been delivered.
+func (e *Endpoint) Flushed() bool { return e.Queued() == 0 }
+
 func (e *Endpoint) Recv(posts []ofi.Post) (int, error) {
 	defer e.lock()()
 	e.receives = append(e.receives, posts...)
