@@ -90,11 +90,10 @@ func Providers(ctx context.Context) []ProviderInfo {
 	var list []ProviderInfo
 	for _, name := range provider.Names() {
 		p, _ := provider.Lookup(name)
-		info := ProviderInfo{Name: name, Err: p.Check(ctx)}
-		if info.Err == nil {
-			for _, d := range p.Devices() {
-				info.Devices = append(info.Devices, Device(d))
-			}
+		devices, err := p.Devices(ctx)
+		info := ProviderInfo{Name: name, Err: err}
+		for _, d := range devices {
+			info.Devices = append(info.Devices, Device(d))
 		}
 		list = append(list, info)
 	}

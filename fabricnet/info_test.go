@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"net/netip"
 	"os"
 	"testing"
 
@@ -89,6 +90,18 @@ func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {
 		stdout, _ := spoiled.env(info.Env...).exits(1)
 		assert.Regexp(t, `\* verbs +unusable: .*`+want, stdout)
 	}
+}
+
+func TestInfoAsksForAnAddressWhereNoDeviceHasOne(t *testing.T) {
+	t.Parallel()
+	const hint = "give a device's interface an IP address"
+	textFor := func(name string, devices ...device) string {
+		return (&survey{Providers: []providerStatus{{Name: name, Usable: true, Devices: devices}}}).text()
+	}
+	bare, addressed := device{Name: "mlx5_0"}, device{"mlx5_1", []netip.Addr{netip.MustParseAddr("203.0.113.1")}}
+	assert.Contains(t, textFor("verbs", bare), hint)
+	assert.NotContains(t, textFor("verbs", bare, addressed), hint)
+	assert.NotContains(t, textFor("shm", device{Name: "shm"}), hint)
 }
 
 func TestInfoShowsTheMemoryLimitAsItWasTyped(t *testing.T) {

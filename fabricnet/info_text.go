@@ -32,6 +32,10 @@ func (s *survey) text() string {
 			}
 			fmt.Fprintf(&b, "%19s%s\n", "", line)
 		}
+		hasAddress := func(d device) bool { return len(d.Addrs) > 0 }
+		if p.Usable && onVerbs(p.Name) && !slices.ContainsFunc(p.Devices, hasAddress) {
+			fmt.Fprintf(&b, "%17sonly on link-local addresses: give a device's interface an IP address\n", "")
+		}
 	}
 
 	if r := s.Route; r != nil {

@@ -126,7 +126,8 @@ func (p *pair) localHost(ctx context.Context) string {
 		switch {
 		case ok && fabric.Check(ctx) != nil:
 		case ok && fabric.OnVerbs:
-			if addr := bestAddr(fabric.Devices()); addr.IsValid() {
+			devices, _ := fabric.Devices(ctx) // Then the next provider has its turn.
+			if addr := bestAddr(devices); addr.IsValid() {
 				return addr.String()
 			}
 		default:

@@ -76,7 +76,9 @@ func TestDeviceIsNotTakenForOneWithALongerName(t *testing.T) {
 		return
 	}
 	listed := map[string][]netip.Addr{}
-	for _, device := range testenv.Fabric(t).Devices() {
+	devices, err := testenv.Fabric(t).Devices(t.Context())
+	require.NoError(t, err)
+	for _, device := range devices {
 		listed[device.Name] = device.Addrs
 	}
 	for i, name := range names {

@@ -3,6 +3,7 @@ package provider
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 // DeviceEnv names the device for a program that names none.
@@ -104,22 +106,28 @@ func (p *Provider) HasAddr(ip netip.Addr) bool {
 // A Device is one of a provider's domains.
 type Device = ofi.Device
 
-// Devices lists where the provider can run on this host.
-func (p *Provider) Devices() []Device {
-	if p.Check(context.Background()) != nil {
-		return nil
+// Devices lists where the provider can run on this host, or says why it can run nowhere.
+func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
+	if err := p.Check(ctx); err != nil {
+		return nil, err
 	}
 	devices := p.Library().Devices(p.Spec)
 	devices = slices.DeleteFunc(devices, func(d Device) bool { return !p.Uses(d.Name) })
 	if !p.OnVerbs {
-		return devices
+		return devices, nil
 	}
 	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
 	addrs := p.addrsByDevice()
 	for i, d := range devices {
 		devices[i].Addrs = addrs[d.Name]
 	}
-	return devices
+	// It also has devices that no address leads to.
+	if len(addrs) == 0 {
+		if obstacle := rdmaport.ThisHost().Obstacle(); obstacle != "" {
+			return nil, &UnavailableError{errors.New(obstacle)}
+		}
+	}
+	return devices, nil
 }
 
 func (p *Provider) addrsByDevice() map[string][]netip.Addr {

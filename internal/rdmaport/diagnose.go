@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"slices"
 	"strings"
 )
 
@@ -36,10 +35,7 @@ func hasAddress(name string) bool {
 		return false
 	}
 	addrs, _ := ifi.Addrs() // Then none is known.
-	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		n, ok := a.(*net.IPNet)
-		return ok && n.IP.IsGlobalUnicast()
-	})
+	return len(addrs) > 0
 }
 
 // Obstacle returns the first thing that keeps verbs from working, with its
@@ -99,8 +95,8 @@ func (h Host) portObstacle(p Port) string {
 		return fmt.Sprintf("%s is %s: %s", name, p.State, p.Remedy())
 	case p.Interface == "" && p.LinkLayer == "InfiniBand":
 		return name + ` has no network interface: run "modprobe ib_ipoib", and give the interface an IP address`
-	case p.Interface == "":
-		return name + " has no interface in this network namespace"
+	case p.MTU == 0: // A port also names an interface that is in another namespace.
+		return name + " has no interface in this network namespace: give the container the host's network, or an interface on that port"
 	case !h.HasAddress(p.Interface):
 		return fmt.Sprintf("%s has no IP address: give one to the interface %s", name, p.Interface)
 	}
