@@ -22,6 +22,10 @@ type ledger struct {
 	locked             atomic.Int64 // the locked-memory limit
 	queues             atomic.Int64 // what the process has pinned besides our buffers, when last looked at
 	registered, pinned account
+
+	// While the kernel may or may not count a claim, the queues cannot be told from it.
+	unsettled  int  // claims that are being registered or deregistered
+	queuesOwed bool // The queues are to be measured when there is none.
 }
 
 // An account counts bytes: all of them, and those that endpoints cannot do without.
@@ -79,7 +83,14 @@ func QueueAllowance() int64 { return budget().queueShare() / 2 }
 // NoteQueues takes what adapters have pinned for their queues out of the budget.
 func NoteQueues() {
 	l := budget()
-	if l.locked.Load() != math.MaxInt64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.measureQueues()
+}
+
+func (l *ledger) measureQueues() {
+	l.queuesOwed = l.unsettled > 0
+	if !l.queuesOwed && l.locked.Load() != math.MaxInt64 {
 		l.queues.Store(pinnedByProcess() - l.pinned.total.Load())
 	}
 }
@@ -106,7 +117,26 @@ func (limitError) Is(target error) bool { return target == ErrLimit }
 
 var errAllLent = errors.New("all the registered memory that may be lent is in use")
 
-func (l *ledger) take(c claim) error {
+// take makes the claim, and calls register for it without the lock.
+func (l *ledger) take(c claim, register func() error) error {
+	if err := l.admit(c); err != nil {
+		return err
+	}
+	err := register()
+	l.settle(c, err == nil)
+	return err
+}
+
+// give ends the claim, and calls deregister for it without the lock.
+func (l *ledger) give(c claim, deregister func()) {
+	l.mu.Lock()
+	l.unsettled++
+	l.mu.Unlock()
+	deregister()
+	l.settle(c, false)
+}
+
+func (l *ledger) admit(c claim) error {
 	if !c.needed && l.unlent(c.pins) < c.size {
 		return errAllLent // A busy connection asks again for each message, so this takes no lock.
 	}
@@ -114,7 +144,7 @@ func (l *ledger) take(c claim) error {
 	defer l.mu.Unlock()
 	if c.needed && c.pins {
 		l.locked.Store(LockedLimit()) // The user may have followed the advice.
-		NoteQueues()
+		l.measureQueues()
 	}
 	switch {
 	case l.limitErr != nil:
@@ -128,13 +158,20 @@ func (l *ledger) take(c claim) error {
 		return LockedMemoryError(syscall.ENOMEM)
 	}
 	l.add(c.size, c)
+	l.unsettled++
 	return nil
 }
 
-func (l *ledger) give(c claim) {
+func (l *ledger) settle(c claim, registered bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.add(-c.size, c)
+	if !registered {
+		l.add(-c.size, c)
+	}
+	l.unsettled--
+	if l.queuesOwed {
+		l.measureQueues()
+	}
 }
 
 func (l *ledger) add(size int64, c claim) {

@@ -115,17 +115,12 @@ func (p *Pool) grow(class int, needed bool) error {
 	stride := cacheLine + MinBuf<<class
 	size := p.arenaSize(class, stride)
 	c := claim{size: int64(size), pins: p.pins, needed: needed}
-	if err := budget().take(c); err != nil {
+	var region ofi.Region
+	err := budget().take(c, func() (err error) {
+		region, err = p.register(size)
 		return err
-	}
-	region, err := p.memory.Register(size)
+	})
 	if err != nil {
-		budget().give(c)
-		p.strained = true
-		p.memory.WantTrim() // Only a Trim lets the pool try again.
-		if errors.Is(err, syscall.ENOMEM) && p.pins {
-			return fmt.Errorf("cannot register %s more: %w", formatSize(c.size), LockedMemoryError(err))
-		}
 		return err
 	}
 
@@ -141,6 +136,19 @@ func (p *Pool) grow(class int, needed bool) error {
 	p.bufs[class] += a.bufs
 	p.free += a.bufs
 	return nil
+}
+
+func (p *Pool) register(size int) (ofi.Region, error) {
+	region, err := p.memory.Register(size)
+	if err == nil {
+		return region, nil
+	}
+	p.strained = true
+	p.memory.WantTrim() // Only a Trim lets the pool try again.
+	if errors.Is(err, syscall.ENOMEM) && p.pins {
+		return nil, fmt.Errorf("cannot register %s more: %w", formatSize(int64(size)), LockedMemoryError(err))
+	}
+	return nil, err
 }
 
 func (p *Pool) take(class int) *Buf {
@@ -199,8 +207,7 @@ func (p *Pool) drop(all bool) (kept bool) {
 		})
 	}
 	for _, a := range unused {
-		p.memory.Free(a.region)
-		budget().give(a.claim)
+		budget().give(a.claim, func() { p.memory.Free(a.region) })
 	}
 	return kept
 }
