@@ -33,6 +33,8 @@ type mailbox struct {
 	posted int // receives that have not completed
 	// backedUp is set while the provider may hold messages that found no receive.
 	backedUp bool
+	// flushing is set while this end waits for the peer to poll.
+	flushing bool
 }
 
 // The bits of an end's word.
@@ -115,7 +117,28 @@ func (m *mailbox) leaveOwn(more bool) {
 	}
 }
 
-func (m *mailbox) Arm() bool { return m.mine.Or(boxAsleep)&(boxMail|boxHeld) != boxMail }
+func (m *mailbox) Arm() bool {
+	idle := m.mine.Or(boxAsleep)&(boxMail|boxHeld) != boxMail
+	if m.flushing && m.flushed() {
+		return false
+	}
+	return idle
+}
+
+// flushed reports whether the peer has polled for all that was sent. If not, it
+// wakes this end once it has. That costs both a system call, so only a sleeper asks for it.
+func (m *mailbox) flushed() bool {
+	for {
+		was := m.theirs.Load()
+		m.flushing = was&(boxMail|boxHeld) != 0 && was&boxGone == 0
+		if !m.flushing {
+			return true
+		}
+		if m.mine.Load()&boxAsleep == 0 || was&boxWanted != 0 || m.theirs.CompareAndSwap(was, was|boxWanted) {
+			return false
+		}
+	}
+}
 
 func (m *mailbox) Disarm() { m.mine.And(^uint32(boxAsleep)) }
 
@@ -210,19 +233,7 @@ func (e mailEndpoint) Connect(name []byte) error {
 	return e.Endpoint.Connect(name)
 }
 
-// Flushed reports whether the peer has polled for all that was sent. If not, it
-// wakes this end once it has.
-func (e mailEndpoint) Flushed() bool {
-	for theirs := e.m.theirs; ; {
-		was := theirs.Load()
-		if was&(boxMail|boxHeld) == 0 || was&boxGone != 0 {
-			return true
-		}
-		if was&boxWanted != 0 || theirs.CompareAndSwap(was, was|boxWanted) {
-			return false
-		}
-	}
-}
+func (e mailEndpoint) Flushed() bool { return e.m.flushed() }
 
 // Silence is none: the peer's death would have closed the control socket.
 func (mailEndpoint) Silence() (time.Duration, bool) { return 0, true }
