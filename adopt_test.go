@@ -36,8 +36,16 @@ func inherited(t *testing.T, address string) func() net.Listener {
 	ln, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	defer ln.Close()
-	file, err := ln.(*net.TCPListener).File()
+	// With the listener's own File, FileListener makes the socket blocking for a
+	// moment, and an Accept that begins then can never be ended.
+	raw, err := ln.(*net.TCPListener).SyscallConn()
 	require.NoError(t, err)
+	var file *os.File
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		dup, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+		require.NoError(t, err)
+		file = os.NewFile(uintptr(dup), "socket")
+	}))
 	t.Cleanup(func() { _ = file.Close() })
 	return func() net.Listener {
 		ln, err := net.FileListener(file)
