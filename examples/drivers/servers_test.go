@@ -4,6 +4,7 @@ package drivers
 
 import (
 	"bufio"
+	"flag"
 	"io"
 	"net"
 	"os"
@@ -89,18 +90,32 @@ func startPostgres(t *testing.T) (address string) {
 	return net.JoinHostPort("127.0.0.1", port)
 }
 
-// onEachProvider gives test the address at which a provider reaches the server.
-func onEachProvider(t *testing.T, server string, test func(t *testing.T, provider, address string)) {
+var built = flag.String("command", "", "`path` of the fabricnet command, where building it is too slow")
+
+func buildCommand(t *testing.T) string {
+	if *built != "" {
+		return *built
+	}
 	command := filepath.Join(t.TempDir(), "fabricnet")
 	out, err := exec.Command("go", "-C", "../..", "build", "-o", command, "./fabricnet").CombinedOutput()
 	require.NoError(t, err, "%s", out)
-	for _, provider := range []string{"kernel", "tcp", "shm"} {
+	return command
+}
+
+// onEachProvider gives test the address at which a provider reaches the server.
+func onEachProvider(t *testing.T, server string, test func(t *testing.T, provider, address string)) {
+	command := buildCommand(t)
+	providers := []string{"kernel", "tcp", "shm"}
+	if testenv.OnVerbs() {
+		providers = []string{"verbs"}
+	}
+	for _, provider := range providers {
 		t.Run(provider, func(t *testing.T) {
 			t.Setenv("FABRICNET_PROVIDERS", provider)
 			address := server
 			if provider != "kernel" {
 				testenv.Fabric(t)
-				address = start(t, exec.Command(command, "forward", "--from-fabric", "127.0.0.1:0", server), `listening on (\S+)`)[1]
+				address = start(t, exec.Command(command, "forward", "--from-fabric", testenv.Addr(), server), `listening on (\S+)`)[1]
 			}
 			test(t, provider, address)
 		})
