@@ -123,6 +123,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 		}
 	}
 	return p.withServer(ctx, func(address string) error {
+		o.Unusable = p.unusable
 		report, err := measure(ctx, address, o)
 		switch {
 		case report == nil || len(report.Results) == 0:

@@ -56,15 +56,16 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 		client.Address = address
 		return runSteps(ctx, client, p.address != "")
 	})
+	info := client.Info()
+	info.Skipped = p.skipped(info)
 	if err == nil && p.address == "" && len(here.Ports) > 0 {
-		err = untestedDevice(client.Info())
+		err = untestedDevice(info)
 	}
 	if err != nil {
 		fmt.Printf("\nFAIL: %v\n", err)
 		return errors.New("failed")
 	}
 
-	info := client.Info()
 	fmt.Printf("\nPASS on %s\n", onDevice(info.Provider, info.Device))
 	for _, skip := range info.Skipped {
 		fmt.Printf("Not tested: %s: %s\n", skip.Provider, skip.Reason)

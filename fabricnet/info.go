@@ -69,10 +69,7 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 
 	s := survey{system: readSystem(), Listed: providers.effective()}
 	for _, p := range fabricnet.Providers(ctx) {
-		if chosen, ok := lookupOnDevice(p.Name); ok && p.Err == nil {
-			p.Err = chosen.Check(ctx)
-		}
-		s.Providers = append(s.Providers, statusOf(p))
+		s.Providers = append(s.Providers, statusOf(narrow(ctx, p)))
 	}
 	if len(addresses) > 0 {
 		remotes, err := lookup(ctx, addresses[0])
@@ -116,13 +113,17 @@ func readSystem() system {
 	return s
 }
 
-// lookupOnDevice returns a fabric with the chosen device only, if one is chosen.
-func lookupOnDevice(name string) (*provider.Provider, bool) {
-	p, ok := provider.Lookup(name)
-	if !ok {
-		return nil, false
+// narrow leaves a provider only the chosen device, if one is chosen. Where that is
+// unusable, the others stay listed to choose from.
+func narrow(ctx context.Context, p fabricnet.ProviderInfo) fabricnet.ProviderInfo {
+	chosen, ok := lookupOnDevice(p.Name)
+	if !ok || p.Err != nil || chosen.Spec.Adapter == "" {
+		return p
 	}
-	return p.On(provider.SelectDevice("")), true
+	if _, p.Err = chosen.Devices(ctx); p.Err == nil {
+		p.Devices = slices.DeleteFunc(p.Devices, func(d fabricnet.Device) bool { return !chosen.Uses(d.Name) })
+	}
+	return p
 }
 
 func statusOf(p fabricnet.ProviderInfo) providerStatus {

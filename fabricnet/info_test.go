@@ -92,6 +92,32 @@ func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {
 	}
 }
 
+// It is not parallel, so that no other test's process has the device open when it goes.
+func TestInfoCheckAndBenchNameWhatKeepsTheChosenDeviceFromWorking(t *testing.T) {
+	if os.Getenv("RDMA_DRIVER") == "" {
+		t.Skip("needs the RDMA devices of scripts/rdma-vm; make test-rdma runs this")
+	}
+	shell := func(script string) { program(t, "sh", "-ec", script).succeeds() }
+	shell(`ip link add name bare up type veth peer name bare-peer; ip link set bare-peer up
+		rdma link add bare type $RDMA_DRIVER netdev bare`)
+	defer shell("ip link delete bare")
+
+	assert.Regexp(t, `\* verbs +usable\n +bare\n +only on link-local`, cli(t, "info", "--device", "bare").succeeds())
+
+	shell("ip address flush dev bare")
+	stdout, _ := cli(t, "info", "--device", "bare").exits(1)
+	assert.Regexp(t, `\* verbs +unusable: bare port 1 has no IP address.*\n +rdma0 `, stdout)
+	stdout, _ = cli(t, "check", "--device", "bare", "--providers", "verbs,kernel", "--size", "1").exits(1)
+	assert.Regexp(t, `FAIL: only kernel was tested.*verbs: bare port 1 has no IP address`, stdout)
+	stdout = cli(t, "bench", "--device", "bare", "--providers", "verbs,kernel", "--alone",
+		"--run", "^http-1$", "--repeats", "1", "--duration", "1ms").succeeds()
+	assert.Contains(t, stdout, "passed over verbs: bare port 1 has no IP address")
+
+	shell("ip link set bare down")
+	stdout, _ = cli(t, "check", "--device", "bare").exits(1)
+	assert.Regexp(t, `FAIL: no usable provider: verbs: .*bare port 1 is DOWN: .*choose from rdma0, rdma1`, stdout)
+}
+
 func TestInfoAsksForAnAddressWhereNoDeviceHasOne(t *testing.T) {
 	t.Parallel()
 	const hint = "give a device's interface an IP address"

@@ -34,7 +34,7 @@ func (s *survey) text() string {
 		}
 		hasAddress := func(d device) bool { return len(d.Addrs) > 0 }
 		if p.Usable && onVerbs(p.Name) && !slices.ContainsFunc(p.Devices, hasAddress) {
-			fmt.Fprintf(&b, "%17sonly on link-local addresses: give a device's interface an IP address\n", "")
+			fmt.Fprintf(&b, "%17s%v\n", "", errLinkLocal)
 		}
 	}
 
@@ -75,7 +75,7 @@ func (s system) describeLockedMemory() string {
 
 func describePort(p rdmaport.Port) string {
 	facts := slices.Concat([]string{p.State, p.LinkLayer}, p.Protocols, []string{p.Rate})
-	if p.MTU > 0 {
+	if p.HasInterface() {
 		facts = append(facts, fmt.Sprintf("%s with MTU %d", p.Interface, p.MTU))
 	}
 	if !p.Active() {

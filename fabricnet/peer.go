@@ -2,17 +2,18 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
 	"time"
 
+	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
@@ -24,10 +25,14 @@ type pair struct {
 	listen    string
 	second    bool   // this is that second process
 	address   string // of the server to dial
+
+	// unusable says why the second process cannot serve a provider. A dial finds only
+	// that this one does not reach the address of the next.
+	unusable map[string]string
 }
 
 func newPair(flags *flagSet) *pair {
-	p := &pair{flags: flags, providers: flags.providers()}
+	p := &pair{flags: flags, providers: flags.providers(), unusable: make(map[string]string)}
 	flags.StringVar(&p.listen, "listen", "", "be the server, on this `address`")
 	flags.BoolVar(&p.second, "second", false, "")
 	return p
@@ -80,7 +85,11 @@ func (p *pair) withServer(ctx context.Context, f func(address string) error, ext
 	if p.address != "" {
 		return f(p.address)
 	}
-	args := append([]string{p.flags.Name(), "--second", "--listen", net.JoinHostPort(p.localHost(ctx), "0")}, extra...)
+	host, err := p.localHost(ctx)
+	if err != nil {
+		return err
+	}
+	args := append([]string{p.flags.Name(), "--second", "--listen", net.JoinHostPort(host, "0")}, extra...)
 	if len(*p.providers) > 0 {
 		args = append(args, "--providers", p.providers.String())
 	}
@@ -116,44 +125,31 @@ func (p *pair) withServer(ctx context.Context, f func(address string) error, ext
 
 // localHost returns where the second process listens. That is loopback, unless the
 // best provider that this host has needs the address of a device.
-func (p *pair) localHost(ctx context.Context) string {
+func (p *pair) localHost(ctx context.Context) (string, error) {
 	listed := p.providers.effective()
 	if addr := os.Getenv("RDMA_ADDR"); addr != "" && onVerbs(listed[0]) && provider.SelectDevice("") == "" {
-		return addr
+		return addr, nil
 	}
+	var reasons []string
 	for _, name := range listed {
-		fabric, ok := lookupOnDevice(name)
-		switch {
-		case ok && fabric.Check(ctx) != nil:
-		case ok && fabric.OnVerbs:
-			devices, _ := fabric.Devices(ctx) // Then the next provider has its turn.
-			if addr := bestAddr(devices); addr.IsValid() {
-				return addr.String()
-			}
-		default:
-			return loopback
+		host, err := selfHost(ctx, name)
+		if err == nil {
+			return host, nil
 		}
+		p.unusable[name] = err.Error()
+		reasons = append(reasons, name+": "+err.Error())
 	}
-	return loopback
+	return "", fmt.Errorf("no usable provider: %s", strings.Join(reasons, "; "))
 }
 
-const loopback = "127.0.0.1"
-
-func onVerbs(name string) bool {
-	p, ok := provider.Lookup(name)
-	return ok && p.OnVerbs
-}
-
-// bestAddr returns the first IPv4 address, or else the first of any.
-func bestAddr(devices []provider.Device) (best netip.Addr) {
-	for _, d := range devices {
-		for _, addr := range d.Addrs {
-			if !best.IsValid() || addr.Is4() && !best.Is4() {
-				best = addr
-			}
-		}
+// skipped returns the providers that a connection has passed over, each with its real cause.
+func (p *pair) skipped(info fabricnet.Info) []fabricnet.Skip {
+	var skips []fabricnet.Skip
+	for _, skip := range info.Skipped {
+		skip.Reason = cmp.Or(p.unusable[skip.Provider], skip.Reason)
+		skips = append(skips, skip)
 	}
-	return best
+	return skips
 }
 
 // self returns a command that runs this program.

@@ -46,7 +46,7 @@ func (p *Provider) obstacle(lib ofi.Library) string {
 }
 
 func verbsObstacle() string {
-	if obstacle := rdmaport.ThisHost().Obstacle(); obstacle != "" {
+	if obstacle := rdmaport.ThisHost().Obstacle(""); obstacle != "" {
 		return obstacle
 	}
 	// libfabric opens a queue on each device to see whether that works.

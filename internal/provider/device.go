@@ -57,7 +57,13 @@ func (p *Provider) noSuchDevice(devices []Device) error {
 	for _, d := range devices {
 		names = append(names, d.Name)
 	}
-	return fmt.Errorf("it has no usable device %q: choose from %s in Config.Device or %s", p.Spec.Adapter, strings.Join(names, ", "), DeviceEnv)
+	remedy := fmt.Sprintf("choose from %s in Config.Device or %s", strings.Join(names, ", "), DeviceEnv)
+	if p.OnVerbs { // libfabric leaves out a device that is down, or that it cannot open.
+		if obstacle := rdmaport.ThisHost().Obstacle(p.Spec.Adapter); obstacle != "" {
+			remedy = obstacle + "; or " + remedy
+		}
+	}
+	return fmt.Errorf("it has no usable device %q: %s", p.Spec.Adapter, remedy)
 }
 
 // LocalFor returns the address from which to dial remote, which has to be the
@@ -123,7 +129,7 @@ func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
 	}
 	// It also has devices that no address leads to.
 	if len(addrs) == 0 {
-		if obstacle := rdmaport.ThisHost().Obstacle(); obstacle != "" {
+		if obstacle := rdmaport.ThisHost().Obstacle(p.Spec.Adapter); obstacle != "" {
 			return nil, &UnavailableError{errors.New(obstacle)}
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path"
+	"slices"
 	"strings"
 )
 
@@ -13,7 +15,7 @@ import (
 type Host struct {
 	Sys fs.FS
 	// Open reports whether this process can open a device file for reading and writing.
-	Open func(path string) error
+	Open func(file string) error
 	// HasAddress reports whether a network interface has an IP address that RDMA can use.
 	HasAddress func(name string) bool
 }
@@ -21,8 +23,8 @@ type Host struct {
 // ThisHost returns the Host that the process runs on.
 func ThisHost() Host { return Host{os.DirFS("/sys"), openDevice, hasAddress} }
 
-func openDevice(path string) error {
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
+func openDevice(file string) error {
+	f, err := os.OpenFile(file, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -38,14 +40,18 @@ func hasAddress(name string) bool {
 	return len(addrs) > 0
 }
 
-// Obstacle returns the first thing that keeps verbs from working, with its
-// remedy, or "" if it finds none.
-func (h Host) Obstacle() string {
+// Obstacle returns the first thing that keeps verbs from working on the named device,
+// with its remedy, or "" if it finds none. Without a name, any one device will do.
+func (h Host) Obstacle(device string) string {
 	ports := List(h.Sys)
 	if len(ports) == 0 {
 		return `this host has no RDMA device, or its kernel driver is not loaded ("rdma link" lists none)`
 	}
-	if obstacle := h.fileObstacle(); obstacle != "" {
+	ports = slices.DeleteFunc(ports, func(p Port) bool { return !matches(p.Device, device) })
+	if len(ports) == 0 {
+		return "" // The caller knows which names libfabric would have taken.
+	}
+	if obstacle := h.fileObstacle(device); obstacle != "" {
 		return obstacle
 	}
 	var obstacles []string
@@ -59,14 +65,15 @@ func (h Host) Obstacle() string {
 	return strings.Join(obstacles, "; ")
 }
 
+func matches(device, wanted string) bool { return wanted == "" || strings.EqualFold(device, wanted) }
+
 // fileObstacle needs one device's file, since a container may be given only one.
-func (h Host) fileObstacle() string {
+func (h Host) fileObstacle(device string) string {
 	const dir = "/dev/infiniband/"
-	names, _ := fs.ReadDir(h.Sys, "class/infiniband_verbs") // Then the module is missing.
 	obstacle := `the kernel module ib_uverbs is not loaded: run "modprobe ib_uverbs"`
-	for _, name := range names {
-		if strings.HasPrefix(name.Name(), "uverbs") && obstacle != "" {
-			obstacle = h.openObstacle(dir+name.Name(), "pass /dev/infiniband to the container")
+	for _, file := range glob(h.Sys, "class/infiniband_verbs/uverbs*") {
+		if obstacle != "" && matches(read(h.Sys, file, "ibdev"), device) {
+			obstacle = h.openObstacle(dir+path.Base(file), "pass /dev/infiniband to the container")
 		}
 	}
 	if obstacle != "" {
@@ -75,14 +82,14 @@ func (h Host) fileObstacle() string {
 	return h.openObstacle(dir+"rdma_cm", `run "modprobe rdma_ucm", and pass it to the container if there is one`)
 }
 
-func (h Host) openObstacle(path, ifMissing string) string {
-	switch err := h.Open(path); {
+func (h Host) openObstacle(file, ifMissing string) string {
+	switch err := h.Open(file); {
 	case err == nil:
 		return ""
 	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Sprintf("%s does not exist: %s", path, ifMissing)
+		return fmt.Sprintf("%s does not exist: %s", file, ifMissing)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Sprintf("this process has no permission for %s: give its user or its container read and write access", path)
+		return fmt.Sprintf("this process has no permission for %s: give its user or its container read and write access", file)
 	default:
 		return err.Error()
 	}
@@ -95,7 +102,7 @@ func (h Host) portObstacle(p Port) string {
 		return fmt.Sprintf("%s is %s: %s", name, p.State, p.Remedy())
 	case p.Interface == "" && p.LinkLayer == "InfiniBand":
 		return name + ` has no network interface: run "modprobe ib_ipoib", and give the interface an IP address`
-	case p.MTU == 0: // A port also names an interface that is in another namespace.
+	case !p.HasInterface():
 		return name + " has no interface in this network namespace: give the container the host's network, or an interface on that port"
 	case !h.HasAddress(p.Interface):
 		return fmt.Sprintf("%s has no IP address: give one to the interface %s", name, p.Interface)
@@ -105,6 +112,10 @@ func (h Host) portObstacle(p Port) string {
 
 // Active reports whether the port's link is up.
 func (p Port) Active() bool { return p.State == "ACTIVE" }
+
+// HasInterface reports whether the port's interface is in this network namespace.
+// sysfs also names one that is in another, but gives no MTU for it.
+func (p Port) HasInterface() bool { return p.MTU > 0 }
 
 // Remedy says what to do about a port that is not active.
 func (p Port) Remedy() string {

@@ -2,6 +2,7 @@ package rdmaport
 
 import (
 	"io/fs"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -16,6 +17,14 @@ func TestObstacleIsTheOneThatTheHostHas(t *testing.T) {
 		noAddress bool
 	}
 	set := func(h *host, name, text string) { h.sys[name] = &fstest.MapFile{Data: []byte(text)} }
+	add := func(h *host, number, netdev string) {
+		port := "class/infiniband/mlx5_" + number + "/ports/1/"
+		set(h, port+"state", "4: ACTIVE")
+		set(h, port+"link_layer", "Ethernet")
+		set(h, port+"gid_attrs/ndevs/0", netdev)
+		set(h, "class/net/"+netdev+"/mtu", "9000")
+		set(h, "class/infiniband_verbs/uverbs"+number+"/ibdev", "mlx5_"+number)
+	}
 	for want, spoil := range map[string]func(*host){
 		"^$":                           func(*host) {},
 		"has no RDMA device":           func(h *host) { clear(h.sys) },
@@ -29,13 +38,23 @@ func TestObstacleIsTheOneThatTheHostHas(t *testing.T) {
 		"no IP address: give one to the interface eth2": func(h *host) { h.noAddress = true },
 	} {
 		h := &host{sys: fstest.MapFS{}, files: map[string]error{}}
-		set(h, port+"state", "4: ACTIVE")
-		set(h, port+"link_layer", "Ethernet")
-		set(h, port+"gid_attrs/ndevs/0", "eth2")
-		set(h, "class/net/eth2/mtu", "9000")
-		set(h, "class/infiniband_verbs/uverbs0/ibdev", "mlx5_0")
+		add(h, "0", "eth2")
 		spoil(h)
-		got := Host{h.sys, func(path string) error { return h.files[path] }, func(string) bool { return !h.noAddress }}.Obstacle()
-		assert.Regexp(t, want, got)
+		spoiled := Host{
+			Sys:        h.sys,
+			Open:       func(file string) error { return h.files[file] },
+			HasAddress: func(name string) bool { return name == "eth3" || !h.noAddress },
+		}
+		assert.Regexp(t, want, spoiled.Obstacle(""))
+		if want == "has no RDMA device" || strings.Contains(want, "rdma_cm") {
+			continue // These are the whole host's.
+		}
+
+		// A sound device beside it hides the obstacle, unless the spoiled one is named.
+		add(h, "1", "eth3")
+		assert.Regexp(t, want, spoiled.Obstacle("MLX5_0"))
+		for _, device := range []string{"", "mlx5_1", "mlx5_7"} {
+			assert.Empty(t, spoiled.Obstacle(device), "%q, beside %q", device, want)
+		}
 	}
 }

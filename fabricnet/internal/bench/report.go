@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -250,10 +251,10 @@ func median(values []float64) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-func skips(info fabricnet.Info) []string {
+func skips(info fabricnet.Info, unusable map[string]string) []string {
 	var list []string
 	for _, s := range info.Skipped {
-		list = append(list, s.Provider+": "+s.Reason)
+		list = append(list, s.Provider+": "+cmp.Or(unusable[s.Provider], s.Reason))
 	}
 	return list
 }

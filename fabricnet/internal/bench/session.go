@@ -37,7 +37,7 @@ func (s *session) dial() (c net.Conn, err error) {
 	s.conns.add(c)
 	if info, ok := fabricnet.InfoOf(c); ok && s.provider != "" && info.Provider != s.provider {
 		return nil, fmt.Errorf("a connection took %s, and the first took %s %v: name one in --providers",
-			info.Provider, s.provider, skips(info))
+			info.Provider, s.provider, skips(info, nil))
 	}
 	return c, nil
 }
