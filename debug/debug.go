@@ -4,7 +4,8 @@
 //
 //	import _ "github.com/fabricnet/fabricnet/debug"
 //
-// That adds /debug/fabricnet to [http.DefaultServeMux]. For another mux, use [Handler].
+// That adds /debug/fabricnet to [http.DefaultServeMux]. For another mux, or under
+// GODEBUG=httpmuxgo121=1, register [Handler] yourself.
 // The page names every peer, so serve it only to those who may know them.
 package debug
 
@@ -18,7 +19,8 @@ import (
 	"github.com/fabricnet/fabricnet"
 )
 
-func init() { http.Handle("/debug/fabricnet", Handler()) }
+// Without its method, the pattern would conflict with a program's own "GET /".
+func init() { http.Handle("GET /debug/fabricnet", Handler()) }
 
 // Handler returns a handler that serves a page at any path. It takes these parameters:
 //

@@ -46,6 +46,13 @@ func TestPageAndJSONShowLiveConnections(t *testing.T) {
 	assert.Equal(t, http.StatusBadRequest, get("format=xml").Code)
 }
 
+// Each of these would panic if the page's pattern conflicted with it.
+func init() {
+	for _, pattern := range []string{"/", "GET /", "POST /", "GET /debug/"} {
+		http.Handle(pattern, http.NotFoundHandler())
+	}
+}
+
 func render(t *testing.T, r report, query string) string {
 	var b strings.Builder
 	require.NoError(t, pageTemplate.Execute(&b, newPage(r, query)))
