@@ -4,6 +4,8 @@ package drivers
 
 import (
 	"context"
+	"crypto/tls"
+	"net"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
@@ -14,6 +16,23 @@ import (
 // Redis returns a client whose pool notices the connections that the server has dropped.
 func Redis(address string) *redis.Client {
 	return redis.NewClient(&redis.Options{Addr: address, Dialer: fabricnet.DialPooled})
+}
+
+// RedisURL is Redis for a URL, which asks for TLS if its scheme is rediss.
+func RedisURL(url string) (*redis.Client, error) {
+	options, err := redis.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	// go-redis applies TLSConfig only in its own dialer. Without this, the password would travel in clear.
+	options.Dialer = func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := fabricnet.DialPooled(ctx, network, address)
+		if err != nil || options.TLSConfig == nil {
+			return c, err
+		}
+		return tls.Client(c, options.TLSConfig), nil
+	}
+	return redis.NewClient(options), nil
 }
 
 // Postgres returns a pool for a connection string.

@@ -4,6 +4,7 @@ package drivers
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -52,6 +53,20 @@ func TestRedisPoolSurvivesDroppedConnections(t *testing.T) {
 		_, err = getAfterDrop(fabricnet.DialContext)
 		assert.ErrorIs(t, err, io.EOF, "this pool no longer needs DialPooled")
 	})
+}
+
+func TestRedisURLGetsTLSIfItAsks(t *testing.T) {
+	plain, secure := startRedis(t), startRedisWithTLS(t)
+	for server, url := range map[string]string{plain: "redis://%s", secure: "rediss://%s?skip_verify=true"} {
+		onEachProvider(t, server, func(t *testing.T, provider, address string) {
+			client, err := RedisURL(fmt.Sprintf(url, address))
+			require.NoError(t, err)
+			defer client.Close()
+			before := fabricnet.ReadMetrics().Providers[provider].Dials
+			require.NoError(t, client.Ping(t.Context()).Err())
+			require.Greater(t, fabricnet.ReadMetrics().Providers[provider].Dials, before)
+		})
+	}
 }
 
 func TestPostgresQueriesCopiesAndSurvivesDroppedConnections(t *testing.T) {

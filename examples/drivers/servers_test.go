@@ -4,6 +4,11 @@ package drivers
 
 import (
 	"bufio"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"flag"
 	"io"
 	"net"
@@ -14,6 +19,7 @@ import (
 	"slices"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -54,9 +60,28 @@ func freePort(t *testing.T) string {
 	return port
 }
 
-func startRedis(t *testing.T) (address string) {
+func startRedis(t *testing.T) (address string) { return runRedis(t, "--port") }
+
+// startRedisWithTLS starts a server that takes nothing else.
+func startRedisWithTLS(t *testing.T) (address string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "redis.test"}, NotAfter: time.Now().Add(time.Hour)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	file := filepath.Join(t.TempDir(), "server.pem")
+	require.NoError(t, os.WriteFile(file, slices.Concat(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600))
+	return runRedis(t, "--tls-port", "--port", "0", "--tls-cert-file", file, "--tls-key-file", file, "--tls-auth-clients", "no")
+}
+
+func runRedis(t *testing.T, portFlag string, args ...string) (address string) {
 	port := freePort(t)
-	start(t, exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", t.TempDir()), "Ready to accept")
+	args = append(args, portFlag, port, "--bind", "127.0.0.1", "--save", "", "--dir", t.TempDir())
+	start(t, exec.Command("redis-server", args...), "Ready to accept")
 	return net.JoinHostPort("127.0.0.1", port)
 }
 
