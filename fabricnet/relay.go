@@ -26,6 +26,10 @@ func reset(c duplex) {
 	_ = c.Close()
 }
 
+// lingerTime is how long a peer that has closed gets to have its last bytes passed on.
+// The other peer may never take them, if it is blocked in a write of its own.
+const lingerTime = time.Second
+
 // relay copies both ways until both have ended, and closes a and b.
 // If either breaks or ctx ends, it resets both. It is no error that a peer which
 // has closed takes nothing more.
@@ -35,36 +39,33 @@ func relay(ctx context.Context, a, b duplex) error {
 	go func() { done <- left.passTo(right) }()
 	go func() { done <- right.passTo(left) }()
 
-	for running := 1; running >= 0; running-- {
-		var err error
-		select {
-		case err = <-done:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if err == nil {
-			continue
-		}
+	if err := awaitBoth(ctx, done); err != nil {
 		reset(a)
 		reset(b)
-		var other error
-		if peerLeft(err) && running > 0 {
-			other = <-done
-		}
-		return worthTelling(err, other)
+		return err
 	}
 	return errors.Join(a.Close(), b.Close())
 }
 
-// worthTelling takes the error that has ended one copy, and the outcome of the other.
-func worthTelling(first, other error) error {
-	switch {
-	case !peerLeft(first), errors.Is(other, net.ErrClosed): // In the latter case, data may have been cut off.
-		return first
-	case peerLeft(other):
-		return nil
+// awaitBoth returns early if one of a relay's two directions breaks.
+func awaitBoth(ctx context.Context, done <-chan error) error {
+	var lingered <-chan time.Time
+	var undelivered error
+	for range 2 {
+		select {
+		case err := <-done:
+			if peerLeft(err) {
+				lingered, undelivered = time.After(lingerTime), err
+			} else if err != nil {
+				return err
+			}
+		case <-lingered:
+			return undelivered
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	return other
+	return nil
 }
 
 // peerLeft reports whether a write or a shutdown has failed for a peer that had
@@ -88,10 +89,13 @@ func (s *side) passTo(other *side) error {
 	if err := other.copyFrom(s); err != nil {
 		return err
 	}
-	if err := s.settle(other); err != nil {
+	if err := s.settle(other); err != nil && !peerLeft(err) {
 		return err
 	}
-	return other.conn.CloseWrite()
+	if err := other.conn.CloseWrite(); !peerLeft(err) {
+		return err
+	}
+	return nil // Nothing is left to deliver, so the other direction may take its time.
 }
 
 // copyFrom gives io.Copy the connections themselves, so that it needs no buffer

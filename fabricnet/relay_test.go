@@ -7,7 +7,10 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -47,7 +50,64 @@ func TestRelayPassesOnAWholeReplyThatAResetFollows(t *testing.T) {
 	got, err := io.ReadAll(client)
 	require.NoError(t, errors.Join(err, client.Close()))
 	require.Equal(t, "reply", string(got))
-	<-relayed // The server's side can no longer be half-closed.
+	require.NoError(t, <-relayed)
+}
+
+func TestRelayPassesOnTheLastBytesOfAClientThatTakesNoAnswer(t *testing.T) {
+	for name, answer := range map[string][]byte{"the shutdown fails": {1}, "a write fails": bulk()} {
+		t.Run(name, func(t *testing.T) {
+			ln := listenTCP(t)
+			client, a := dialTCP(t, ln.Addr().String()), accept(t, ln)
+			server, b := dialTCP(t, ln.Addr().String()), accept(t, ln)
+			_, err := client.Write([]byte("QUIT"))
+			require.NoError(t, errors.Join(err, client.Close()))
+
+			var answering sync.WaitGroup
+			defer answering.Wait()
+			answering.Go(func() {
+				_, _ = server.Write(answer) // The long one fails, as it would without a relay.
+				_ = server.CloseWrite()
+			})
+			require.NoError(t, relay(t.Context(), &lateReader{a, make(chan struct{})}, b))
+			got, err := io.ReadAll(server)
+			require.NoError(t, err)
+			require.Equal(t, "QUIT", string(got))
+		})
+	}
+}
+
+// Each waits for the other, as a client does that uploads before it reads.
+func TestRelayResetsAPeerThatNeverTakesTheLastBytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		done := make(chan error, 1)
+		done <- syscall.EPIPE
+		require.ErrorIs(t, awaitBoth(t.Context(), done), syscall.EPIPE)
+	})
+}
+
+// A lateReader gives its bytes only after a write or a shutdown has failed.
+type lateReader struct {
+	duplex
+	failed chan struct{}
+}
+
+func (r *lateReader) Read(p []byte) (int, error) {
+	<-r.failed
+	time.Sleep(10 * time.Millisecond) // By then the relay has seen that failure.
+	return r.duplex.Read(p)
+}
+
+func (r *lateReader) Write(p []byte) (int, error) {
+	n, err := r.duplex.Write(p)
+	if err != nil {
+		close(r.failed)
+	}
+	return n, err
+}
+
+func (r *lateReader) CloseWrite() error {
+	defer close(r.failed)
+	return r.duplex.CloseWrite()
 }
 
 type halfCloseWatcher struct {
