@@ -41,7 +41,22 @@ func (c *Counters) Add(d Counters) {
 }
 
 // Count adds n to a counter. The lock must be held.
-func (s *Shard) Count(c Counter, n int64) { s.counters[c] += n }
+func (s *Shard) Count(c Counter, n int64) {
+	if s.closed {
+		s.countLate(c, n)
+		return
+	}
+	s.counters[c] += n
+}
+
+// countLate serves the streams that outlive their shard, with bytes yet to be read.
+func (s *Shard) countLate(c Counter, n int64) {
+	running.Lock()
+	defer running.Unlock()
+	past := running.past[s.provider.Name]
+	past[c] += n
+	running.past[s.provider.Name] = past
+}
 
 // NoteBlocked and NoteUnblocked count the time between them, while it passes.
 func (s *Shard) NoteBlocked(now Time) {

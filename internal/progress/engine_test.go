@@ -288,3 +288,14 @@ func TestLastGoroutineToResumeFlushesWhatWasGathered(t *testing.T) {
 		require.Equal(t, []string{"flush"}, m.calls)
 	})
 }
+
+func TestBytesReadAfterTheShardHasClosedAreCounted(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.locked(m.slot.End)
+		<-m.domain.Closed()
+		synctest.Wait()
+		before := ReadCounters()[""][BytesRead]
+		m.locked(func() { m.shard.Count(BytesRead, 7) })
+		assert.Equal(t, before+7, ReadCounters()[""][BytesRead])
+	})
+}
