@@ -20,7 +20,7 @@ func setOption[T any](c *Conn, option func(transport, T) error, value T) error {
 // many seconds without progress, and not one, before it returns.
 func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.SetLinger, sec) }
 
-// SetNoDelay sets whether every write is sent as soon as the fabric has room for it.
+// SetNoDelay sets whether short writes are sent without waiting for the peer.
 // On a fabric the default is false: from the fifth write of a rapid burst, short
 // writes wait up to a round trip to share a message. On the provider kernel it is
 // true, as in package net.
@@ -44,9 +44,9 @@ func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
 	return setOption(c, transport.SetKeepAliveConfig, config)
 }
 
-// SetReadBuffer sets the most unread bytes that the connection holds. As on TCP,
-// the window then stops adapting. On a fabric the least size is 4 KiB, or 384 KiB
-// with a peer of wire version 1, and [SetMemoryLimit] still applies.
+// SetReadBuffer sets the most unread bytes that the connection holds. On a fabric
+// the least size is 384 KiB, and [SetMemoryLimit] still applies. The window takes
+// that size as soon as the peer has filled it, whether or not the reader keeps up.
 func (c *Conn) SetReadBuffer(bytes int) error { return setOption(c, transport.SetReadBuffer, bytes) }
 
 // SetWriteBuffer sets the most bytes that Write queues while the network is busy.

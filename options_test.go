@@ -51,10 +51,12 @@ func TestOptionsWorkUntilClose(t *testing.T) {
 }
 
 func TestReadBufferIsWhatAPeerCanWriteUnread(t *testing.T) {
-	for _, size := range []int{16 << 10, 8 << 20} {
+	// With less than the least, programs that write before they read would deadlock, as they do not on TCP.
+	const least = 384 << 10
+	for set, size := range map[int]int{16 << 10: least, 1 << 20: 1 << 20, 8 << 20: 8 << 20} {
 		client, server := fabricPair(t)
-		require.NoError(t, server.SetReadBuffer(size))
-		transfer(t, client, server, 1<<20) // That uses up the credit that was out.
+		require.NoError(t, server.SetReadBuffer(set))
+		transfer(t, client, server, 4<<20) // That would have made the window grow.
 		written := run(func() error {
 			_, err := client.Write(make([]byte, 2*size))
 			return err

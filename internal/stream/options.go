@@ -53,23 +53,24 @@ func (s *Stream) SetKeepAlive(on bool) error {
 // SetKeepAlivePeriod sets the silence that precedes the first probe.
 func (s *Stream) SetKeepAlivePeriod(idle time.Duration) error {
 	return s.set(func() {
-		s.keepAlive.Idle = updated(s.keepAlive.Idle, idle, defaultKeepAlive)
-		s.restartWatchdog()
+		s.updateKeepAlive(net.KeepAliveConfig{Enable: s.keepAlive.Enable, Idle: idle, Interval: -1, Count: -1})
 	})
 }
 
 // SetKeepAliveConfig takes a zero field for the default, and leaves a negative one as it is.
 func (s *Stream) SetKeepAliveConfig(c net.KeepAliveConfig) error {
-	return s.set(func() {
-		was := s.keepAlive
-		s.keepAlive = net.KeepAliveConfig{
-			Enable: c.Enable, Idle: updated(was.Idle, c.Idle, defaultKeepAlive),
-			Interval: updated(was.Interval, c.Interval, defaultKeepAlive), Count: updated(was.Count, c.Count, probes),
-		}
-		if s.keepAlive != was {
-			s.restartWatchdog()
-		}
-	})
+	return s.set(func() { s.updateKeepAlive(c) })
+}
+
+func (s *Stream) updateKeepAlive(c net.KeepAliveConfig) {
+	was := s.keepAlive
+	s.keepAlive = net.KeepAliveConfig{
+		Enable: c.Enable, Idle: updated(was.Idle, c.Idle, defaultKeepAlive),
+		Interval: updated(was.Interval, c.Interval, defaultKeepAlive), Count: updated(was.Count, c.Count, probes),
+	}
+	if s.keepAlive != was { // A program that repeats its settings must still notice a dead peer.
+		s.restartWatchdog()
+	}
 }
 
 func updated[T int | time.Duration](was, given, fallback T) T {

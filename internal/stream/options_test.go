@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"errors"
 	"net"
 	"syscall"
 	"testing"
@@ -39,6 +40,41 @@ func TestKeepAliveSettingsSayWhenASilentPeerIsDropped(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRepeatedKeepAliveSettingsDoNotPutOffTheDrop(t *testing.T) {
+	scripted(t, Config{KeepAlive: time.Second}, func(t *testing.T, _ *script, s *Stream) {
+		began := time.Now()
+		for range 6 {
+			time.Sleep(1500 * time.Millisecond)
+			require.NoError(t, errors.Join(s.SetKeepAlive(true), s.SetKeepAlivePeriod(time.Second), s.SetKeepAlivePeriod(-1),
+				s.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: -1, Count: -1})))
+		}
+		_, err := s.Read(make([]byte, 1))
+		require.ErrorIs(t, err, syscall.ETIMEDOUT)
+		assert.Equal(t, 10*time.Second, time.Since(began))
+	})
+}
+
+func TestLargeReadBufferIsChargedOnlyOnceThePeerWaits(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		require.NoError(t, s.SetReadBuffer(8<<20))
+		p.send(0, pattern(window/2))
+		p.read(window / 2)
+		require.Equal(t, window, s.Stats().ReceiveWindow)
+		p.send(blocked, pattern(window))
+		require.Equal(t, 8<<20, s.Stats().ReceiveWindow)
+	})
+}
+
+func TestReadBufferWidensForAPeerThatWaitsAlready(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.send(blocked, pattern(window))
+		require.NoError(t, s.SetReadBuffer(8<<20))
+		frames := p.sent()
+		require.Len(t, frames, 1)
+		assert.EqualValues(t, 8<<20, frames[0].Limit)
+	})
 }
 
 func TestKeepAliveCanBeTurnedOff(t *testing.T) {
