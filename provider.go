@@ -138,6 +138,11 @@ func (e *providersError) Error() string { return e.text }
 func (e *providersError) Unwrap() error { return e.fails[len(e.fails)-1].err }
 func (e *providersError) Timeout() bool { return isTimeout(e.Unwrap()) }
 
+func (e *providersError) Temporary() bool {
+	var t interface{ Temporary() bool }
+	return errors.As(e.Unwrap(), &t) && t.Temporary()
+}
+
 // Is finds a memory limit whichever provider has met it.
 func (e *providersError) Is(target error) bool {
 	return target == ErrMemoryLimit && slices.ContainsFunc(e.fails, func(f failure) bool { return errors.Is(f.err, target) })

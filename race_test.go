@@ -3,7 +3,10 @@ package fabricnet
 import (
 	"context"
 	"errors"
+	"net"
+	"net/http/httptrace"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -196,4 +199,28 @@ func TestDialGetsPastADeadIPVersion(t *testing.T) {
 		assert.Equal(t, "192.0.2.1:1", c.remote.String())
 		assert.Equal(t, familyDelay, took)
 	})
+}
+
+func TestTraceBlamesNoEarlierProviderForAnAttemptThatWasCutShort(t *testing.T) {
+	for _, refusedAfter := range []time.Duration{0, 2 * providerDelay} { // before and after the second has begun
+		synctest.Test(t, func(t *testing.T) {
+			var reported error
+			hooks := &httptrace.ClientTrace{ConnectDone: func(_, _ string, err error) { reported = err }}
+			r := scriptedRoute(t, scripted{silent: refusedAfter, err: syscall.ECONNREFUSED}, scripted{silent: never})
+			ctx, cancel := context.WithCancel(httptrace.WithClientTrace(t.Context(), hooks))
+			defer cancel()
+			ctx, r.trace = takeConnectTrace(ctx, "tcp")
+			go r.dial(ctx) //nolint:errcheck // It is cancelled.
+			time.Sleep(3 * providerDelay)
+			r.trace.end(nil, contextError{context.Canceled})
+			require.ErrorIs(t, reported, context.Canceled)
+		})
+	}
+}
+
+func TestErrorOfSeveralProvidersIsTemporaryIfTheLastIs(t *testing.T) {
+	for last, want := range map[error]bool{os.ErrDeadlineExceeded: true, syscall.ECONNREFUSED: false} {
+		err := &net.OpError{Op: "dial", Err: failures{{"first", syscall.ECONNREFUSED}, {"second", last}}.err()}
+		assert.Equal(t, []bool{want, want}, []bool{err.Timeout(), err.Temporary()}, "%v", last)
+	}
 }

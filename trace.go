@@ -24,8 +24,9 @@ type connectTrace struct {
 }
 
 type triedAddr struct {
-	addr netip.AddrPort
-	err  error // of the last attempt that has failed
+	addr    netip.AddrPort
+	running int   // attempts that have not ended
+	err     error // of the last that has, unless one is running
 }
 
 // takeConnectTrace returns a context in which package net reports lookups, and not
@@ -62,10 +63,15 @@ func (t *connectTrace) start(addr netip.AddrPort) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended || t.index(addr) >= 0 {
+	if t.ended {
 		return
 	}
-	t.tried = append(t.tried, triedAddr{addr: addr})
+	if i := t.index(addr); i >= 0 {
+		t.tried[i].running++
+		t.tried[i].err = nil
+		return
+	}
+	t.tried = append(t.tried, triedAddr{addr: addr, running: 1})
 	if t.hooks.ConnectStart != nil {
 		t.hooks.ConnectStart(t.network, addr.String())
 	}
@@ -77,8 +83,13 @@ func (t *connectTrace) note(addr netip.AddrPort, err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.ended {
-		t.tried[t.index(addr)].err = err
+	if t.ended {
+		return
+	}
+	a := &t.tried[t.index(addr)]
+	a.running--
+	if a.running == 0 {
+		a.err = err
 	}
 }
 
