@@ -8,7 +8,8 @@
 //	$ kill -HUP $!
 //
 // The TCP socket never closes, so clients use it for the moment in which neither
-// process has the fabric's port. SIGTERM stops the server.
+// process has the fabric's port. As with any HTTP server, a POST can still fail if it
+// crosses the closing of a connection that has long been idle. SIGTERM stops the server.
 package main
 
 import (
@@ -24,6 +25,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -130,8 +132,14 @@ func duplicate(socket *net.TCPListener) (*os.File, error) {
 // serve returns the function that stops the server in good order.
 func serve(ln net.Listener) (stop func() error) {
 	var open sync.WaitGroup
+	var draining atomic.Bool
 	server := &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, os.Getpid()) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if draining.Load() {
+				w.Header().Set("Connection", "close")
+			}
+			fmt.Fprint(w, os.Getpid())
+		}),
 		ReadHeaderTimeout: time.Minute,
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
@@ -145,13 +153,14 @@ func serve(ln net.Listener) (stop func() error) {
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ln) }()
 
-	// Shutdown alone would drop the request of a client that has only just connected.
+	// Shutdown alone would drop the request of a client that has only just connected,
+	// or that is just reusing its connection. So each gets a moment for one last request.
 	return func() error {
 		if err := ln.Close(); err != nil {
 			return err
 		}
 		<-served // It has now taken every client that had connected.
-		server.SetKeepAlivesEnabled(false)
+		draining.Store(true)
 		grace, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
 		go func() {

@@ -39,13 +39,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// request returns the process that has answered, and the provider.
-func request(client *http.Client, method, url string) (pid int, provider string, err error) {
+// request returns the process that has answered, and the provider. net/http never
+// repeats a POST that it has sent, so nothing hides a failure.
+func request(client *http.Client, url string) (pid int, provider string, err error) {
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
 		info, _ := fabricnet.InfoOf(got.Conn)
 		provider = info.Provider
 	}}
-	req, err := http.NewRequestWithContext(httptrace.WithClientTrace(context.Background(), trace), method, url, nil)
+	req, err := http.NewRequestWithContext(httptrace.WithClientTrace(context.Background(), trace), http.MethodPost, url, nil)
 	if err != nil {
 		return 0, "", err
 	}
@@ -91,11 +92,7 @@ func TestServerIsReplacedTenTimesUnderLoad(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	for i := range 6 {
-		// net/http never repeats a POST on a new connection, so nothing hides its failure.
-		method, fresh := http.MethodPost, i%3 != 0
-		if !fresh {
-			method = http.MethodGet
-		}
+		fresh := i%3 != 0
 		dialer := &fabricnet.Dialer{Config: fabricnet.Config{Providers: []string{fabric.Name, "kernel"}}}
 		if i == 5 {
 			dialer.Providers = []string{"kernel"}
@@ -104,7 +101,7 @@ func TestServerIsReplacedTenTimesUnderLoad(t *testing.T) {
 		clients.Go(func() {
 			defer client.CloseIdleConnections()
 			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) { // Or TCP would run out of ports.
-				by, provider, err := request(client, method, url)
+				by, provider, err := request(client, url)
 				if !assert.NoError(t, err) {
 					return
 				}
