@@ -34,6 +34,7 @@ type script struct {
 	Squat string // a Unix socket to listen on, and nothing else
 
 	Backlog   int  // if set, the peer listens with it and never accepts
+	Endpoints int  // the most that its listener takes
 	Crowd     int  // if set, the peer accepts so many, and then echoes one byte on each in turn
 	Computing int  // goroutines that compute without end, once the peer is ready
 	Cued      bool // the peer waits for a cue before it computes or leaves
@@ -119,7 +120,7 @@ func (s script) dial() error {
 }
 
 func (s script) listen() error {
-	listen := (&fabricnet.ListenConfig{Config: s.Config, Backlog: s.Backlog}).Listen
+	listen := (&fabricnet.ListenConfig{Config: s.Config, Backlog: s.Backlog, MaxEndpoints: s.Endpoints}).Listen
 	if s.Plain {
 		listen = new(net.ListenConfig).Listen
 	}

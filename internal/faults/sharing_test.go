@@ -119,7 +119,8 @@ func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
 	if !isolate(t, oneEndpoint) {
 		return
 	}
-	p := startPeer(t, script{})
+	// Without the limit, a dial rightly connects a second if a busy host delays its answer.
+	p, other := startPeer(t, script{Endpoints: 1}), startPeer(t, script{})
 	require.NoError(t, exchange(dial(t, p.addr), 1))
 	one, theirs := steadyCost(t), p.descriptors(t)
 
@@ -128,7 +129,7 @@ func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
 		return errors.Join(costNow(t).within(one), atMost("the peer's descriptors", p.descriptors(t), theirs))
 	})
 
-	dialWith(t, exclusive(true), p.addr)
+	dial(t, other.addr)
 	require.Error(t, costNow(t).within(one), "a second endpoint would go unnoticed")
 }
 
