@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,37 +51,83 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 	here := readSystem()
 	fmt.Print(here.text())
 	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective(), ","))
-	client := &check.Client{Config: p.providers.config(), Size: *size, Timeout: *timeout}
-	client.Config.Logger = nil // It would warn of the reset that a step asks for.
-	err := p.withServer(ctx, func(address string) error {
-		client.Address = address
-		return runSteps(ctx, client, p.address != "")
-	})
-	info := client.Info()
-	info.Skipped = p.skipped(info)
-	if err == nil && p.address == "" && len(here.Ports) > 0 {
-		err = untestedDevice(info)
+	c := checker{pair: p, size: *size, timeout: *timeout}
+	hasDevice := p.address == "" && len(here.Ports) > 0
+	err := c.checkBest(ctx)
+	if err == nil && hasDevice {
+		err = c.checkDevice(ctx)
 	}
 	if err != nil {
 		fmt.Printf("\nFAIL: %v\n", err)
 		return errors.New("failed")
 	}
 
-	fmt.Printf("\nPASS on %s\n", onDevice(info.Provider, info.Device))
-	for _, skip := range info.Skipped {
-		fmt.Printf("Not tested: %s: %s\n", skip.Provider, skip.Reason)
+	fmt.Println()
+	for _, info := range c.passed {
+		fmt.Printf("PASS on %s\n", onDevice(info.Provider, info.Device))
+		for _, skip := range info.Skipped {
+			fmt.Printf("Not tested: %s: %s\n", skip.Provider, skip.Reason)
+		}
+	}
+	if hasDevice && c.last().Device == "" {
+		fmt.Println("Not tested: this host's RDMA device: list its provider, as in --providers verbs")
 	}
 	return nil
 }
 
-// untestedDevice returns an error if a check on a host with an RDMA device has passed over verbs.
-func untestedDevice(info fabricnet.Info) error {
-	for _, skip := range info.Skipped {
-		if onVerbs(skip.Provider) && info.Device == "" {
-			return fmt.Errorf("only %s was tested, and not this host's RDMA device: %s: %s", info.Provider, skip.Provider, skip.Reason)
+// A checker runs the steps on one provider after another.
+type checker struct {
+	*pair
+	size    int
+	timeout time.Duration
+	passed  []fabricnet.Info
+}
+
+func (c *checker) last() fabricnet.Info { return c.passed[len(c.passed)-1] }
+
+// checkBest runs the steps on the first listed provider that connects.
+func (c *checker) checkBest(ctx context.Context) error {
+	client := &check.Client{Config: c.providers.config(), Size: c.size, Timeout: c.timeout}
+	client.Config.Logger = nil // It would warn of the reset that a step asks for.
+	err := c.withServer(ctx, func(address string) error {
+		client.Address = address
+		return runSteps(ctx, client, c.address != "")
+	})
+	if err != nil {
+		return err
+	}
+	info := client.Info()
+	for i, skip := range info.Skipped {
+		info.Skipped[i].Reason = cmp.Or(c.unusable[skip.Provider], skip.Reason)
+	}
+	c.passed = append(c.passed, info)
+	return nil
+}
+
+// checkDevice follows checkBest on a host with an RDMA device. It fails if that has passed
+// over verbs, and tests the device if a provider ahead of it, such as shm, has come first.
+func (c *checker) checkDevice(ctx context.Context) error {
+	best := c.last()
+	if best.Device != "" {
+		return nil
+	}
+	for _, skip := range best.Skipped {
+		if onVerbs(skip.Provider) {
+			return fmt.Errorf("only %s was tested, and not this host's RDMA device: %s: %s", best.Provider, skip.Provider, skip.Reason)
 		}
 	}
-	return nil
+	var later providerList
+	for _, name := range c.providers.effective()[len(best.Skipped)+1:] {
+		if onVerbs(name) {
+			later = append(later, name)
+		}
+	}
+	if len(later) == 0 {
+		return nil
+	}
+	fmt.Println()
+	c.providers = &later
+	return c.checkBest(ctx)
 }
 
 // runSteps prints each outcome as it comes, so that even a crash leaves a report.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
@@ -140,16 +138,6 @@ func (p *pair) localHost(ctx context.Context) (string, error) {
 		reasons = append(reasons, name+": "+err.Error())
 	}
 	return "", fmt.Errorf("no usable provider: %s", strings.Join(reasons, "; "))
-}
-
-// skipped returns the providers that a connection has passed over, each with its real cause.
-func (p *pair) skipped(info fabricnet.Info) []fabricnet.Skip {
-	var skips []fabricnet.Skip
-	for _, skip := range info.Skipped {
-		skip.Reason = cmp.Or(p.unusable[skip.Provider], skip.Reason)
-		skips = append(skips, skip)
-	}
-	return skips
 }
 
 // self returns a command that runs this program.
