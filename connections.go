@@ -27,8 +27,8 @@ type ConnStatus struct {
 }
 
 // Connections lists the process's connections that have not been closed, oldest
-// first. Those that wait for Accept are among them. Tools such as ss cannot see
-// connections on a fabric; package debug shows this list as a web page.
+// first. On a fabric, those that wait for Accept are among them. Tools such as ss
+// cannot see connections on a fabric; package debug shows this list as a web page.
 func Connections() []ConnStatus {
 	open := openConnections()
 	slices.SortFunc(open, func(a, b *connection) int { return a.opened.Compare(b.opened) })
