@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/fabricnet/fabricnet"
 )
 
 // A duplex is a *net.TCPConn or a *fabricnet.Conn.
@@ -34,6 +36,10 @@ const lingerTime = time.Second
 // If either breaks or ctx ends, it resets both. It is no error that a peer which
 // has closed takes nothing more.
 func relay(ctx context.Context, a, b duplex) error {
+	// A splice between two sockets can swallow the error of a reset, and leave only EPIPE and EOF.
+	if isSocket(a) && isSocket(b) {
+		a = struct{ duplex }{a}
+	}
 	left, right := &side{conn: a}, &side{conn: b}
 	done := make(chan error, 2)
 	go func() { done <- left.passTo(right) }()
@@ -45,6 +51,11 @@ func relay(ctx context.Context, a, b duplex) error {
 		return err
 	}
 	return errors.Join(a.Close(), b.Close())
+}
+
+func isSocket(c duplex) bool {
+	info, ok := fabricnet.InfoOf(c)
+	return !ok || info.Provider == "kernel"
 }
 
 // awaitBoth returns early if one of a relay's two directions breaks.

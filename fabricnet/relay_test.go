@@ -5,11 +5,11 @@ package main
 import (
 	"errors"
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -76,13 +76,35 @@ func TestRelayPassesOnTheLastBytesOfAClientThatTakesNoAnswer(t *testing.T) {
 	}
 }
 
-// Each waits for the other, as a client does that uploads before it reads.
-func TestRelayResetsAPeerThatNeverTakesTheLastBytes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		done := make(chan error, 1)
-		done <- syscall.EPIPE
-		require.ErrorIs(t, awaitBoth(t.Context(), done), syscall.EPIPE)
-	})
+// The client uploads before it reads, so it and the relay wait for each other.
+func TestRelayResetsAClientThatNeverTakesTheLastBytes(t *testing.T) {
+	ln := listenTCP(t)
+	client, a := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	server, b := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	_, err := server.Write([]byte("reply"))
+	require.NoError(t, errors.Join(err, server.Close()))
+
+	uploaded := make(chan error)
+	go func() {
+		var err error
+		for data := bulk(); err == nil; {
+			_, err = client.Write(data)
+		}
+		uploaded <- err
+	}()
+	require.ErrorIs(t, relay(t.Context(), fullConn{a, t.Context().Done()}, b), syscall.EPIPE)
+	require.ErrorIs(t, <-uploaded, syscall.ECONNRESET)
+}
+
+// A fullConn takes no write until the test ends.
+type fullConn struct {
+	duplex
+	ended <-chan struct{}
+}
+
+func (c fullConn) Write([]byte) (int, error) {
+	<-c.ended
+	return 0, net.ErrClosed
 }
 
 // A lateReader gives its bytes only after a write or a shutdown has failed.
@@ -108,6 +130,28 @@ func (r *lateReader) Write(p []byte) (int, error) {
 func (r *lateReader) CloseWrite() error {
 	defer close(r.failed)
 	return r.duplex.CloseWrite()
+}
+
+// A spliceWatcher notes that io.Copy has given it the chance to splice.
+type spliceWatcher struct {
+	duplex
+	asked atomic.Bool
+}
+
+func (w *spliceWatcher) ReadFrom(io.Reader) (int64, error) {
+	w.asked.Store(true)
+	return 0, nil
+}
+
+// A splice hides a reset only once in hundreds of tries.
+func TestRelayDoesNotSpliceBetweenSockets(t *testing.T) {
+	ln := listenTCP(t)
+	client, a := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	server, b := dialTCP(t, ln.Addr().String()), accept(t, ln)
+	require.NoError(t, errors.Join(client.Close(), server.Close()))
+	watched := &spliceWatcher{duplex: a}
+	require.NoError(t, relay(t.Context(), watched, b))
+	require.False(t, watched.asked.Load())
 }
 
 type halfCloseWatcher struct {
