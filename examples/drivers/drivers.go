@@ -30,7 +30,13 @@ func RedisURL(url string) (*redis.Client, error) {
 		if err != nil || options.TLSConfig == nil {
 			return c, err
 		}
-		return tls.Client(c, options.TLSConfig), nil
+		// Left to the first write, the handshake would wait for the server with no deadline.
+		secure := tls.Client(c, options.TLSConfig)
+		if err := secure.HandshakeContext(ctx); err != nil {
+			c.Close()
+			return nil, err
+		}
+		return secure, nil
 	}
 	return redis.NewClient(options), nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
 // dropTime is ample for a server's close to arrive. On TCP too, a command that
@@ -67,6 +68,14 @@ func TestRedisURLGetsTLSIfItAsks(t *testing.T) {
 			require.Greater(t, fabricnet.ReadMetrics().Providers[provider].Dials, before)
 		})
 	}
+}
+
+func TestRedisURLGivesUpOnASilentServer(t *testing.T) {
+	t.Setenv("FABRICNET_PROVIDERS", testenv.Provider())
+	client, err := RedisURL("rediss://" + testenv.Listen(t).Addr().String() + "?dial_timeout=200ms&max_retries=-1")
+	require.NoError(t, err)
+	defer client.Close()
+	require.ErrorIs(t, client.Ping(t.Context()).Err(), context.DeadlineExceeded)
 }
 
 func TestPostgresQueriesCopiesAndSurvivesDroppedConnections(t *testing.T) {
