@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 func TestKeepAliveSettingsSayWhenASilentPeerIsDropped(t *testing.T) {
@@ -70,10 +72,34 @@ func TestLargeReadBufferIsChargedOnlyOnceThePeerWaits(t *testing.T) {
 func TestReadBufferWidensForAPeerThatWaitsAlready(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
 		p.send(blocked, pattern(window))
-		require.NoError(t, s.SetReadBuffer(8<<20))
+		require.NoError(t, s.SetReadBuffer(window+smallChunk))
 		frames := p.sent()
 		require.Len(t, frames, 1)
+		require.EqualValues(t, window+smallChunk, frames[0].Limit)
+
+		p.send(blocked, pattern(smallChunk))
+		require.NoError(t, s.SetReadBuffer(8<<20))
+		frames = p.sent()
+		require.Len(t, frames, 1)
 		assert.EqualValues(t, 8<<20, frames[0].Limit)
+	})
+}
+
+func TestWindowWidensWithMemoryThoughBlockedCameAheadOfTheData(t *testing.T) {
+	defer ring.SetLimit(ring.SetLimit(16 << 20))
+	scripted(t, Config{KeepAlive: -1}, func(t *testing.T, p *script, s *Stream) {
+		require.NoError(t, s.SetReadBuffer(8<<20))
+		p.send(blocked, nil)
+		rest()
+		short := s.Stats().ReceiveWindow
+		require.Less(t, short, 8<<20)
+		for sent := 0; sent < short; sent += smallChunk {
+			p.send(0, pattern(smallChunk))
+		}
+		rest()
+		ring.SetLimit(1 << 30)
+		rest()
+		assert.Equal(t, 8<<20, s.Stats().ReceiveWindow)
 	})
 }
 
