@@ -17,6 +17,7 @@ type sender struct {
 	turnBytes    int  // what has been sent in this turn
 
 	outbound   wire.SendCredit
+	ranDry     bool   // A frame has waited for credit since the last message.
 	askAck     bool   // The next message asks for an answer.
 	ackAsked   uint64 // the number of the last one that did, plus one
 	ackWaiters ring.Ring[ackWaiter]
