@@ -17,9 +17,9 @@ import (
 // Adopt takes a *[net.TCPListener] that the program already has, from systemd, from
 // a parent process or with SO_REUSEPORT. It serves that as the provider kernel,
 // listed or not, and adds the listed fabrics on its address. It skips those that
-// need the TCP port themselves, or a right to it that the process lacks. The result
-// is a *[Listener], which has no deadline and whose Close closes ln. If Adopt fails,
-// ln is left as it was.
+// need the TCP port themselves, or a right to it that the process lacks, and all of
+// them if ln is in another network namespace. The result is a *[Listener], which has
+// no deadline and whose Close closes ln. If Adopt fails, ln is left as it was.
 //
 // It is made for replacing a server without a failed request. Where the predecessor
 // still holds a fabric's port, Adopt returns at once, and the listener binds that
@@ -58,6 +58,12 @@ func (lc *ListenConfig) adopt(ctx context.Context, ln *net.TCPListener) (*bindin
 			b.skipped = failures{{name, provider.Unavailablef("it needs the TCP port, which the adopted listener has")}}
 		}
 		list = slices.Delete(list, i, i+1)
+	}
+	if inOtherNamespace(ln) { // Its address means another host here.
+		for _, p := range list {
+			b.skipped = append(b.skipped, failure{p.name(), provider.Unavailablef("the adopted socket is in another network namespace")})
+		}
+		list = nil
 	}
 	if err = b.open(ctx, list, addr); err == nil {
 		err = ln.SetDeadline(time.Time{})

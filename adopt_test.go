@@ -140,11 +140,12 @@ func TestAdoptInAnotherNamespaceDoesNotBindInThisOne(t *testing.T) {
 	assert.Contains(t, next.Info().Skipped[0].Reason, "the process's own network namespace")
 }
 
-func TestAdoptSkipsAFabricWhosePortIsPrivileged(t *testing.T) {
+func TestFabricWhosePortIsPrivilegedIsSkipped(t *testing.T) {
 	if os.Getenv("RDMA_DRIVER") != "rxe" || testenv.Provider() != "verbs" {
 		t.Skip("needs verbs, and root; make test-rdma runs this")
 	}
-	if !rerun(t, "env") {
+	// Docker lowers this to 0. It frees TCP's ports, and not RDMA's.
+	if !rerun(t, "sh", "-c", `f=/proc/sys/net/ipv4/ip_unprivileged_port_start; echo 1023 >$f; trap "echo 1024 >$f" EXIT; "$@"`, "sh") {
 		return
 	}
 	socket, err := net.Listen("tcp", net.JoinHostPort(testenv.Host(), "443"))
@@ -153,6 +154,35 @@ func TestAdoptSkipsAFabricWhosePortIsPrivileged(t *testing.T) {
 	info := adopt(t, on("verbs", "kernel"), socket).Info()
 	assert.Equal(t, []string{"kernel"}, info.Providers)
 	assert.Contains(t, info.Skipped[0].Reason, "CAP_NET_BIND_SERVICE")
+
+	ln, err := listen(t, on("verbs", "kernel"), "tcp", net.JoinHostPort(testenv.Host(), "1023"))
+	require.NoError(t, err)
+	assert.Equal(t, info, ln.(*fabricnet.Listener).Info())
+	for _, cfg := range []fabricnet.Config{on("verbs"), on("verbs", "kernel")} {
+		_, err = listen(t, cfg, "tcp", net.JoinHostPort(testenv.Host(), "80"))
+		assert.ErrorIs(t, err, syscall.EACCES)
+	}
+}
+
+func TestAdoptedSocketOfAnotherNamespaceGetsNoFabricInThisOne(t *testing.T) {
+	cfg := besideKernel(t)
+	if testenv.OnVerbs() {
+		t.Skip("it needs a process of its own, which isolated does not start in the guest")
+	}
+	if !isolated(t) {
+		return
+	}
+	var socket net.Listener
+	require.NoError(t, <-run(func() (err error) {
+		runtime.LockOSThread() // The thread ends with the goroutine.
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			socket, err = net.Listen("tcp", ":0")
+		}
+		return err
+	}))
+	info := adopt(t, cfg, socket).Info()
+	assert.Equal(t, []string{"kernel"}, info.Providers)
+	assert.Contains(t, info.Skipped[0].Reason, "another network namespace")
 }
 
 func requireBindsOnceFree(t *testing.T, socket func() net.Listener) {

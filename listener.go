@@ -125,7 +125,7 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 			b.skipped = append(b.skipped, failure{p.name(), err})
 		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
 			b.bindLater(p, addr, err)
-		case b.queue.adopted && errors.Is(err, syscall.EACCES): // Somebody with that right has made the TCP socket.
+		case !p.usesTCPPort() && errors.Is(err, syscall.EACCES): // The right to TCP's port can come by other ways.
 			b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err)})
 		default:
 			return err

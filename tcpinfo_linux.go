@@ -49,3 +49,19 @@ func onlyIPv6(ln *net.TCPListener) (only bool) {
 	})
 	return only
 }
+
+// inOtherNamespace reports whether ln's network namespace is not the calling thread's.
+// Linux tells that from release 5.14.
+func inOtherNamespace(ln *net.TCPListener) (other bool) {
+	here, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(here)
+	namespace := func(fd int) uint64 {
+		cookie, _ := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE) // Then all look alike.
+		return cookie
+	}
+	control(ln, func(fd int) { other = namespace(fd) != namespace(here) })
+	return other
+}

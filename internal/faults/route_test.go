@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -58,6 +59,28 @@ func TestDialFromAnotherNamespaceReachesItsListener(t *testing.T) {
 		requireReaches(outer)
 		inNetworkOf(t, inner, func() { requireReaches(inner) })
 	}
+}
+
+func TestListenerInAnotherNamespaceServesThereOrSaysThatItCannot(t *testing.T) {
+	if testenv.OnVerbs() {
+		t.Skip("the guest's RDMA devices have addresses in one namespace only")
+	}
+	if !privateNetwork(t) {
+		return
+	}
+	cannot := !onKernel() && testenv.Fabric(t).IPEndpoints
+	inner := launchPeer(t, ownNetwork)
+	inner.ip(t, "link set lo up")
+	inNetworkOf(t, inner, func() {
+		if cannot {
+			_, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", fixedAddr())
+			require.ErrorIs(t, err, fabricnet.ErrUnavailable)
+			require.ErrorContains(t, err, "the process's own network namespace")
+			return
+		}
+		addr := serve(t, listenAt(t, testenv.Config(), fixedAddr()), echo)
+		require.NoError(t, exchange(dial(t, addr), 64*kib))
+	})
 }
 
 // startBackend starts a peer on a link of its own, which has the given /30 of 192.0.2.0/24.
