@@ -43,6 +43,8 @@ type system struct {
 	LockedMemory   int64           `json:"locked_memory"` // -1 if unlimited
 	MemoryLimit    int64           `json:"memory_limit"`
 	PinnedLimit    int64           `json:"pinned_limit"`
+
+	Obstacles map[string]string `json:"rdma_obstacles,omitempty"` // by device, for those that verbs cannot use
 }
 
 type providerStatus struct {
@@ -105,6 +107,12 @@ func readSystem() system {
 		LockedMemory: host.LockedMemory(),
 		MemoryLimit:  m.MemoryLimit,
 		PinnedLimit:  m.PinnedLimit,
+		Obstacles:    make(map[string]string),
+	}
+	for _, p := range s.Ports {
+		if obstacle := rdmaport.ThisHost().Obstacle(p.Device); obstacle != "" {
+			s.Obstacles[p.Device] = obstacle
+		}
 	}
 	var err error
 	if s.Libfabric, err = provider.LibraryVersion(); err != nil {

@@ -83,6 +83,7 @@ func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {
 	for want, script := range map[string]string{
 		`/dev/infiniband/uverbs\d+ does not exist`:    hide + `"$@"`,
 		`no permission for /dev/infiniband/uverbs\d+`: hide + `setpriv --bounding-set -dac_override,-dac_read_search "$@"`,
+		`locked-memory limit .* of 64 KiB`:            `ulimit -l 64 && setpriv --bounding-set -ipc_lock "$@"`,
 		`has no interface in this network namespace`:  `unshare -n sh -c 'mount -t sysfs none /sys && "$@"' sh "$@"`,
 	} {
 		info := cli(t, "info")
@@ -90,6 +91,18 @@ func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {
 		stdout, _ := spoiled.env(info.Env...).exits(1)
 		assert.Regexp(t, `\* verbs +unusable: .*`+want, stdout)
 	}
+}
+
+func TestInfoNamesWhatKeepsOneOfSeveralDevicesFromWorking(t *testing.T) {
+	t.Parallel()
+	if os.Getenv("RDMA_DRIVER") == "" {
+		t.Skip("needs the RDMA devices of scripts/rdma-vm; make test-rdma runs this")
+	}
+	const script = `mount -t tmpfs none /mnt && touch /mnt/shut && chmod 0 /mnt/shut &&
+		mount --bind /mnt/shut /dev/infiniband/uverbs0 && setpriv --bounding-set -dac_override,-dac_read_search "$@"`
+	info := cli(t, "info")
+	stdout := program(t, "unshare", append([]string{"-m", "sh", "-c", script, "sh"}, info.Args...)...).env(info.Env...).succeeds()
+	assert.Regexp(t, `rdma0 port 1: .*\n +this process has no permission for /dev/infiniband/uverbs0.*\n.*rdma1 port 1: .*\n\n`, stdout)
 }
 
 // It is not parallel, so that no other test's process has the device open when it goes.

@@ -58,6 +58,9 @@ func (s system) text() string {
 		formatLimit(s.MemoryLimit), formatLimit(min(s.MemoryLimit, s.PinnedLimit))))
 	for _, p := range s.Ports {
 		field("RDMA device", describePort(p))
+		if obstacle := s.Obstacles[p.Device]; obstacle != "" && p.Active() { // Otherwise its line says why.
+			field("", obstacle)
+		}
 	}
 	if len(s.Ports) == 0 {
 		field("RDMA device", "none")

@@ -56,7 +56,8 @@ func verbsObstacle() string {
 	if drivers, _ := filepath.Glob("/etc/libibverbs.d/*.driver"); len(drivers) == 0 {
 		return "libibverbs has no drivers, so install the package ibverbs-providers or libibverbs"
 	}
-	return "the kernel's side of the device is ready, but libfabric does not list it: FI_LOG_LEVEL=info shows why"
+	return "the kernel's side of the device is ready, but libfabric does not list it: " +
+		"restart this process if the device has come up since it started, or else see FI_LOG_LEVEL=info"
 }
 
 // leastLocked is more than the queues that verbs opens as it starts.

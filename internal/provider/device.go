@@ -14,6 +14,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/rdmaport"
+	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // DeviceEnv names the device for a program that names none.
@@ -121,6 +122,9 @@ func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
 	devices = slices.DeleteFunc(devices, func(d Device) bool { return !p.Uses(d.Name) })
 	if !p.OnVerbs {
 		return devices, nil
+	}
+	if err := ring.CheckLocked(); err != nil {
+		return nil, &UnavailableError{err}
 	}
 	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
 	addrs := p.addrsByDevice()

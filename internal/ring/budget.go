@@ -65,7 +65,9 @@ func budget() *ledger {
 
 // queueShare is the least part of the locked-memory limit that is left to the queues,
 // which hardware pins too. Their size depends on the adapter, so it is measured.
-func (l *ledger) queueShare() int64 { return l.locked.Load() / 8 }
+func (l *ledger) queueShare() int64 { return l.locked.Load() / queueParts }
+
+const queueParts = 8
 
 // pinnedLimit returns what the queues leave of the locked-memory limit.
 func (l *ledger) pinnedLimit() int64 {
@@ -179,6 +181,14 @@ func (l *ledger) add(size int64, c claim) {
 	if c.pins {
 		l.pinned.add(size, c.needed)
 	}
+}
+
+// CheckLocked returns an error if the locked-memory limit has no room for a first endpoint.
+func CheckLocked() error {
+	if limit := LockedLimit(); limit-limit/queueParts < minArena {
+		return LockedMemoryError(syscall.ENOMEM)
+	}
+	return nil
 }
 
 // LockedMemoryError names the likely cause of a failure to pin memory.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -40,6 +41,9 @@ func (cl *Client) Connect(ctx context.Context) (about string, err error) {
 			return err
 		})
 	}})
+	if errors.Is(err, fabricnet.ErrMemoryLimit) {
+		return "", err
+	}
 	if err != nil {
 		return "", fmt.Errorf("%w (the server must be this version's 'fabricnet check --listen', with a provider in common)", err)
 	}
