@@ -50,5 +50,6 @@ func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
 func (c *Conn) SetReadBuffer(bytes int) error { return setOption(c, transport.SetReadBuffer, bytes) }
 
 // SetWriteBuffer sets the most bytes that Write queues while the network is busy.
-// On a fabric the least size is 4 KiB, and [SetMemoryLimit] still applies.
+// On a fabric the least size is 4 KiB, and [SetMemoryLimit] still applies. There it
+// takes nothing beyond the peer's window, which only the peer's SetReadBuffer widens.
 func (c *Conn) SetWriteBuffer(bytes int) error { return setOption(c, transport.SetWriteBuffer, bytes) }
