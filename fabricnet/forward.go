@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -59,8 +60,18 @@ func runForward(ctx context.Context, flags *flagSet, args []string) error {
 	return forward(ctx, ln, *drain, func(ctx context.Context) (net.Conn, error) { return dial(ctx, "tcp", addresses[1]) })
 }
 
+// A onceListener makes every Close wait until the port is free. In package net,
+// a Close that finds another under way returns at once.
+type onceListener struct {
+	net.Listener
+	close func() error
+}
+
+func (l onceListener) Close() error { return l.close() }
+
 // forward accepts until ctx ends, and gives connections drain longer.
 func forward(ctx context.Context, ln net.Listener, drain time.Duration, dial func(context.Context) (net.Conn, error)) error {
+	ln = onceListener{ln, sync.OnceValue(ln.Close)} // serve closes it too.
 	grace, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 	defer context.AfterFunc(ctx, func() {

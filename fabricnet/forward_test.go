@@ -5,16 +5,21 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -122,6 +127,47 @@ func TestForwardDrainsOnSIGTERM(t *testing.T) {
 	expectEOF(t, client)
 	tun.entry.succeeds()
 	tun.exit.succeeds()
+}
+
+// A slowListener's first Close takes a while. As in package net, later ones fail at once.
+type slowListener struct {
+	net.Listener
+	closing chan struct{}
+	began   atomic.Bool
+	free    atomic.Bool
+}
+
+func (l *slowListener) Accept() (net.Conn, error) {
+	<-l.closing
+	return nil, net.ErrClosed
+}
+
+func (l *slowListener) Close() error {
+	if l.began.Swap(true) {
+		return net.ErrClosed
+	}
+	close(l.closing)
+	time.Sleep(50 * time.Millisecond)
+	l.free.Store(true)
+	return nil
+}
+
+func TestForwardEndsOnlyOnceItsPortIsFree(t *testing.T) {
+	logs, w := io.Pipe()
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(w)
+	ln := &slowListener{closing: make(chan struct{})}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
+		assert.NoError(t, forward(ctx, ln, 0, nil))
+		assert.True(t, ln.free.Load(), "forward has returned too early")
+	})
+	awaitLine(t, bufio.NewReader(logs), "draining")
+	assert.True(t, ln.free.Load(), "the log has promised the port too early")
 }
 
 func TestForwardResetsWhatOutlastsTheDrain(t *testing.T) {
