@@ -1,6 +1,8 @@
 package fabricnet
 
 import (
+	"context"
+	"net/netip"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -28,5 +30,21 @@ func TestOutageThatEndsUnseenHoldsUpNoClient(t *testing.T) {
 				require.Same(t, client, q.next().conn)
 			})
 		})
+	}
+}
+
+// A denied is a fabric on which a security policy forbids listening.
+type denied struct{ kernel }
+
+func (denied) usesTCPPort() bool { return false }
+
+func (denied) listen(context.Context, string, netip.AddrPort, *acceptQueue) (source, error) {
+	return nil, syscall.EACCES
+}
+
+func TestDenialIsNotBlamedOnAnOrdinaryPort(t *testing.T) {
+	for _, addr := range []string{"127.0.0.1:0", "127.0.0.1:1024"} {
+		b := &binding{network: "tcp", queue: newAcceptQueue(&ListenConfig{}, Config{}, "tcp")}
+		require.Equal(t, syscall.EACCES, b.open(t.Context(), []carrier{denied{}}, netip.MustParseAddrPort(addr)))
 	}
 }

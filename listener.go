@@ -125,7 +125,8 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 			b.skipped = append(b.skipped, failure{p.name(), err})
 		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
 			b.bindLater(p, addr, err)
-		case !p.usesTCPPort() && errors.Is(err, syscall.EACCES): // The right to TCP's port can come by other ways.
+		case !p.usesTCPPort() && privileged(addr.Port()) && errors.Is(err, syscall.EACCES):
+			// The right to TCP's port can come by other ways.
 			b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err)})
 		default:
 			return err
@@ -136,6 +137,8 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 	}
 	return nil
 }
+
+func privileged(port uint16) bool { return port > 0 && port < 1024 }
 
 func (b *binding) close() error {
 	if b.closed.Swap(true) {
