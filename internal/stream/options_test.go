@@ -85,6 +85,19 @@ func TestReadBufferWidensForAPeerThatWaitsAlready(t *testing.T) {
 	})
 }
 
+func TestReadBufferWidensThoughAReadCameBetweenBlockedAndTheData(t *testing.T) {
+	scripted(t, Config{KeepAlive: -1, ReadBuffer: window}, func(t *testing.T, p *script, s *Stream) {
+		p.send(blocked, pattern(100))
+		p.read(100)
+		p.send(0, pattern(window-100))
+		require.Empty(t, p.sent(), "without a new limit, the peer does not ask again")
+		require.NoError(t, s.SetReadBuffer(8<<20))
+		frames := p.sent()
+		require.Len(t, frames, 1)
+		assert.EqualValues(t, 100+8<<20, frames[0].Limit)
+	})
+}
+
 func TestWindowWidensWithMemoryThoughBlockedCameAheadOfTheData(t *testing.T) {
 	defer ring.SetLimit(ring.SetLimit(16 << 20))
 	scripted(t, Config{KeepAlive: -1}, func(t *testing.T, p *script, s *Stream) {
