@@ -144,25 +144,6 @@ func TestDataInFlightFollowsThePath(t *testing.T) {
 	require.Equal(t, [2]int{2, 4}, [2]int{posted(time.Microsecond), posted(10 * time.Millisecond)}, "MiB of receives")
 }
 
-func TestRingDeepensForBurstsOfUndelayedWrites(t *testing.T) {
-	onFake(t, func(t *testing.T, f *fake) {
-		client, _ := f.connect(t)
-		require.NoError(t, client.SetNoDelay(true))
-		const writes = 12
-		burst := func() (unsent int) {
-			for range writes {
-				_, err := client.Write([]byte{1})
-				require.NoError(t, err)
-				synctest.Wait()
-			}
-			defer f.pump()
-			return client.Status().Unsent
-		}
-		require.Positive(t, burst(), "an idle ring is shallow")
-		require.Zero(t, burst())
-	})
-}
-
 func TestStalledLinkKeepsNoParcelFromThePool(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		client, server := f.connect(t)

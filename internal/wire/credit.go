@@ -46,6 +46,9 @@ func (c *SendCredit) LastSize() int { return c.lastSize }
 // Draining reports whether the peer wants more of its receives used up.
 func (c *SendCredit) Draining() bool { return c.sent < c.drainTo }
 
+// WithinDrain reports whether the last message took a receive that the peer wanted used up.
+func (c *SendCredit) WithinDrain() bool { return c.sent <= c.drainTo }
+
 // Allows reports whether a message may be sent.
 //
 // The last credit goes only to a message that returns credit. So an end that
