@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -111,6 +113,36 @@ func TestShortTimeoutGetsPastASilentProviderAndLearns(t *testing.T) {
 	}
 	p.resume(t)
 	require.NoError(t, exchangeOnAll(conns, kib))
+}
+
+// A dial that is kept waiting on a shared endpoint opens another. If that work paused
+// its stopwatch, a fallback would blame this process, and not remember the silence.
+func TestSilenceGoesOnWhileADialOpensAnotherEndpoint(t *testing.T) {
+	needFabric(t)
+	if onRDM() || testenv.Exclusive() {
+		t.Skip("only a shared MSG endpoint is replaced before the listener has answered")
+	}
+	t.Parallel()
+	p := startPeer(t, script{})
+	dial(t, p.addr)
+	p.pause(t)
+
+	pausesOfADial := func(exclusive bool) int32 {
+		var pauses atomic.Int32
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := session.Dial(ctx, testenv.Fabric(t), session.DialOptions{
+			Remote: netip.MustParseAddrPort(p.addr), Exclusive: exclusive,
+			Pause: func(string) func() {
+				pauses.Add(1)
+				return func() {}
+			},
+		})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		return pauses.Load()
+	}
+	require.Zero(t, pausesOfADial(false))
+	require.NotZero(t, pausesOfADial(true), "a dial that has asked nothing yet is not met with silence")
 }
 
 func TestDeadHostsSendNoHealthyDialToKernel(t *testing.T) {

@@ -69,6 +69,12 @@ func (s *session) noteAnswer() (done func()) {
 	}
 }
 
+// noteBusy precedes a step of a connect that waits for this process, and returns what must follow it.
+func (s *session) noteBusy() (done func()) {
+	s.update(func() { s.busy++ })
+	return func() { s.update(func() { s.busy-- }) }
+}
+
 // pause needs sessions.mu, and so do awaitsConnect and beginConnect.
 func (s *session) pause() string {
 	switch {

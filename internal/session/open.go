@@ -31,7 +31,8 @@ func (d *dial) race(ctx context.Context, r *request) (*ep.Link, error) {
 	untilWelcome, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.onWelcome(cancel)
-	link, err := d.connect(untilWelcome)
+	// The listener's silence goes on while an endpoint opens, so that does not pause this dial.
+	link, err := d.connect(untilWelcome, d.session.noteBusy)
 	switch {
 	case err != nil && untilWelcome.Err() != nil:
 		return d.finish(ctx, r)
