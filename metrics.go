@@ -67,7 +67,7 @@ type Metrics struct {
 //	limit        MaxConns or its like is reached
 //	memory       a memory limit is reached, at either end
 //	resources    descriptors or something else ran out, at either end
-//	protocol     the other end is not fabricnet, or has no wire version in common
+//	protocol     the other end is not fabricnet, or speaks another wire version
 //	other        anything else
 type ProviderMetrics struct {
 	Connections             int64 // now, as [Connections] lists them

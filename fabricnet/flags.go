@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -113,11 +112,7 @@ func (f *flagSet) duration(name string, value time.Duration, usage string) *time
 // size defines a flag for a number of bytes, which may have a unit.
 func (f *flagSet) size(name string, value int, usage string) *int {
 	f.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(s string) error {
-		n, err := strconv.ParseInt(s, 0, 64) // Go's own forms, such as 0x1000 and 1_000, come first.
-		ok := err == nil
-		if !ok {
-			n, ok = ring.ParseSize(s)
-		}
+		n, ok := ring.ParseSize(s)
 		if !ok || n > math.MaxInt {
 			return errors.New("want a size such as 4096, 64KiB or 1.5MiB")
 		}

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestSizeFlagTakesUnitsAndGoIntegers(t *testing.T) {
-	for text, want := range map[string]int{"4096": 4096, "1MiB": 1 << 20, "1.5k": 1536, "0x1B": 27, "1_000": 1000} {
+func TestSizeFlagTakesUnits(t *testing.T) {
+	for text, want := range map[string]int{"4096": 4096, "1MiB": 1 << 20, "1.5k": 1536} {
 		flags := newFlagSet(checkCommand)
 		size := flags.size("size", 1, "")
 		require.NoError(t, flags.Parse([]string{"--size", text}))

@@ -4,7 +4,9 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -18,6 +20,7 @@ import (
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/testenv"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // These tests are about a mixed fleet, which must never be worse than TCP.
@@ -86,6 +89,52 @@ func TestOnlyRefusalsThatConcernOneProviderFallThrough(t *testing.T) {
 	requireOnFabric(t, dialWith(t, cfg, addr))
 	_, err := tryDial(cfg, addr)
 	requireRefusal(t, "Backlog", err)
+}
+
+// refuseInAnotherVersion answers the next hello at addr as a listener of another wire version does.
+func refuseInAnotherVersion(t *testing.T, addr netip.AddrPort) <-chan error {
+	t.Helper()
+	refusal := wire.Greeting{Kind: wire.RefusedVersion, Version: wire.Version + 1}.Bytes()
+	if onShm() {
+		ln, err := net.Listen("unix", fmt.Sprintf("@fabricnet/%d/%v/%d", os.Geteuid(), addr.Addr(), addr.Port()))
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = ln.Close() })
+		return background(func() error {
+			c, err := ln.Accept()
+			if err != nil {
+				return err
+			}
+			_, readErr := io.ReadFull(c, make([]byte, wire.GreetingLen))
+			_, writeErr := c.Write(refusal)
+			return errors.Join(readErr, writeErr, c.Close())
+		})
+	}
+	p := testenv.Fabric(t)
+	pep, err := p.Library().Listen(p.Spec, addr, 1, patience())
+	require.NoError(t, err)
+	return background(func() error {
+		defer pep.Close()
+		request, _, err := pep.Next()
+		if err != nil {
+			return err
+		}
+		defer request.Free()
+		pep.Reject(request, refusal)
+		return nil
+	})
+}
+
+func TestListenerOfAnotherWireVersionIsReachedOnKernel(t *testing.T) {
+	cfg := mixedFleet(t)
+	t.Parallel()
+	addr := serve(t, testenv.ListenWith(t, fabricnet.ListenConfig{Config: providers("kernel")}), echo)
+	refused := refuseInAnotherVersion(t, netip.MustParseAddrPort(addr))
+	c, err := (&fabricnet.Dialer{Config: cfg, FallbackDelay: -1}).Dial("tcp", addr)
+	require.NoError(t, err)
+	defer c.Close()
+	require.NoError(t, await(t, refused, patience()))
+	requireFellBack(t, c, fmt.Sprintf("the listener speaks wire version %d and this end speaks %d", wire.Version+1, wire.Version))
+	require.NoError(t, exchange(c, kib))
 }
 
 // A paused server's kernel takes TCP connections, and its fabric is silent.

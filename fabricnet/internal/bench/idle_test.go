@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"net"
 	"os/exec"
 	"regexp"
 	"runtime"
@@ -25,7 +24,7 @@ func TestIdleIsReportedWhenOnlySocketsRunOut(t *testing.T) {
 		esac
 		exec cat`
 	fresh := func(ctx context.Context) *exec.Cmd { return exec.CommandContext(ctx, "sh", "-c", script) }
-	report, err := runInProcess(t, func(c net.Conn) net.Conn { return c }, Options{
+	report, err := runInProcess(t, Options{
 		Match: regexp.MustCompile("^idle$"), Repeats: 2, Duration: time.Millisecond, IdleConns: 10, Fresh: fresh,
 	})
 	require.NoError(t, err)
