@@ -126,6 +126,11 @@ func (sl *Slot) End() {
 // Blocking is [Shard.Blocking] for a call on the member's libfabric endpoint.
 // The member is neither flushed nor closed meanwhile.
 func (sl *Slot) Blocking(f func()) {
+	if sl.ending {
+		// The slot is queued for closing, so whoever got the lock would close the endpoint under f.
+		f()
+		return
+	}
 	sl.whileBusy(func() { sl.shard.Blocking(f) })
 }
 
