@@ -1,7 +1,6 @@
 package ep
 
 import (
-	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -13,7 +12,7 @@ type operation struct {
 	done bool
 	// The message lies at start in the buffer.
 	start, len int
-	code       ofi.Code
+	err        error  // why a receive has failed
 	upTo       uint64 // of a send: the count of messages up to this one
 }
 

@@ -58,6 +58,10 @@ const (
 	// Soft-iWARP breaks the connection if that reaches it in the middle of a send.
 	rdmaProbeSilence = 500 * time.Millisecond
 
+	// refusalLimit is how long an adapter may refuse operations that it has room for. Soft-iWARP
+	// does so once the peer has disconnected, and the event that says why has to come first.
+	refusalLimit = time.Second
+
 	// Providers on sockets queue injected messages without limit. One send that
 	// must complete after each injectRun lets the ring push back on those too.
 	injectRun = 256

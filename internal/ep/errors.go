@@ -16,6 +16,18 @@ type FabricError struct{ Err error }
 func (e *FabricError) Error() string   { return "connection reset: " + e.Err.Error() }
 func (e *FabricError) Unwrap() []error { return []error{syscall.ECONNRESET, e.Err} }
 
+var errPostRefused = errors.New("the adapter refuses operations that it has room for, and libfabric hides its reason: " +
+	"see the kernel's log, or set FI_LOG_LEVEL=warn")
+
+// failure returns the error that ends the connections of e, whose operation has failed.
+func (e *Endpoint) failure(call string, c ofi.Completion) error {
+	err := &ofi.Error{Call: call, Code: c.Code}
+	if c.Code != ofi.Canceled { // Every posted operation is flushed when a connection ends.
+		err.Detail = e.shard.Domain().Explain(c)
+	}
+	return brokenBy(err)
+}
+
 // brokenBy turns a failed operation into the error that ends its connection.
 func brokenBy(err error) error {
 	var e *ofi.Error
@@ -23,6 +35,8 @@ func brokenBy(err error) error {
 		return &FabricError{err}
 	}
 	switch errno := syscall.Errno(e.Code); {
+	case errno == syscall.ETIMEDOUT && e.Detail != "":
+		return e
 	case errno == syscall.ETIMEDOUT:
 		return errno
 	case e.Code == ofi.Canceled, errno == syscall.ENOTCONN, errno == syscall.EPIPE, errno == syscall.ECONNRESET:
@@ -43,6 +57,9 @@ func SetupError(call string, err error) error {
 	switch errno := syscall.Errno(e.Code); errno {
 	case syscall.ECONNREFUSED, syscall.ETIMEDOUT, syscall.ENETUNREACH, syscall.EHOSTUNREACH,
 		syscall.EACCES, syscall.EPERM, syscall.EMFILE, syscall.ENFILE, syscall.EAFNOSUPPORT:
+		if e.Detail != "" { // Package net's wording has no room for the provider's reason.
+			return e
+		}
 		return os.NewSyscallError(call, errno)
 	case syscall.EADDRINUSE, syscall.EADDRNOTAVAIL:
 		if e.Call != "fi_connect" {

@@ -54,8 +54,7 @@ func (e *Endpoint) postRDMAProbe() {
 	}
 	// It moves no bytes, so any registered buffer will do.
 	buf := e.receives.At(0).buf
-	if err := e.raw.Probe(ofi.Post{Op: e.nextSendOp(), Buf: buf.Bytes, Desc: buf.Desc}); err != nil {
-		e.onPostError(err)
+	if !e.notePost(e.raw.Probe(ofi.Post{Op: e.nextSendOp(), Buf: buf.Bytes, Desc: buf.Desc})) {
 		return
 	}
 	e.sends.Push(operation{})

@@ -47,16 +47,17 @@ func (e *Endpoint) replenish() {
 	for range len(posts) - n {
 		e.putBack(e.receives.PopBack(), &e.spareReceives)
 	}
-	if err != nil {
-		e.onPostError(err)
-	}
+	e.notePost(err)
 }
 
 func (e *Endpoint) onReceive(r *operation, c ofi.Completion) {
 	if r.done {
 		return
 	}
-	r.done, r.len, r.code = true, int(c.Len), c.Code
+	r.done, r.len = true, int(c.Len)
+	if c.Code != 0 {
+		r.err = e.failure("fi_recv", c)
+	}
 	if e.state == connecting {
 		e.shard.ReadEventsSoon() // The event queue says how the handshake ended.
 		return
@@ -90,8 +91,8 @@ func (e *Endpoint) deliver() {
 // whether one of them has kept the buffer.
 func (e *Endpoint) parse(r operation) (kept bool, err error) {
 	switch {
-	case r.code != 0:
-		return false, brokenBy(&ofi.Error{Call: "fi_recv", Code: r.code})
+	case r.err != nil:
+		return false, r.err
 	case r.len > len(r.buf.Bytes):
 		return false, brokenBy(&ofi.Error{Call: "fi_recv", Code: ofi.Truncated})
 	}

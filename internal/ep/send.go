@@ -34,6 +34,9 @@ type sender struct {
 	lastFramed, framedBytes, wireBytes uint64
 
 	rdmaProbeDue, rdmaProbeOut bool
+
+	// refusedAt is when the provider began to refuse operations that it has room for, or zero.
+	refusedAt progress.Time
 }
 
 // An ackWaiter is a link that waits for the peer to have upTo messages.
@@ -90,8 +93,7 @@ func (e *Endpoint) sendAll() {
 		if e.sparesEntrusted() {
 			return
 		}
-		if err := e.post(e.unsent); err != nil {
-			e.onPostError(err)
+		if !e.notePost(e.post(e.unsent)) {
 			return
 		}
 		e.turnBytes += e.unsent.len
@@ -128,25 +130,43 @@ func (e *Endpoint) post(m operation) error {
 
 // mayInject reports whether m can do without a completion.
 func (e *Endpoint) mayInject(m operation) bool {
-	mayQueue := e.injected < injectRun && !e.endsClosingLink(m.upTo)
+	run := injectRun
+	if e.provider.HidesPostErrors { // Injected messages alone must not fill the queue: see notePost.
+		run = e.provider.Spec.Depth - 1
+	}
+	mayQueue := e.injected < run && !e.endsClosingLink(m.upTo)
 	return m.len <= e.maxInject && (e.provider.InjectPushesBack || mayQueue)
 }
 
 func (e *Endpoint) nextSendOp() int { return e.sendOp(e.completed + uint64(e.sends.Len())) }
 
-// onPostError deals with the error of a call that posts an operation.
-func (e *Endpoint) onPostError(err error) {
-	if err == ofi.ErrAgain { //nolint:errorlint // It is never wrapped.
-		e.slot.Retry()
-	} else {
+// notePost deals with the result of a call that posts an operation, and reports whether it has succeeded.
+//
+// Where the provider hides an adapter's errors, a refusal with no send outstanding is not for
+// want of room. Retrying it for ever would hang the endpoint's connections.
+func (e *Endpoint) notePost(err error) bool {
+	switch {
+	case err == nil:
+		e.refusedAt = 0
+		return true
+	case err != ofi.ErrAgain: //nolint:errorlint // It is never wrapped.
 		e.End(brokenBy(err))
+		return false
+	case !e.provider.HidesPostErrors || e.sends.Len() > 0:
+	case e.refusedAt == 0:
+		e.refusedAt = e.shard.Now()
+	case e.shard.Now()-e.refusedAt >= refusalLimit:
+		e.End(&FabricError{errPostRefused})
+		return false
 	}
+	e.slot.Retry()
+	return false
 }
 
 // onSend takes the completion of the i'th send in the ring.
 func (e *Endpoint) onSend(i int, c ofi.Completion) {
 	if c.Code != 0 {
-		e.End(brokenBy(&ofi.Error{Call: "fi_send", Code: c.Code}))
+		e.End(e.failure("fi_send", c))
 		return
 	}
 	e.sends.At(i).done = true

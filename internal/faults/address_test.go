@@ -4,6 +4,8 @@ package faults
 
 import (
 	"errors"
+	"fmt"
+	"net"
 	"os"
 	"syscall"
 	"testing"
@@ -41,9 +43,47 @@ func requireServes(t *testing.T, ln *fabricnet.Listener, provider, host string) 
 }
 
 func TestWildcardListenerServesEveryAddress(t *testing.T) {
+	if privateNetwork(t) {
+		requireWildcardServesEveryAddress(t)
+	}
+}
+
+// Package net overrides this setting for its own sockets, and libfabric does not.
+func TestWildcardListenerServesIPv4DespiteBindV6Only(t *testing.T) {
 	if !privateNetwork(t) {
 		return
 	}
+	const setting = "/proc/sys/net/ipv6/bindv6only"
+	require.NoError(t, os.WriteFile(setting, []byte("1"), 0))
+	t.Cleanup(func() { require.NoError(t, os.WriteFile(setting, []byte("0"), 0)) })
+	requireWildcardServesEveryAddress(t)
+}
+
+// The drivers irdma and cxgb4 give a listener on "::" no IPv4 clients. Soft-iWARP does, so
+// this test looks at what is bound.
+func TestWildcardListenerOnIWARPBindsIPv4Itself(t *testing.T) {
+	needVerbsBesideTCP(t)
+	if os.Getenv("RDMA_DRIVER") != "siw" {
+		t.Skip("applies to iWARP only")
+	}
+	requireBinds := func(hosts ...string) {
+		t.Helper()
+		ln := listenAt(t, testenv.Config(), ":0")
+		defer ln.Close()
+		for _, host := range hosts {
+			require.Contains(t, run(t, "rdma resource show cm_id"), fmt.Sprintf("src-addr %s:%d", host, ln.Addr().(*net.TCPAddr).Port))
+		}
+		requireServes(t, ln, "verbs", testenv.Host())
+	}
+	requireBinds(os.Getenv("RDMA_ADDR"), os.Getenv("RDMA_PEER_ADDR"), os.Getenv("RDMA_ADDR6"))
+
+	run(t, "ip address delete %s/64 dev veth0", os.Getenv("RDMA_ADDR6"))
+	defer run(t, "ip address add %s/64 dev veth0", os.Getenv("RDMA_ADDR6"))
+	requireBinds("0.0.0.0")
+}
+
+func requireWildcardServesEveryAddress(t *testing.T) {
+	t.Helper()
 	hosts := []string{os.Getenv("RDMA_ADDR"), os.Getenv("RDMA_PEER_ADDR"), os.Getenv("RDMA_ADDR6")}
 	if !testenv.OnVerbs() {
 		hosts = []string{"127.0.0.1", "::1", nearHost, farHost}
@@ -51,12 +91,13 @@ func TestWildcardListenerServesEveryAddress(t *testing.T) {
 		run(t, "ip address add %s dev lo", farHost)
 	}
 	names := []string{testenv.Provider()}
-	if testenv.Provider() == "verbs" {
+	if testenv.Provider() == "verbs" && os.Getenv("RDMA_DRIVER") != "siw" {
 		names = append(names, "tcp")
 	}
 
 	ln := listenAt(t, providers(names...), ":0")
 	require.ElementsMatch(t, names, ln.Info().Providers)
+	require.Equal(t, portAt("::", ln), ln.Addr().String())
 	for _, provider := range names {
 		for _, host := range hosts {
 			requireServes(t, ln, provider, host)

@@ -3,7 +3,10 @@
 package faults
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -107,6 +110,44 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	run(t, "ip address add %s/32 dev veth0", spareHost)
 	defer run(t, "ip address delete %s/32 dev veth0", spareHost)
 	requireNotDeaf(t, bound)
+}
+
+// libfabric lists adapters as it loads, and drops a request that comes on any other.
+func TestClientOfAnUnlistedAdapterLeavesTheListenerServing(t *testing.T) {
+	needVerbsBesideTCP(t)
+	const lateHost = "203.0.113.2"
+	if !isChild(t) {
+		addDevice(t, "late")
+		run(t, "ip link set late down")
+	}
+	if !isolate(t) {
+		return
+	}
+	var log bytes.Buffer
+	cfg := exclusive(true)
+	cfg.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))
+	ln := listenAt(t, cfg, ":0")
+	serve(t, ln, echo)
+	run(t, "ip link set late up")
+	run(t, "ip address add %s/32 dev late", lateHost)
+
+	// dialLate returns what a new process, which does list that adapter, says of its dial.
+	dialLate := func() string {
+		p := launchPeer(t)
+		require.NoError(t, json.NewEncoder(p.stdin).Encode(script{Config: testenv.Config(), Dials: 1, Addr: portAt(lateHost, ln)}))
+		return p.readLine(t)
+	}
+	require.Contains(t, dialLate(), "connection refused")
+	for range 3 {
+		require.NoError(t, visit(portAt(testenv.Host(), ln), kib))
+	}
+	if verbs := testenv.Fabric(t); verbs.Library().Version().Before(verbs.Spec.RescanFrom) {
+		require.Contains(t, dialLate(), "connection refused")
+	} else {
+		require.Contains(t, dialLate(), "ready")
+	}
+	require.NoError(t, ln.Close())
+	require.Empty(t, log.String())
 }
 
 func deviceFiles(t *testing.T) []os.DirEntry {

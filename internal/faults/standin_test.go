@@ -73,6 +73,20 @@ func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
 	}
 }
 
+func TestFailedOperationGivesTheAdaptersReason(t *testing.T) {
+	lib, ok := withStandIn(t)
+	if !ok {
+		return
+	}
+	c := dial(t, startPeer(t, script{}, withoutStandIn()).addr)
+	require.NoError(t, exchange(c, kib))
+
+	require.NoError(t, lib.Cause(ofitest.OperationFails))
+	err := await(t, background(func() error { return exchange(c, mib) }), patience())
+	require.ErrorIs(t, err, syscall.ECONNRESET)
+	require.ErrorContains(t, err, "input/output error (provider error 4: local protection error)")
+}
+
 // withAdapters is withStandIn on a host whose loopback interface is on the given adapter.
 func withAdapters(t *testing.T, class, adapter string) (lib ofitest.StandIn, ok bool) {
 	t.Helper()
@@ -89,9 +103,8 @@ func withAdapters(t *testing.T, class, adapter string) (lib ofitest.StandIn, ok 
 func TestProvidersThatNeedHardwareKeepToTheirRules(t *testing.T) {
 	needTCPProvider(t)
 	for name, host := range map[string]struct{ class, adapter, device string }{
-		"efa":  {"infiniband", "efa_1", "efa_1-rdm"},
-		"cxi":  {"cxi", "cxi1", "cxi1"},
-		"psm3": {"infiniband", "irdma1", "irdma1"},
+		"efa": {"infiniband", "efa_1", "efa_1-rdm"},
+		"cxi": {"cxi", "cxi1", "cxi1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if _, ok := withAdapters(t, host.class, host.adapter); !ok {

@@ -53,10 +53,9 @@ type domain struct {
 	drained bool // the last call was a poll that had room to spare
 	eqRead  bool // the event queue has been read since fi_trywait last saw it
 
-	waitFD    int         // the completion queue's, if Traits.Sleeps is set
-	inherited fd.Snapshot // on psm3, the descriptors that Seal leaves alone
-	abandoned bool        // see abandonQueue
-	failure   error       // the completion queue's own
+	waitFD    int   // the completion queue's, if Traits.Sleeps is set
+	abandoned bool  // see abandonQueue
+	failure   error // the completion queue's own
 	// connecting is set until Seal, on an RDM provider that opens its sockets
 	// in whichever call happens to drive it.
 	connecting bool
@@ -117,15 +116,12 @@ func (p *path) openDomain(ops int) (Domain, error) {
 		return nil, err
 	}
 	d.connecting = d.spec.RDM && d.traits.Sleeps
-	if info.ep_attr.protocol == C.FI_PROTO_PSMX3 { // It keeps its sockets in no epoll set.
-		d.inherited = fd.TakeSnapshot()
-	}
 	return d, nil
 }
 
 func (d *domain) open(info *C.struct_fi_info) (err error) {
 	if d.contexts == nil {
-		return &Error{"calloc", Code(syscall.ENOMEM)}
+		return &Error{Call: "calloc", Code: Code(syscall.ENOMEM)}
 	}
 	if d.WaitSet, err = fd.NewWaitSet(); err != nil {
 		return err
@@ -238,12 +234,20 @@ func (d *domain) Poll(out []Completion) (n int) {
 		n = -int(d.strayError())
 	}
 	if n < 0 {
-		d.failure = &Error{"fi_cq_read", Code(-n)}
+		d.failure = &Error{Call: "fi_cq_read", Code: Code(-n)}
 		d.abandonQueue()
 		out[0], n = Completion{Op: WholeQueue, Code: Code(-n)}, 1
 	}
 	d.drained = n < len(out)
 	return n
+}
+
+func (d *domain) Explain(c Completion) string {
+	if !addsToCode(c.ProviderCode, c.Code) {
+		return ""
+	}
+	var text [256]C.char // The last byte stays zero, since providers may not end a text that they cut.
+	return providerDetail(c.ProviderCode, C.GoString(C.fi_cq_strerror(d.cq, C.int(c.ProviderCode), nil, &text[0], C.size_t(len(text)-1))))
 }
 
 // strayError returns zero if there is none. The provider may have lost a message over one.
@@ -263,7 +267,7 @@ func (d *domain) Event() (Event, bool) {
 	if C.fn_event(d.eq, &e) == 0 {
 		return Event{}, false
 	}
-	event := Event{Kind: Failed, Endpoint: uintptr(e.fid), Code: Code(e.code), Data: dataOf(&e)}
+	event := Event{Kind: Failed, Endpoint: uintptr(e.fid), Code: Code(e.code), Detail: d.explainEvent(&e), Data: dataOf(&e)}
 	switch e.kind {
 	case C.FI_CONNECTED:
 		event.Kind = Connected
@@ -271,6 +275,22 @@ func (d *domain) Event() (Event, bool) {
 		event.Kind = Disconnected
 	}
 	return event, true
+}
+
+// explainEvent is Explain for a failed connection. verbs gives an error number there,
+// or else the negated reason for which InfiniBand's connection manager has rejected a request.
+func (d *domain) explainEvent(e *C.struct_fn_event) string {
+	// These two reasons say no more than ECONNREFUSED does.
+	const noListener, rejectedByListener = -8, -28
+	switch code := int32(e.provider_code); {
+	case !addsToCode(code, Code(e.code)), code == noListener, code == rejectedByListener:
+		return ""
+	case code < 0:
+		return providerDetail(-code, "a status of the connection manager's")
+	default:
+		var text [256]C.char
+		return providerDetail(code, C.GoString(C.fi_eq_strerror(d.eq, e.provider_code, nil, &text[0], C.size_t(len(text)-1))))
+	}
 }
 
 func dataOf(e *C.struct_fn_event) []byte {
@@ -312,12 +332,7 @@ func (d *domain) abandonQueue() {
 	d.DropQueues()
 }
 
-func (d *domain) Seal() {
-	d.connecting = false
-	if d.inherited != nil {
-		d.inherited.MarkNewSockets()
-	}
-}
+func (d *domain) Seal() { d.connecting = false }
 
 func (d *domain) Close() {
 	d.closeObjects()

@@ -30,18 +30,39 @@ const (
 type Error struct {
 	Call string
 	Code Code
+	// Detail is the provider's own reason, if it has given one. libfabric reports
+	// most of an adapter's failures as EIO, which alone tells an operator nothing.
+	Detail string
 }
 
 func (e *Error) Error() string {
-	if e.Code < firstOwnCode {
-		return e.Call + ": " + syscall.Errno(e.Code).Error()
+	text := e.Call + ": " + syscall.Errno(e.Code).Error()
+	if e.Code >= firstOwnCode {
+		text = fmt.Sprintf("%s: %s (libfabric error %d)", e.Call, e.Code.text(), e.Code)
 	}
-	return fmt.Sprintf("%s: %s (libfabric error %d)", e.Call, e.Code.text(), e.Code)
+	if e.Detail != "" {
+		text += " (" + e.Detail + ")"
+	}
+	return text
 }
+
+// Timeout and Temporary answer as the error number does. A *net.OpError asks only
+// its own cause, and does not unwrap that.
+func (e *Error) Timeout() bool   { return syscall.Errno(e.Code).Timeout() }
+func (e *Error) Temporary() bool { return syscall.Errno(e.Code).Temporary() }
 
 func (e *Error) Unwrap() error {
 	if e.Code < firstOwnCode {
 		return syscall.Errno(e.Code)
 	}
 	return nil
+}
+
+// addsToCode reports whether a provider's own number says more than libfabric's code.
+func addsToCode(providerCode int32, code Code) bool {
+	return providerCode != 0 && providerCode != int32(code) && providerCode != -int32(code)
+}
+
+func providerDetail(providerCode int32, text string) string {
+	return fmt.Sprintf("provider error %d: %s", providerCode, text)
 }

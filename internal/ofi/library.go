@@ -29,7 +29,7 @@ func check[T C.int | C.ssize_t](call string, ret T) error {
 	if ret >= 0 {
 		return nil
 	}
-	return &Error{call, Code(-ret)}
+	return &Error{Call: call, Code: Code(-ret)}
 }
 
 // create runs a call that makes an object. verbs returns -errno, which not
@@ -40,7 +40,7 @@ func create[T any](call string, open func(**T) C.int) (*T, error) {
 		return nil, err
 	}
 	if object == nil {
-		return nil, &Error{call, Code(syscall.ENODEV)}
+		return nil, &Error{Call: call, Code: Code(syscall.ENODEV)}
 	}
 	return object, nil
 }

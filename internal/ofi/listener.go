@@ -21,6 +21,7 @@ import (
 // the passive endpoint: the queue must not be read once that is closed.
 type listener struct {
 	*fd.WaitSet
+	lib      *library
 	spec     Spec
 	addr     netip.AddrPort
 	patience time.Duration
@@ -34,11 +35,12 @@ type listener struct {
 	handshakes *fd.Handshakes // nil unless Spec.KernelSockets is set
 	addrWatch  *fd.AddrWatch  // nil unless it is bound to one RDMA device
 
+	rescannedAt time.Time
 	interrupted atomic.Bool
 }
 
 func (lib *library) Listen(s Spec, addr netip.AddrPort, backlog int, patience time.Duration) (Listener, error) {
-	l := &listener{spec: s, patience: patience, sock: fd.NoSocket}
+	l := &listener{lib: lib, spec: s, patience: patience, sock: fd.NoSocket}
 	var err error
 	if addr.Addr().IsUnspecified() {
 		l.info, err = lib.findWildcard(s, addr)
@@ -160,8 +162,12 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 			case got && e.kind == C.FI_CONNREQ:
 				p, data = l.request(e.info), dataOf(&e)
 				return true
+			case got && code == syscall.ENODATA && l.addr.Addr().IsUnspecified():
+				l.noteUnlistedAdapter()
+				idle = 0
+				continue
 			case got && (code == syscall.ENODEV || code == syscall.EADDRNOTAVAIL || code == syscall.ENODATA):
-				err = &Error{"fi_eq_read", Code(e.code)}
+				err = &Error{Call: "fi_eq_read", Code: Code(e.code)}
 				return true
 			case moved: // Other errors are those of single clients.
 				idle = 0
@@ -202,6 +208,19 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 		l.Sleep(step)
 	}
 	return p, data, err
+}
+
+// rescanEvery bounds the time that clients can make a listener spend on listing adapters.
+const rescanEvery = time.Second
+
+// noteUnlistedAdapter follows a request that the provider has dropped because it came on
+// an adapter that was down when libfabric listed them. The listener's other adapters
+// still work. After a rescan, the next request on that one does too.
+func (l *listener) noteUnlistedAdapter() {
+	if time.Since(l.rescannedAt) >= rescanEvery {
+		l.lib.rescan(l.spec)
+		l.rescannedAt = time.Now()
+	}
 }
 
 func (l *listener) request(info *C.struct_fi_info) *path {

@@ -76,6 +76,12 @@ type Spec struct {
 	// StrayErrors is set if the provider aborts the process for an error that
 	// belongs to no operation, unless the endpoint has an event queue.
 	StrayErrors bool
+	// RemoteOnly is set if the provider would otherwise reach peers on this host through
+	// an shm endpoint of its own, which has none of the guards that ours have.
+	RemoteOnly bool
+	// RescanFrom, if set, is the first release in which the provider can be asked to
+	// look for adapters again. Earlier ones list them once in a process.
+	RescanFrom Version
 	// AdapterByInterface is set if the provider knows no IP addresses. A local one
 	// then only picks the adapter: that of its interface, or else the first.
 	AdapterByInterface bool
@@ -133,6 +139,9 @@ type Domain interface {
 	// Poll drives the provider and reads completions. A short result may
 	// leave some behind only if a connection has failed, which is an event too.
 	Poll(out []Completion) int
+	// Explain returns the provider's own reason for a completion that has failed, or "" if
+	// that adds nothing to its Code. The completion's endpoint must still be open.
+	Explain(Completion) string
 	// Event reads one connection event.
 	Event() (Event, bool)
 
@@ -183,7 +192,9 @@ type Completion struct {
 	Op   int32
 	Len  uint32 // of a received message
 	Code Code   // zero for success
-	Recv bool
+	// ProviderCode is the provider's or the adapter's own number for a failure.
+	ProviderCode int32
+	Recv         bool
 }
 
 // WholeQueue is the Op of the last completion of a queue that has failed. Others
@@ -242,6 +253,7 @@ type Event struct {
 	Kind     EventKind
 	Endpoint uintptr // zero if the provider did not say which
 	Code     Code    // why it Failed or is Broken
+	Detail   string  // the provider's own reason, if it has given one
 	Data     []byte  // what the peer accepted or rejected with
 }
 

@@ -23,6 +23,9 @@ func (s Spec) hints() *C.struct_fi_info {
 	if s.RDMAProbes {
 		h.caps |= C.FI_RMA
 	}
+	if s.RemoteOnly {
+		h.caps |= C.FI_REMOTE_COMM
+	}
 	if s.Directed {
 		h.caps |= C.FI_DIRECTED_RECV
 	}
@@ -60,6 +63,21 @@ func (s Spec) query(local, remote netip.AddrPort, wildcard bool) (*C.struct_fi_i
 	return list, nil
 }
 
+// rescan has the provider list its adapters again, if this release can.
+func (l *library) rescan(s Spec) {
+	// FI_RESCAN is missing from the oldest headers that this package builds with.
+	const rescanFlag = 1 << 35
+	if s.RescanFrom == (Version{}) || l.version.Before(s.RescanFrom) {
+		return
+	}
+	hints := s.hints()
+	defer C.fn_freeinfo(hints)
+	var list *C.struct_fi_info
+	if C.fn_getinfo(nil, rescanFlag, hints, &list) == 0 { // After a failure the old list stays.
+		C.fn_freeinfo(list)
+	}
+}
+
 // matches reports whether info is the provider itself, and not a layer over it.
 func (s Spec) matches(info *C.struct_fi_info) bool {
 	return strings.EqualFold(C.GoString(info.fabric_attr.prov_name), s.Provider)
@@ -77,7 +95,7 @@ func (s Spec) best(list *C.struct_fi_info, adapter string) (*C.struct_fi_info, e
 		}
 	}
 	if best == nil {
-		return nil, &Error{"fi_getinfo", NoData}
+		return nil, &Error{Call: "fi_getinfo", Code: NoData}
 	}
 	best = C.fn_dupinfo(best)
 	s.trim(best)

@@ -21,7 +21,7 @@ type region struct {
 func (d *domain) Register(size int) (Region, error) {
 	mem := C.fn_map(C.size_t(size))
 	if mem == nil {
-		return nil, &Error{"mmap", Code(syscall.ENOMEM)}
+		return nil, &Error{Call: "mmap", Code: Code(syscall.ENOMEM)}
 	}
 	r := &region{mem: unsafe.Slice((*byte)(mem), size)}
 	// A region bound to an endpoint has to close before it, while receives

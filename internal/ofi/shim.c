@@ -43,7 +43,8 @@ int fn_poll(uintptr_t queue, uintptr_t contexts, size_t ops, struct fn_completio
 	ssize_t n = fi_cq_read(cq, entries, max);
 	for (ssize_t i = 0; i < n; i++) {
 		bool recv = entries[i].flags & FI_RECV;
-		out[i] = (struct fn_completion){op_of(entries[i].op_context, contexts, ops), recv ? entries[i].len : 0, 0, recv};
+		out[i] = (struct fn_completion){
+			.op = op_of(entries[i].op_context, contexts, ops), .len = recv ? entries[i].len : 0, .recv = recv};
 	}
 	if (n != -FI_EAVAIL)
 		return is_empty(n) ? 0 : n;
@@ -55,7 +56,10 @@ int fn_poll(uintptr_t queue, uintptr_t contexts, size_t ops, struct fn_completio
 			return n > 0 || is_empty(ret) ? n : ret;
 		if (e.err == FI_EIO && e.prov_errno == IBV_RETRIES_EXCEEDED)
 			e.err = FI_ETIMEDOUT;
-		out[n] = (struct fn_completion){op_of(e.op_context, contexts, ops), 0, e.err ? abs(e.err) : FI_EIO, e.flags & FI_RECV};
+		out[n] = (struct fn_completion){.op = op_of(e.op_context, contexts, ops),
+						.code = e.err ? abs(e.err) : FI_EIO,
+						.provider_code = e.prov_errno,
+						.recv = e.flags & FI_RECV};
 	}
 	return n;
 }
@@ -90,6 +94,7 @@ int fn_event(struct fid_eq *eq, struct fn_event *out) {
 	if (fi_eq_readerr(eq, &e, 0) <= 0)
 		return 0;
 	out->code = e.err ? abs(e.err) : FI_EIO;
+	out->provider_code = e.prov_errno;
 	out->fid = (uintptr_t)e.fid;
 	if (e.err_data) {
 		out->len = e.err_data_size < FN_CM_DATA ? e.err_data_size : FN_CM_DATA;

@@ -22,7 +22,7 @@ enum { FN_BATCH = 64, FN_CM_DATA = 256 };
 struct fn_completion {
 	int32_t op;
 	uint32_t len;
-	int32_t code;
+	int32_t code, provider_code;
 	bool recv;
 };
 
@@ -33,7 +33,7 @@ struct fn_post {
 
 struct fn_event {
 	uint32_t kind; // FI_CONNREQ, FI_CONNECTED, FI_SHUTDOWN, or 0 for an error
-	int32_t code;
+	int32_t code, provider_code;
 	uintptr_t fid;
 	struct fi_info *info;
 	size_t len;

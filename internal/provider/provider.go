@@ -81,8 +81,9 @@ type Behaviour struct {
 	// Overdraft is set if the peer's host keeps a message for which no receive is
 	// posted yet, even after its sender has exited.
 	Overdraft bool
-	// ArmingIsFree is set if turning wake-ups on and off takes no system call.
-	ArmingIsFree bool
+	// HidesPostErrors is set if an operation that the adapter has rejected for good
+	// is reported as "try again", just as one that has found the queue full.
+	HidesPostErrors bool
 	// WakesByEvent is set if every wake-up leaves an event to read.
 	WakesByEvent bool
 

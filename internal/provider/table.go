@@ -6,10 +6,13 @@ import "github.com/fabricnet/fabricnet/internal/ofi"
 var table = []*Provider{
 	{
 		Name: "verbs",
-		Spec: ofi.Spec{Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true},
+		Spec: ofi.Spec{
+			Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true,
+			RescanFrom: ofi.Version{Major: 2, Minor: 2},
+		},
 		Behaviour: Behaviour{
 			HasDevices: true, OnVerbs: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
-			AddressMeansDevice: true, PinsQueues: true, QueryLocksFrom: ofi.Version{Major: 2, Minor: 2},
+			AddressMeansDevice: true, PinsQueues: true, HidesPostErrors: true, QueryLocksFrom: ofi.Version{Major: 2, Minor: 2},
 			MaxMessage: anySize, MaxInFlight: maxInFlight, ShardSize: 511,
 		},
 		Endpoints: connectedEndpoints,
@@ -37,7 +40,7 @@ var table = []*Provider{
 		Name: "shm",
 		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, QueueSize: 1024, NoWait: true, SparseFile: true},
 		Behaviour: Behaviour{
-			SharedMemory: true, InjectPushesBack: true, ArmingIsFree: true, WakesByEvent: true, Overdraft: true,
+			SharedMemory: true, InjectPushesBack: true, WakesByEvent: true, Overdraft: true,
 			// Larger messages need the right to ptrace the peer, and outlive it badly.
 			MaxMessage: 4 << 10,
 			// Its messages are too small to be copied without the lock, so turns are short.
@@ -51,13 +54,11 @@ var table = []*Provider{
 		Behaviour{IPEndpoints: true, PollAfterSend: true, LeaksWhileConnecting: true}),
 	networkRDM("verbs;ofi_rxm", "an RDMA device",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, OnVerbs: true, NoLoopback: true, ClosesOnlyQuiet: true}),
-	// Its queues count packets of 8 KiB. A peer that overran them would also make
-	// release 1.22 loop in fi_close.
-	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, QueueSize: 256}),
+	// efa's queues count packets of 8 KiB. A peer that overran them would also make releases
+	// 1.17 and 1.22 loop in fi_close. Only later ones have a wait descriptor, which has never been run.
+	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, RemoteOnly: true, NoWait: true, QueueSize: 256}),
 	// Its man page admits to a race in which a wake-up is lost.
 	onAdapters("cxi", "a Slingshot adapter and its driver", ofi.Spec{NoWait: true}),
-	// It takes a wait descriptor, but makes no progress while it waits.
-	onAdapters("psm3", "an adapter that Intel's PSM3 supports", ofi.Spec{NoWait: true}),
 }
 
 const (

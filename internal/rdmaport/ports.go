@@ -21,6 +21,11 @@ type Port struct {
 	MTU       int      `json:"mtu,omitzero"` // the interface's; RDMA's own is not in sysfs
 }
 
+const iwarp = "iWARP"
+
+// IsIWARP reports whether the port carries RDMA over TCP.
+func (p Port) IsIWARP() bool { return slices.Contains(p.Protocols, iwarp) }
+
 // List returns the RDMA ports in sys, which is sysfs.
 func List(sys fs.FS) []Port {
 	var ports []Port
@@ -35,7 +40,7 @@ func List(sys fs.FS) []Port {
 		}
 		switch {
 		case label(read(sys, device, "node_type")) == "RNIC":
-			p.Protocols = []string{"iWARP"}
+			p.Protocols = []string{iwarp}
 		case p.LinkLayer == "Ethernet":
 			p.Protocols = roceVersions(sys, dir)
 		}

@@ -173,7 +173,7 @@ func failure(e ofi.Event) error {
 	case 0, syscall.EIO, syscall.ENOPROTOOPT, syscall.ECONNRESET, syscall.ENOTCONN, syscall.EPIPE:
 		return wire.ErrForeignAnswer
 	}
-	return ep.SetupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code})
+	return ep.SetupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code, Detail: e.Detail})
 }
 
 // bind makes e ready for its peer's first messages.

@@ -33,19 +33,17 @@ type listener struct {
 
 // Listen starts to accept connections.
 func Listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
-	ip := o.Addr.Addr()
-	l := &listener{provider: p, ListenOptions: o, closing: make(chan struct{}), closed: make(chan struct{})}
+	if o.Addr.Addr().IsUnspecified() && o.Network == "tcp" {
+		return listenOnBothFamilies(p, o)
+	}
+	return listen(p, o)
+}
 
+// listen opens one passive endpoint.
+func listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
+	l := &listener{provider: p, ListenOptions: o, closing: make(chan struct{}), closed: make(chan struct{})}
 	var err error
-	dualStack := ip.IsUnspecified() && o.Network == "tcp"
-	if dualStack {
-		l.pep, err = l.bind(netip.AddrPortFrom(netip.IPv6Unspecified(), o.Addr.Port()))
-		ip = netip.IPv4Unspecified() // This is for hosts where IPv6 is off.
-	}
-	if !dualStack || err != nil && !errors.Is(err, syscall.EADDRINUSE) {
-		l.pep, err = l.bind(netip.AddrPortFrom(ip, o.Addr.Port()))
-	}
-	if err != nil {
+	if l.pep, err = l.bind(o.Addr); err != nil {
 		return nil, err
 	}
 	l.ListenOptions.Addr = l.pep.Addr()

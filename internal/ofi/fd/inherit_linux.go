@@ -123,9 +123,3 @@ func MarkMembers(epollFD int) {
 		}
 	}
 }
-
-// MarkNewSockets marks the network sockets that have been opened since s was
-// taken. It searches the whole table, and cannot tell whose they are.
-func (s Snapshot) MarkNewSockets() {
-	WithoutForks(func() { collect(TakeSnapshot().since(s)).only(tally{otherSocket: 1}).mark() })
-}

@@ -167,20 +167,9 @@ func TestSearchReachesATableThatHasGrown(t *testing.T) {
 func TestSnapshotHoldsOnlyInheritableDescriptors(t *testing.T) {
 	open, kept := newEvent(t), newEvent(t)
 	unix.CloseOnExec(kept)
-	s := TakeSnapshot()
+	s := takeSnapshot()
 	assert.Contains(t, s, open)
 	assert.NotContains(t, s, kept)
-}
-
-func TestMarkNewSocketsMarksNothingElse(t *testing.T) {
-	listener := newListener(t)
-	oldClient, oldServer := connect(t, listener)
-	s := TakeSnapshot()
-	client, server := connect(t, listener)
-	others := lookalikes(t)
-	s.MarkNewSockets()
-	assertMarked(t, true, client, server)
-	assertMarked(t, false, append(others, oldClient, oldServer)...)
 }
 
 func TestMarkMembersReachesInnerSetsAndNoReusedNumber(t *testing.T) {

@@ -65,13 +65,13 @@ func (h haul) mark() {
 }
 
 // lastSeen is what the program had at the last search. The lock opening guards it.
-var lastSeen Snapshot
+var lastSeen snapshot
 
 // search returns what open opens, at a cost that grows with the table.
 func search(open func() error) (haul, error) {
-	lastSeen = TakeSnapshot()
+	lastSeen = takeSnapshot()
 	err := open()
-	return collect(TakeSnapshot().since(lastSeen)), err
+	return collect(takeSnapshot().since(lastSeen)), err
 }
 
 // probe returns what open has put on the numbers that were due, of the kinds in want.
@@ -91,7 +91,7 @@ func probe(want tally, open func() error) (haul, error) {
 // descriptors of the same kind since the last search, ours cannot be told from
 // them, and it adds none.
 func (h haul) complete(want tally) haul {
-	now := TakeSnapshot()
+	now := takeSnapshot()
 	for k, fds := range collect(now.since(lastSeen)) {
 		if len(h[k]) < want[k] && len(fds) == want[k] {
 			h[k] = fds

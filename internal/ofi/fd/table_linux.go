@@ -115,13 +115,13 @@ func descriptorLimit() int {
 	return int(min(limit.Cur, 1<<20))
 }
 
-// A Snapshot holds the descriptors that were inheritable at one time.
+// A snapshot holds the descriptors that were inheritable at one time.
 // They are the program's own business, so they are left as they are.
-type Snapshot map[int]fileID
+type snapshot map[int]fileID
 
-// TakeSnapshot searches the whole descriptor table.
-func TakeSnapshot() Snapshot {
-	s := Snapshot{}
+// takeSnapshot searches the whole descriptor table.
+func takeSnapshot() snapshot {
+	s := snapshot{}
 	for fd := range allInheritable() {
 		s[fd] = identify(fd)
 	}
@@ -129,7 +129,7 @@ func TakeSnapshot() Snapshot {
 }
 
 // since lists the descriptors that are in s and were not in an earlier snapshot.
-func (s Snapshot) since(earlier Snapshot) (fds []int) {
+func (s snapshot) since(earlier snapshot) (fds []int) {
 	for fd, file := range s {
 		if was, ok := earlier[fd]; !ok || was != file {
 			fds = append(fds, fd)

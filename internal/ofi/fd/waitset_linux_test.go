@@ -117,11 +117,11 @@ func TestWaitSetRefusesABadDescriptor(t *testing.T) {
 
 func TestWaitSetIsKeptFromChildrenAndLeavesItsMembersOpen(t *testing.T) {
 	queue := newEvent(t)
-	before := TakeSnapshot()
+	before := takeSnapshot()
 	s, err := NewWaitSet()
 	require.NoError(t, err)
 	assert.NoError(t, s.AddQueue(queue, false))
-	assert.Equal(t, before, TakeSnapshot())
+	assert.Equal(t, before, takeSnapshot())
 	s.Close()
-	assert.Contains(t, TakeSnapshot(), queue)
+	assert.Contains(t, takeSnapshot(), queue)
 }

@@ -89,6 +89,8 @@ func (d *Domain) Poll(out []ofi.Completion) int {
 	return n
 }
 
+func (d *Domain) Explain(ofi.Completion) string { return "" }
+
 func (d *Domain) Event() (e ofi.Event, ok bool) {
 	defer d.lock()()
 	if len(d.eq) == 0 || d.endOfRead {

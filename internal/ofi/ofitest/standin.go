@@ -32,6 +32,8 @@ type Fault string
 const (
 	// QueueFails makes a completion queue fail for good.
 	QueueFails Fault = "queue-fails"
+	// OperationFails turns a completion into a failure, with an adapter's reason.
+	OperationFails Fault = "operation-fails"
 	// StrayError has efa report an error that belongs to no operation.
 	StrayError Fault = "stray-error"
 )

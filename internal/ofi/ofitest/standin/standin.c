@@ -1,5 +1,5 @@
 // This library stands in for libfabric, and passes calls on to the one at REAL.
-// It plays efa, cxi and psm3 on tcp;ofi_rxm, with the rules that their source gives
+// It plays efa and cxi on tcp;ofi_rxm, with the rules that their source gives
 // them. A file in the directory HOME asks for a fault. It never frees its wrappers.
 
 #define _GNU_SOURCE
@@ -17,10 +17,10 @@
 #include <rdma/fi_errno.h>
 
 struct rules {
-	const char *name, *adapters[3];
+	const char *name, *adapters[2];
 	int mr_mode;
-	bool refuses_wait_fd;  // It has no wait descriptor.
-	bool silent_wait_fd;   // It has one that a message need not make readable.
+	bool silent_wait_fd;   // It has a wait descriptor that a message need not make readable.
+	bool opens_shm;        // Each endpoint opens one of shm's too, unless only FI_REMOTE_COMM is asked for.
 	bool has_stray_errors; // They go to the endpoint's event queue, or else it aborts.
 	bool needs_cache;      // It would register each message without, so here it has no domain.
 	size_t packet;         // A receive queue holds packets of this size, and not messages.
@@ -28,9 +28,8 @@ struct rules {
 
 static const struct rules played[] = {
 	{"efa", {"efa_0-rdm", "efa_1-rdm"}, FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_VIRT_ADDR,
-	 .refuses_wait_fd = true, .has_stray_errors = true, .packet = 8 << 10},
+	 .silent_wait_fd = true, .opens_shm = true, .has_stray_errors = true, .packet = 8 << 10},
 	{"cxi", {"cxi0", "cxi1"}, FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY, .silent_wait_fd = true, .needs_cache = true},
-	{"psm3", {"autoselect_one:irdma0;irdma1", "irdma0", "irdma1"}, .silent_wait_fd = true},
 };
 static const struct rules no_rules;
 
@@ -122,9 +121,11 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 	const struct rules *rules = rules_of(hints ? hints->fabric_attr->prov_name : NULL);
 	if (!rules->name)
 		return real.getinfo(version, node, service, flags, hints, list);
+	if (rules->opens_shm && (hints->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM)) != FI_REMOTE_COMM)
+		die("the hints let the provider open an shm endpoint of its own");
 	if (rules->mr_mode & ~hints->domain_attr->mr_mode || find_carrier(version, hints) != 0)
 		return -FI_ENODATA;
-	for (int i = 0; i < 3 && rules->adapters[i]; i++, list = &(*list)->next) {
+	for (int i = 0; i < 2; i++, list = &(*list)->next) {
 		*list = real.dupinfo(carrier);
 		rename_to(&(*list)->fabric_attr->prov_name, rules->name);
 		rename_to(&(*list)->domain_attr->name, rules->adapters[i]);
@@ -139,6 +140,7 @@ struct state {
 	struct fid_eq *eq; // the endpoint's
 	size_t queue_size;
 	bool queue_failed;
+	struct fi_cq_err_entry failed; // It waits for fi_cq_readerr, if its err is set.
 };
 
 // A wrapper lies before a copy of a table of operations, some of which are replaced.
@@ -159,6 +161,8 @@ static void *wrap(void *table, struct state *state) {
 #define STATE(table) (((struct wrapper *)(table))[-1].state)
 #define INNER(table) ((__typeof__(table))((struct wrapper *)(table))[-1].real)
 
+enum { PROTECTION_ERROR = 4 }; // IBV_WC_LOC_PROT_ERR
+
 static bool is_asked_for(const char *fault) { return unlink(fault) == 0; }
 
 static void report_stray_error(struct fid_eq *eq) {
@@ -175,7 +179,31 @@ static ssize_t read_queue(struct fid_cq *cq, void *buf, size_t count) {
 		return -FI_EOVERRUN;
 	if (s->rules->has_stray_errors && is_asked_for(HOME "/stray-error"))
 		report_stray_error(s->eq);
-	return INNER(cq->ops)->read(cq, buf, count);
+	if (s->failed.err)
+		return -FI_EAVAIL;
+	ssize_t n = INNER(cq->ops)->read(cq, buf, count);
+	if (n <= 0 || !is_asked_for(HOME "/operation-fails"))
+		return n;
+	// This is how verbs reports whatever an adapter has to say.
+	const struct fi_cq_msg_entry *first = buf;
+	s->failed = (struct fi_cq_err_entry){
+		.op_context = first->op_context, .flags = first->flags, .err = FI_EIO, .prov_errno = PROTECTION_ERROR};
+	return -FI_EAVAIL;
+}
+
+static ssize_t read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags) {
+	struct state *s = STATE(cq->ops);
+	if (!s->failed.err)
+		return INNER(cq->ops)->readerr(cq, entry, flags);
+	*entry = s->failed;
+	s->failed.err = 0;
+	return 1;
+}
+
+static const char *explain(struct fid_cq *cq, int prov_errno, const void *data, char *buf, size_t len) {
+	if (prov_errno != PROTECTION_ERROR)
+		return INNER(cq->ops)->strerror(cq, prov_errno, data, buf, len);
+	return strncpy(buf, "local protection error", len);
 }
 
 static int give_silent_fd(struct fid *cq, int command, void *arg) {
@@ -187,12 +215,12 @@ static int give_silent_fd(struct fid *cq, int command, void *arg) {
 
 static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context) {
 	struct state *s = STATE(domain->ops);
-	if (s->rules->refuses_wait_fd && attr->wait_obj != FI_WAIT_NONE)
-		return -FI_ENOSYS;
 	int ret = INNER(domain->ops)->cq_open(domain, attr, cq, context);
 	if (ret)
 		return ret;
 	WRAP((*cq)->ops, s)->read = read_queue;
+	(*cq)->ops->readerr = read_error;
+	(*cq)->ops->strerror = explain;
 	if (s->rules->silent_wait_fd)
 		WRAP((*cq)->fid.ops, s)->control = give_silent_fd;
 	return 0;
