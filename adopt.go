@@ -53,15 +53,13 @@ func (lc *ListenConfig) adopt(ctx context.Context, ln *net.TCPListener) (*bindin
 	}
 	b := &binding{network: network, queue: newAcceptQueue(lc, cfg, network)}
 	b.queue.adopted = true
-	if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 {
-		if name := list[i].name(); name != kernelName {
-			b.skipped = failures{{name, provider.Unavailablef("it needs the TCP port, which the adopted listener has")}}
-		}
-		list = slices.Delete(list, i, i+1)
+	onTCPPort, list := splitByPort(list)
+	for _, p := range slices.DeleteFunc(onTCPPort, isKernel) {
+		b.skip(p, provider.Unavailablef("it needs the TCP port, which the adopted listener has"))
 	}
 	if inOtherNamespace(ln) { // Its address means another host here.
 		for _, p := range list {
-			b.skipped = append(b.skipped, failure{p.name(), provider.Unavailablef("the adopted socket is in another network namespace")})
+			b.skip(p, provider.Unavailablef("the adopted socket is in another network namespace"))
 		}
 		list = nil
 	}
@@ -82,8 +80,7 @@ func (lc *ListenConfig) adopt(ctx context.Context, ln *net.TCPListener) (*bindin
 // bindLater deals with a provider whose port another listener has.
 func (b *binding) bindLater(p carrier, addr netip.AddrPort, inUse error) {
 	if provider.ForeignNamespace() != "" { // Another goroutine would bind in the process's own.
-		b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf(
-			"another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse)})
+		b.skip(p, fmt.Errorf("another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse))
 		return
 	}
 	b.queue.serve(p.name(), awaitedPortError(inUse))

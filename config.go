@@ -17,7 +17,7 @@ import (
 type Config struct {
 	// Providers lists the providers to use, best first. Nothing outside the
 	// list is ever used. Empty means the comma-separated list in the
-	// environment variable FABRICNET_PROVIDERS, or else verbs and tcp.
+	// environment variable FABRICNET_PROVIDERS, or else verbs and kernel.
 	Providers []string
 
 	// Device names the only adapter to use, such as mlx5_0. Providers that have no
@@ -71,7 +71,7 @@ func (c *Config) settings() (Config, []carrier, error) {
 	if err != nil {
 		return Config{}, nil, err
 	}
-	if slices.ContainsFunc(list, func(p carrier) bool { return p.name() != kernelName }) {
+	if slices.ContainsFunc(list, func(p carrier) bool { return !isKernel(p) }) {
 		if err := ring.CheckLimit(); err != nil {
 			return Config{}, nil, err
 		}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
@@ -43,7 +44,7 @@ type Dialer struct {
 	Resolver *net.Resolver
 }
 
-// Dial connects to a fabricnet listener, as [net.Dial] does to a TCP one.
+// Dial connects to address as [net.Dial] does, on the first listed provider that reaches it.
 // The network must be "tcp", "tcp4" or "tcp6". The result is a *[Conn].
 func Dial(network, address string) (net.Conn, error) {
 	return new(Dialer).Dial(network, address)
@@ -116,6 +117,7 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 type route struct {
 	cfg       Config
 	providers []carrier
+	absent    []error        // for each provider, why it is known not to reach any of remotes, or nil
 	local     netip.AddrPort // its address or its port may be unset
 	remotes   []netip.AddrPort
 	delay     time.Duration // Dialer.FallbackDelay
@@ -137,7 +139,7 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if address == "" {
 		return nil, errors.New("missing address")
 	}
-	r := &route{cfg: cfg, providers: providers, delay: d.FallbackDelay}
+	r := &route{cfg: cfg, providers: kernelAfterItsPort(providers), delay: d.FallbackDelay}
 	if d.LocalAddr != nil {
 		local, ok := d.LocalAddr.(*net.TCPAddr)
 		if !ok {
@@ -161,10 +163,22 @@ func (d *Dialer) route(ctx context.Context, network, address string) (*route, er
 	if len(r.remotes) == 0 {
 		return nil, &net.AddrError{Err: "no suitable address found", Addr: d.LocalAddr.String()}
 	}
-	if len(r.providers) > 1 || len(r.remotes) > 1 {
+	if r.findAbsent() != 1 || len(r.remotes) > 1 {
 		r.namespace = provider.ForeignNamespace()
 	}
 	return r, nil
+}
+
+// kernelAfterItsPort moves kernel behind the fabrics that listen on the TCP port. It would
+// connect to their listeners too, and get a connection that carries nothing.
+func kernelAfterItsPort(list []carrier) []carrier {
+	at := slices.IndexFunc(list, isKernel)
+	for i := len(list) - 1; at >= 0 && i > at; i-- {
+		if list[i].usesTCPPort() {
+			return slices.Concat(list[:at], list[at+1:i+1], list[at:at+1], list[i+1:])
+		}
+	}
+	return list
 }
 
 // dialTargets turns an unspecified address into the local system's.

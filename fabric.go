@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -15,13 +16,28 @@ import (
 )
 
 // fabric is a provider of libfabric's.
-type fabric struct{ p *provider.Provider }
+type fabric struct {
+	p            *provider.Provider
+	besideKernel bool // The provider kernel is listed too.
+}
 
-func (f fabric) name() string                    { return f.p.Name }
-func (f fabric) usesTCPPort() bool               { return f.p.TCPPort }
-func (f fabric) crossesLinks() bool              { return !f.p.SharedMemory }
-func (f fabric) check(ctx context.Context) error { return f.p.Check(ctx) }
-func (f fabric) absence() error                  { return f.p.Absence() }
+func (f fabric) name() string       { return f.p.Name }
+func (f fabric) usesTCPPort() bool  { return f.p.TCPPort }
+func (f fabric) crossesLinks() bool { return !f.p.SharedMemory }
+
+func (f fabric) ruleOut(ip netip.Addr, errno syscall.Errno) error { return f.p.RuleOut(ip, errno) }
+
+func (f fabric) check(ctx context.Context) error { return cmp.Or(f.p.Check(ctx), f.yieldsToKernel()) }
+func (f fabric) absence() error                  { return cmp.Or(f.p.Absence(), f.yieldsToKernel()) }
+
+// yieldsToKernel keeps Soft-iWARP from taking a listener's TCP port, and from sending its
+// handshake to plain servers.
+func (f fabric) yieldsToKernel() error {
+	if f.besideKernel && !f.p.TCPPort && f.p.OnSoftIWARP() {
+		return provider.Unavailablef("Soft-iWARP needs the TCP port, which kernel has: list %s without kernel to use it", f.name())
+	}
+	return nil
+}
 
 func (f fabric) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort, watch *stopwatch) (*Conn, error) {
 	link, err := session.Dial(ctx, f.p, session.DialOptions{

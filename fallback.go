@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -73,14 +74,51 @@ func (r *route) race(attempts []*attempt, defaultDelay time.Duration) race {
 func (r *route) attempt(p carrier) *attempt {
 	watch := new(stopwatch)
 	return &attempt{watch: watch, dial: func(ctx context.Context) (*Conn, error) {
+		if err := r.ruleOut(p); err != nil {
+			return nil, err
+		}
 		loaded := watch.pause("this process was still loading libfabric")
 		err := p.check(ctx)
 		loaded()
 		if err != nil {
 			return nil, err
 		}
-		return r.dialFamilies(ctx, p, watch)
+		c, err := r.dialFamilies(ctx, p, watch)
+		if rejected(err) && p.usesTCPPort() && slices.ContainsFunc(r.providers, isKernel) {
+			err = portHolderError{err}
+		}
+		return c, err
 	}}
+}
+
+// A portHolderError is a refusal from the listener that has the TCP port. The provider
+// kernel would reach that listener too, which cannot serve it.
+type portHolderError struct{ error }
+
+func (e portHolderError) Unwrap() error { return e.error }
+
+// ruleOut returns why p can reach none of the addresses, if that is plain without loading it.
+func (r *route) ruleOut(p carrier) (first error) {
+	for _, remote := range r.remotes {
+		err := p.ruleOut(remote.Addr(), syscall.ENETUNREACH)
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// findAbsent sets r.absent, and returns the number of providers that are left.
+func (r *route) findAbsent() (present int) {
+	r.absent = make([]error, len(r.providers))
+	for i, p := range r.providers {
+		r.absent[i] = cmp.Or(r.ruleOut(p), p.absence())
+		if r.absent[i] == nil {
+			present++
+		}
+	}
+	return present
 }
 
 // order takes an attempt for each provider, and returns those worth making, the
@@ -88,7 +126,7 @@ func (r *route) attempt(p carrier) *attempt {
 func (r *route) order(ctx context.Context, attempts []*attempt) []*attempt {
 	present := 0
 	for i, a := range attempts {
-		a.err = r.providers[i].absence()
+		a.err = r.absent[i]
 		if a.err == nil {
 			present++
 		}
@@ -126,7 +164,9 @@ func (r *route) path(p carrier) path {
 func (r *route) noteFallbacks(c *Conn, fails failures) {
 	c.info.Skipped = fails.skips()
 	for i, f := range fails {
-		if silence, ok := errors.AsType[silenceError](f.err); ok {
+		// A slow listener that has the TCP port is silent too, and later dials must not pass it over for kernel.
+		mayHoldPort := r.providers[i].usesTCPPort() && c.info.Provider == kernelName
+		if silence, ok := errors.AsType[silenceError](f.err); ok && !mayHoldPort {
 			deadPaths.add(r.path(r.providers[i]), silence)
 		}
 		level := slog.LevelWarn

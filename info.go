@@ -84,7 +84,7 @@ type Device struct {
 
 // Providers lists every provider that fabricnet knows, listed or not, with its
 // devices on this host. It loads libfabric, which takes up to 400 ms, so a program
-// whose dials have short timeouts should call it as it starts. Once ctx has ended,
+// whose dials on a fabric have short timeouts should call it as it starts. Once ctx has ended,
 // its error stands for the providers that were yet to be examined.
 func Providers(ctx context.Context) []ProviderInfo {
 	var list []ProviderInfo

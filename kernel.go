@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -20,6 +21,8 @@ func (kernel) usesTCPPort() bool           { return true }
 func (kernel) crossesLinks() bool          { return true }
 func (kernel) check(context.Context) error { return nil }
 func (kernel) absence() error              { return nil }
+
+func (kernel) ruleOut(netip.Addr, syscall.Errno) error { return nil }
 
 func (kernel) dial(ctx context.Context, cfg *Config, local, remote netip.AddrPort, _ *stopwatch) (*Conn, error) {
 	d := net.Dialer{KeepAliveConfig: cfg.kernelKeepAlive(), KeepAlive: cfg.KeepAlive}

@@ -12,6 +12,9 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // ListenConfig holds options for listening. The zero value is ready to use.
@@ -86,11 +89,15 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 	if err != nil {
 		return nil, err
 	}
+	onTCPPort, others := splitByPort(list)
+	// The environment's list serves the process's dialers too, which may need several of these.
+	if _, own := provider.Select(lc.Providers); own && len(onTCPPort) > 1 {
+		return nil, fmt.Errorf("providers %s and %s in Config.Providers both need the TCP port: a listener can have only one of them",
+			onTCPPort[0].name(), onTCPPort[1].name())
+	}
 	// The TCP port opens last and closes first: whoever sees it answer, as a
 	// health check does, can count on the fabric too.
-	if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 {
-		list = slices.Concat(list[:i], list[i+1:], list[i:i+1])
-	}
+	list = append(others, onTCPPort...)
 	// The first provider picks a port that is free in its own space only.
 	const portPicks = 64
 	for pick := 1; ; pick++ {
@@ -107,29 +114,38 @@ func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.Add
 }
 
 func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort) error {
+	// RDMA's ports are one space for both IP versions. So where a program has a listener for
+	// each on one port, as TCP allows, the fabric can serve only the first of them.
+	mayHaveTwin := b.network != "tcp" && addr.Port() != 0 && slices.ContainsFunc(list, isKernel)
+	var portHolder carrier
 	for _, p := range list {
-		var s source
-		err := p.check(ctx)
-		if err == nil {
-			s, err = p.listen(ctx, b.network, addr, b.queue)
+		if p.usesTCPPort() && portHolder != nil {
+			b.skip(p, provider.Unavailablef("it needs the TCP port, which %s has", portHolder.name()))
+			continue
 		}
-		switch {
+		switch s, err := b.listen(ctx, p, addr); {
 		case err == nil:
 			b.sources = append(b.sources, s)
 			b.queue.serve(p.name(), nil)
 			b.addr = tcpAddr(s.Addr())
 			addr = netip.AddrPortFrom(addr.Addr(), s.Addr().Port())
+			if p.usesTCPPort() {
+				portHolder = p
+			}
 		case ctx.Err() != nil:
 			return contextError{ctx.Err()}
 		case unavailable(err):
-			b.skipped = append(b.skipped, failure{p.name(), err})
+			b.skip(p, err)
+		case p.usesTCPPort(), ofi.IsShortage(err): // After a shortage, the listener would lack the fabric for life.
+			return err
 		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
 			b.bindLater(p, addr, err)
-		case !p.usesTCPPort() && privileged(addr.Port()) && errors.Is(err, syscall.EACCES):
-			// The right to TCP's port can come by other ways.
-			b.skipped = append(b.skipped, failure{p.name(), fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err)})
-		default:
+		case errors.Is(err, syscall.EADDRINUSE) && !mayHaveTwin: // Clients would reach the other listener.
 			return err
+		case privileged(addr.Port()) && errors.Is(err, syscall.EACCES): // The right to TCP's port can come by other ways.
+			b.skip(p, fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err))
+		default:
+			b.skip(p, err)
 		}
 	}
 	if len(b.sources) == 0 && !b.queue.adopted {
@@ -137,6 +153,18 @@ func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort)
 	}
 	return nil
 }
+
+func (b *binding) listen(ctx context.Context, p carrier, addr netip.AddrPort) (source, error) {
+	if err := p.ruleOut(addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
+		return nil, err
+	}
+	if err := p.check(ctx); err != nil {
+		return nil, err
+	}
+	return p.listen(ctx, b.network, addr, b.queue)
+}
+
+func (b *binding) skip(p carrier, why error) { b.skipped = append(b.skipped, failure{p.name(), why}) }
 
 func privileged(port uint16) bool { return port > 0 && port < 1024 }
 

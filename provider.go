@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -21,6 +22,9 @@ type carrier interface {
 	usesTCPPort() bool
 	// crossesLinks reports whether silence may be a network's, and not only a listener's.
 	crossesLinks() bool
+	// ruleOut reports whether it is plain that the provider cannot serve ip. It loads nothing
+	// and never waits. The errno is what TCP says of an address that is another host's.
+	ruleOut(ip netip.Addr, errno syscall.Errno) error
 	// check loads the provider and reports whether this host has it.
 	check(ctx context.Context) error
 	// absence returns check's error if that has just found the provider absent. It never waits.
@@ -45,21 +49,17 @@ func (c *Config) providers() ([]carrier, error) {
 
 	var list []carrier
 	for _, name := range names {
-		p, ok := lookupProvider(name, c.Device)
+		p, ok := lookupProvider(name, c.Device, slices.Contains(names, kernelName))
 		if !ok {
 			return nil, fmt.Errorf("unknown provider %q in %s: choose from %s, %s",
 				name, origin, strings.Join(provider.Names(), ", "), kernelName)
-		}
-		if i := slices.IndexFunc(list, carrier.usesTCPPort); i >= 0 && p.usesTCPPort() {
-			return nil, fmt.Errorf("providers %s and %s in %s both need the TCP port: list only one of them",
-				list[i].name(), name, origin)
 		}
 		list = append(list, p)
 	}
 	return list, nil
 }
 
-func lookupProvider(name, device string) (carrier, bool) {
+func lookupProvider(name, device string, besideKernel bool) (carrier, bool) {
 	if name == kernelName {
 		return kernel{}, true
 	}
@@ -67,8 +67,22 @@ func lookupProvider(name, device string) (carrier, bool) {
 	if !ok {
 		return nil, false
 	}
-	return fabric{p.On(device)}, true
+	return fabric{p.On(device), besideKernel}, true
 }
+
+// splitByPort returns the providers whose listeners take the kernel's TCP port, and the others.
+func splitByPort(list []carrier) (onTCPPort, others []carrier) {
+	for _, p := range list {
+		if p.usesTCPPort() {
+			onTCPPort = append(onTCPPort, p)
+		} else {
+			others = append(others, p)
+		}
+	}
+	return onTCPPort, others
+}
+
+func isKernel(p carrier) bool { return p.name() == kernelName }
 
 func unavailable(err error) bool {
 	_, ok := errors.AsType[*provider.UnavailableError](err)
@@ -103,7 +117,7 @@ func (fs failures) err() error {
 	tried := slices.DeleteFunc(slices.Clone(fs), func(f failure) bool { return unavailable(f.err) })
 	switch len(tried) {
 	case 0:
-		return &providersError{"no usable provider: " + fs.String(), fs}
+		return &providersError{"no usable provider: " + fs.String() + "; for plain TCP, list the provider kernel", fs}
 	case 1:
 		return tried[0].err
 	default:

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"syscall"
 	"testing"
@@ -65,29 +64,15 @@ func TestProviderListParsing(t *testing.T) {
 	}
 }
 
-func TestDefaultProvidersAreVerbsThenTCP(t *testing.T) {
-	needProvider(t)
-	t.Setenv("FABRICNET_PROVIDERS", "")
-	assert.Equal(t, []string{"verbs", "tcp"}, listed(t, fabricnet.Config{}))
-}
-
 func TestUnknownProviderIsAnError(t *testing.T) {
 	checkBothFail(t, on("kernel", "verbz"), `"verbz"`, "Config.Providers", "verbs")
 	t.Setenv("FABRICNET_PROVIDERS", "verbz,kernel")
 	checkBothFail(t, fabricnet.Config{}, `"verbz"`, "FABRICNET_PROVIDERS", "verbs")
 }
 
-func TestTwoProvidersCannotShareTheTCPPort(t *testing.T) {
-	checkBothFail(t, on("tcp", "kernel"), "tcp and kernel", "TCP port")
-	checkBothFail(t, on("sockets", "verbs", "tcp"), "sockets and tcp", "TCP port")
-}
-
 func TestAbsentProviderListsThosePresent(t *testing.T) {
 	needProvider(t)
-	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 {
-		t.Skip("this host has an RDMA device")
-	}
-	checkBothFail(t, on("verbs"), "no usable provider", "verbs", "present: tcp")
+	checkBothFail(t, on("cxi"), "no usable provider", "cxi", "tcp, ", "list the provider kernel")
 }
 
 func TestErrorSaysWhenFIProviderHidesAProvider(t *testing.T) {

@@ -40,8 +40,9 @@ type attempt struct {
 // final reports whether a refusal comes from the listener as a whole. Another
 // provider or address would only get round it.
 func final(err error) bool {
+	_, holdsPort := errors.AsType[portHolderError](err)
 	refusal, ok := errors.AsType[*wire.RejectedError](err)
-	return ok && !refusal.ConcernsProvider()
+	return holdsPort || ok && !refusal.ConcernsProvider()
 }
 
 func (a *attempt) decides() bool { return a.err == nil || final(a.err) }

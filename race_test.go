@@ -62,7 +62,9 @@ func scriptedRoute(t *testing.T, first, second scripted) *route {
 		defer deadPaths.mu.Unlock()
 		deadPaths.paths, deadPaths.sweepAt = nil, time.Time{}
 	})
-	return &route{providers: []carrier{first, second}, remotes: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:1")}}
+	r := &route{providers: []carrier{first, second}, remotes: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:1")}}
+	r.findAbsent()
+	return r
 }
 
 func timeDial(t *testing.T, r *route, timeout time.Duration) (*Conn, time.Duration, error) {

@@ -37,7 +37,6 @@ func TestUsageErrors(t *testing.T) {
 		"info 127.0.0.1 again":              `unexpected argument "again"`,
 		"info 127.0.0.1:99999":              "bad address",
 		"info --providers warp":             `unknown provider "warp": choose from`,
-		"info --providers tcp,kernel":       "both need the TCP port",
 		"info --providers ,":                "name a provider",
 		"cat":                               "either --listen or an address",
 		"cat 7000":                          "write HOST:PORT",

@@ -6,6 +6,8 @@
 //
 //	server$ go run ./examples/http -listen 192.0.2.1:8080
 //	client$ go run ./examples/http -dial 192.0.2.1:8080
+//
+// With -plain the client is package net's, which a server on the default providers serves too.
 package main
 
 import (
@@ -31,11 +33,17 @@ const downloadSize = 32 << 20
 func main() {
 	listen := flag.String("listen", "", "only serve, on this `address`")
 	dial := flag.String("dial", "", "only make requests, to this `address`")
+	plain := flag.Bool("plain", false, "make the requests as a client that knows nothing of fabricnet")
 	flag.Parse()
 	log.SetFlags(0)
 
+	transport := &http.Transport{DialContext: fabricnet.DialContext} // was a net.Dialer's
+	if *plain {
+		transport = new(http.Transport)
+	}
+
 	if *dial != "" {
-		if err := fetch(*dial); err != nil {
+		if err := fetch(transport, *dial); err != nil {
 			log.Fatal(err)
 		}
 		return
@@ -51,7 +59,7 @@ func main() {
 		log.Fatal(serve(ln))
 	}
 	go func() { log.Fatal(serve(ln)) }()
-	if err := fetch(ln.Addr().String()); err != nil {
+	if err := fetch(transport, ln.Addr().String()); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -84,10 +92,8 @@ func serve(ln net.Listener) error {
 	return srv.Serve(ln)
 }
 
-func fetch(address string) error {
-	client := &http.Client{Transport: &http.Transport{
-		DialContext: fabricnet.DialContext, // was a net.Dialer's
-	}}
+func fetch(transport *http.Transport, address string) error {
+	client := &http.Client{Transport: transport}
 	defer client.CloseIdleConnections()
 
 	if _, err := get(client, "http://"+address+"/hello", os.Stdout); err != nil {

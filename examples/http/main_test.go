@@ -62,6 +62,14 @@ func checkClient(t *testing.T, cmd *exec.Cmd) {
 
 func TestOneProcess(t *testing.T) { checkClient(t, example(t, "")) }
 
+func TestDefaultServesAPlainClient(t *testing.T) {
+	cmd := example(t, "", "-plain")
+	cmd.Env = append(cmd.Env, "FABRICNET_PROVIDERS=")
+	out, err := cmd.Output()
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)over the kernel provider.*SHA-256 matches`, string(out))
+}
+
 func TestTwoProcesses(t *testing.T) {
 	address, _ := startServer(t, "")
 	checkClient(t, example(t, "", "-dial", address))

@@ -63,7 +63,7 @@ func TestWildcardListenerServesIPv4DespiteBindV6Only(t *testing.T) {
 // this test looks at what is bound.
 func TestWildcardListenerOnIWARPBindsIPv4Itself(t *testing.T) {
 	needVerbsBesideTCP(t)
-	if os.Getenv("RDMA_DRIVER") != "siw" {
+	if !testenv.OnSoftIWARP() {
 		t.Skip("applies to iWARP only")
 	}
 	requireBinds := func(hosts ...string) {
@@ -91,7 +91,7 @@ func requireWildcardServesEveryAddress(t *testing.T) {
 		run(t, "ip address add %s dev lo", farHost)
 	}
 	names := []string{testenv.Provider()}
-	if testenv.Provider() == "verbs" && os.Getenv("RDMA_DRIVER") != "siw" {
+	if testenv.Provider() == "verbs" && !testenv.OnSoftIWARP() {
 		names = append(names, "tcp")
 	}
 

@@ -29,7 +29,7 @@ import (
 func mixedFleet(t *testing.T) fabricnet.Config {
 	t.Helper()
 	needOneRun(t)
-	if testenv.Fabric(t).TCPPort || os.Getenv("RDMA_DRIVER") == "siw" {
+	if testenv.Fabric(t).TCPPort || testenv.OnSoftIWARP() {
 		t.Skipf("%s takes the TCP port itself", testenv.Provider())
 	}
 	return providers(testenv.Provider(), "kernel")

@@ -14,13 +14,13 @@ import "C"
 
 import (
 	"bytes"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
 
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
+	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 // Poll hands C the caller's slice, so the two layouts must agree.
@@ -79,8 +79,7 @@ var guards = struct {
 // 144 of its device for a failure. A first queue that covers that page, and
 // is never closed, keeps all others off it. After a failure, the next call tries again.
 func (p *path) guardSoftIWARP() {
-	desc, _ := os.ReadFile("/sys/class/infiniband/" + p.Device() + "/node_desc")
-	if !bytes.HasPrefix(desc, []byte("Software iWARP")) {
+	if !rdmaport.IsSoftIWARP(p.Device()) {
 		return
 	}
 	guards.Lock()

@@ -4,6 +4,7 @@
 #include "shim.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -65,6 +66,20 @@ static const char *open_library(uint32_t *version) {
 fail:
 	snprintf(reason, sizeof reason, "%s", dlerror());
 	return reason;
+}
+
+static int has_interpreter(struct dl_phdr_info *program, size_t size, void *found) {
+	for (int i = 0; i < program->dlpi_phnum; i++)
+		if (program->dlpi_phdr[i].p_type == PT_INTERP)
+			*(bool *)found = true;
+	return 1; // The first object is the program, so the walk ends here.
+}
+
+// fn_is_static reports whether the program runs without the dynamic loader.
+bool fn_is_static(void) {
+	bool dynamic = false;
+	dl_iterate_phdr(has_interpreter, &dynamic);
+	return !dynamic;
 }
 
 // fn_load returns the loader's complaint, or NULL. A library that is too old

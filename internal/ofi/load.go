@@ -6,6 +6,7 @@ package ofi
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -18,9 +19,24 @@ var loaded struct {
 	lib *library
 }
 
+// CheckBuild returns why this program can never load libfabric, or nil. It costs nothing.
+func CheckBuild() error { return checkLinking() }
+
+// A static program's dlopen brings in a second libc, which knows nothing of the
+// program's threads. libfabric then crashes the process now and then.
+var checkLinking = sync.OnceValue(func() error {
+	if C.fn_is_static() {
+		return errors.New("this program is statically linked, and cannot load libfabric safely: link it without -static")
+	}
+	return nil
+})
+
 // Load opens libfabric, which can take a third of a second. The library is never
 // closed. If it cannot be opened, the next call tries again.
 func Load() (Library, error) {
+	if err := CheckBuild(); err != nil {
+		return nil, err
+	}
 	loaded.Lock()
 	defer loaded.Unlock()
 	if loaded.lib == nil {
@@ -65,6 +81,5 @@ func loadError(reason string) error {
 		return fmt.Errorf("cannot load libfabric (%s): free some memory, raise ulimit -v, "+
 			"or move the library off a noexec mount", reason)
 	}
-	return fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric, "+
-		"or set FABRICNET_PROVIDERS=kernel to use plain TCP", reason)
+	return fmt.Errorf("cannot load libfabric (%s): install the package libfabric1 or libfabric", reason)
 }

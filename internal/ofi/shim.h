@@ -42,6 +42,7 @@ struct fn_event {
 
 bool fn_extend_environment(void);
 void fn_restore_environment(void);
+bool fn_is_static(void);
 const char *fn_load(uint32_t *version);
 int fn_getinfo(const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info);
 struct fi_info *fn_dupinfo(const struct fi_info *info);

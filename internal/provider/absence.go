@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,22 @@ import (
 	"github.com/fabricnet/fabricnet/internal/rdmaport"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
+
+// checkDevices rules verbs out without loading libfabric, which takes a third of a second.
+// It also keeps libfabric from listing the adapters while every link is down, since it
+// would then miss them for the life of the process.
+func checkDevices() error {
+	// Short of descriptors, sysfs would look empty. A stat takes none.
+	if _, err := os.Stat(rdmaport.DeviceDir); err == nil {
+		if err := ofi.CheckDescriptors(); err != nil {
+			return err
+		}
+	}
+	if obstacle := rdmaport.ThisHost().SureObstacle(); obstacle != "" {
+		return errors.New(obstacle)
+	}
+	return nil
+}
 
 // absent says why the provider is missing, and which ones are not.
 func (p *Provider) absent(lib ofi.Library) error {

@@ -13,6 +13,8 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
+var errLoopback = Unavailablef("RDMA does not carry loopback addresses: use the address of an RDMA device")
+
 // CheckHost rules out the addresses that the provider can never serve. The
 // errno is what TCP says of an address that is another host's.
 func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
@@ -20,7 +22,7 @@ func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
 	case p.NoLoopback && ip.IsLoopback():
 		// A verbs listener would take the device's address instead, and so
 		// expose a service that was meant to be local.
-		return Unavailablef("RDMA does not carry loopback addresses: use the address of an RDMA device")
+		return errLoopback
 	case p.SharedMemory && !IsLocal(ip):
 		return Unavailablef("%v is not an address of this host, and shared memory reaches no other: %w", ip, errno)
 	}

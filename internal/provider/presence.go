@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 // An UnavailableError says that a provider is absent, or cannot serve an
@@ -45,7 +48,8 @@ const absenceMemory = time.Second
 // presence is what is known of whether this host has a provider. Only success is
 // known for good: an interface comes up, and /dev/shm gets room again.
 type presence struct {
-	lib atomic.Pointer[ofi.Library] // It is set once the provider has been found.
+	lib       atomic.Pointer[ofi.Library] // It is set once the provider has been found.
+	softIWARP atomic.Bool
 
 	mu       sync.Mutex
 	search   *search // the one under way
@@ -63,9 +67,22 @@ type search struct {
 	err  error
 }
 
-// Check loads libfabric and returns an *UnavailableError if this host lacks the
-// provider. Its other errors are shortages, and those of ctx. It must succeed
-// before the provider is used. After a failure, the next call looks again.
+// RuleOut returns an *UnavailableError if it is plain without libfabric that the provider
+// cannot serve ip. It comes before Check, so that a process loads the library only where that
+// has work. The errno is as for [Provider.CheckHost].
+func (p *Provider) RuleOut(ip netip.Addr, errno syscall.Errno) error {
+	if err := ofi.CheckBuild(); err != nil {
+		return &UnavailableError{err}
+	}
+	if p.SharedMemory && p.found() { // The routing table is too slow to ask at each dial.
+		return nil
+	}
+	return p.CheckHost(ip, errno)
+}
+
+// Check returns an *UnavailableError if this host lacks the provider, and loads libfabric
+// unless it can tell without. Its other errors are shortages, and those of ctx. It must
+// succeed before the provider is used. After a failure, the next call looks again.
 func (p *Provider) Check(ctx context.Context) error {
 	if p.found() {
 		return nil
@@ -118,6 +135,14 @@ func (p *Provider) endSearch(s *search, err error) {
 }
 
 func (p *Provider) find() error {
+	if err := ofi.CheckBuild(); err != nil {
+		return err
+	}
+	if p.OnVerbs {
+		if err := checkDevices(); err != nil {
+			return err
+		}
+	}
 	lib, err := ofi.Load()
 	if err != nil {
 		return err
@@ -134,9 +159,14 @@ func (p *Provider) find() error {
 	if !slices.ContainsFunc(devices, func(d Device) bool { return p.Uses(d.Name) }) {
 		return p.noSuchDevice(devices)
 	}
+	p.presence.softIWARP.Store(p.OnVerbs && slices.ContainsFunc(devices, func(d Device) bool { return rdmaport.IsSoftIWARP(d.Name) }))
 	p.presence.lib.Store(&lib)
 	return nil
 }
+
+// OnSoftIWARP reports whether Check has found such a device among the provider's. Its
+// connections are TCP sockets, so it takes the TCP port as other RDMA devices do not.
+func (p *Provider) OnSoftIWARP() bool { return p.presence.softIWARP.Load() }
 
 // Library returns libfabric, once Check has succeeded.
 func (p *Provider) Library() ofi.Library { return *p.presence.lib.Load() }

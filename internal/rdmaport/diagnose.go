@@ -11,6 +11,9 @@ import (
 	"strings"
 )
 
+// DeviceDir holds the files through which a process uses RDMA devices.
+const DeviceDir = "/dev/infiniband/"
+
 // A Host is where to look for what verbs needs.
 type Host struct {
 	Sys fs.FS
@@ -43,7 +46,15 @@ func hasAddress(name string) bool {
 // Obstacle returns the first thing that keeps verbs from working on the named device,
 // with its remedy, or "" if it finds none. Without a name, any one device will do.
 func (h Host) Obstacle(device string) string {
-	ports := List(h.Sys)
+	return h.obstacle(List(h.Sys), device, h.portObstacle)
+}
+
+// SureObstacle is Obstacle for any device, and only for what leaves libfabric nothing to
+// find: no device, no access to one, or no link. It takes a few reads for each port.
+// What Obstacle says of addresses can be wrong where a VLAN has them.
+func (h Host) SureObstacle() string { return h.obstacle(listStates(h.Sys), "", linkObstacle) }
+
+func (h Host) obstacle(ports []Port, device string, obstacleOf func(Port) string) string {
 	if len(ports) == 0 {
 		return `this host has no RDMA device, or its kernel driver is not loaded ("rdma link" lists none)`
 	}
@@ -56,7 +67,7 @@ func (h Host) Obstacle(device string) string {
 	}
 	var obstacles []string
 	for _, p := range ports {
-		obstacle := h.portObstacle(p)
+		obstacle := obstacleOf(p)
 		if obstacle == "" {
 			return ""
 		}
@@ -69,17 +80,16 @@ func matches(device, wanted string) bool { return wanted == "" || strings.EqualF
 
 // fileObstacle needs one device's file, since a container may be given only one.
 func (h Host) fileObstacle(device string) string {
-	const dir = "/dev/infiniband/"
 	obstacle := `the kernel module ib_uverbs is not loaded: run "modprobe ib_uverbs"`
 	for _, file := range glob(h.Sys, "class/infiniband_verbs/uverbs*") {
 		if obstacle != "" && matches(read(h.Sys, file, "ibdev"), device) {
-			obstacle = h.openObstacle(dir+path.Base(file), "pass /dev/infiniband to the container")
+			obstacle = h.openObstacle(DeviceDir+path.Base(file), "pass /dev/infiniband to the container")
 		}
 	}
 	if obstacle != "" {
 		return obstacle
 	}
-	return h.openObstacle(dir+"rdma_cm", `run "modprobe rdma_ucm", and pass it to the container if there is one`)
+	return h.openObstacle(DeviceDir+"rdma_cm", `run "modprobe rdma_ucm", and pass it to the container if there is one`)
 }
 
 func (h Host) openObstacle(file, ifMissing string) string {
@@ -95,11 +105,20 @@ func (h Host) openObstacle(file, ifMissing string) string {
 	}
 }
 
+func (p Port) name() string { return p.Device + " port " + p.Port }
+
+func linkObstacle(p Port) string {
+	if p.Active() {
+		return ""
+	}
+	return fmt.Sprintf("%s is %s: %s", p.name(), p.State, p.Remedy())
+}
+
 func (h Host) portObstacle(p Port) string {
-	name := p.Device + " port " + p.Port
+	name := p.name()
 	switch {
 	case !p.Active():
-		return fmt.Sprintf("%s is %s: %s", name, p.State, p.Remedy())
+		return linkObstacle(p)
 	case p.Interface == "" && p.LinkLayer == "InfiniBand":
 		return name + ` has no network interface: run "modprobe ib_ipoib", and give the interface an IP address`
 	case !p.HasInterface():

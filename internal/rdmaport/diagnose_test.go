@@ -46,6 +46,11 @@ func TestObstacleIsTheOneThatTheHostHas(t *testing.T) {
 			HasAddress: func(name string) bool { return name == "eth3" || !h.noAddress },
 		}
 		assert.Regexp(t, want, spoiled.Obstacle(""))
+		if strings.Contains(want, "interface") || strings.Contains(want, "network") {
+			assert.Empty(t, spoiled.SureObstacle(), "a VLAN may have the address, despite %q", want)
+		} else {
+			assert.Regexp(t, want, spoiled.SureObstacle())
+		}
 		if want == "has no RDMA device" || strings.Contains(want, "rdma_cm") {
 			continue // These are the whole host's.
 		}

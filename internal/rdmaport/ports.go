@@ -3,6 +3,7 @@ package rdmaport
 
 import (
 	"io/fs"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -26,31 +27,48 @@ const iwarp = "iWARP"
 // IsIWARP reports whether the port carries RDMA over TCP.
 func (p Port) IsIWARP() bool { return slices.Contains(p.Protocols, iwarp) }
 
+// IsSoftIWARP reports whether one of this host's devices is Linux's software iWARP.
+func IsSoftIWARP(device string) bool {
+	return strings.HasPrefix(read(os.DirFS("/sys"), "class/infiniband", device, "node_desc"), "Software iWARP")
+}
+
 // List returns the RDMA ports in sys, which is sysfs.
 func List(sys fs.FS) []Port {
+	ports := listStates(sys)
+	for i := range ports {
+		ports[i].describe(sys)
+	}
+	return ports
+}
+
+// listStates is List without what describe adds, which takes hundreds of reads for a RoCE port.
+func listStates(sys fs.FS) []Port {
 	var ports []Port
 	for _, dir := range glob(sys, "class/infiniband/*/ports/*") {
-		device := path.Dir(path.Dir(dir))
-		p := Port{
-			Device:    path.Base(device),
+		ports = append(ports, Port{
+			Device:    path.Base(path.Dir(path.Dir(dir))),
 			Port:      path.Base(dir),
 			State:     label(read(sys, dir, "state")),
 			LinkLayer: read(sys, dir, "link_layer"),
-			Rate:      read(sys, dir, "rate"),
-		}
-		switch {
-		case label(read(sys, device, "node_type")) == "RNIC":
-			p.Protocols = []string{iwarp}
-		case p.LinkLayer == "Ethernet":
-			p.Protocols = roceVersions(sys, dir)
-		}
-		p.Interface = netdev(sys, device, p.Port)
-		if p.Interface != "" {
-			p.MTU, _ = strconv.Atoi(read(sys, "class/net", p.Interface, "mtu"))
-		}
-		ports = append(ports, p)
+		})
 	}
 	return ports
+}
+
+func (p *Port) describe(sys fs.FS) {
+	device := path.Join("class/infiniband", p.Device)
+	dir := path.Join(device, "ports", p.Port)
+	p.Rate = read(sys, dir, "rate")
+	switch {
+	case label(read(sys, device, "node_type")) == "RNIC":
+		p.Protocols = []string{iwarp}
+	case p.LinkLayer == "Ethernet":
+		p.Protocols = roceVersions(sys, dir)
+	}
+	p.Interface = netdev(sys, device, p.Port)
+	if p.Interface != "" {
+		p.MTU, _ = strconv.Atoi(read(sys, "class/net", p.Interface, "mtu"))
+	}
 }
 
 func roceVersions(sys fs.FS, port string) []string {

@@ -32,6 +32,9 @@ func Exclusive() bool { return os.Getenv("FABRICNET_EXCLUSIVE") == "1" }
 // OnVerbs reports whether the provider under test needs an RDMA device.
 func OnVerbs() bool { return strings.HasPrefix(Provider(), "verbs") }
 
+// OnSoftIWARP reports whether the tests run in the guest of scripts/rdma-vm --driver siw.
+func OnSoftIWARP() bool { return os.Getenv("RDMA_DRIVER") == "siw" }
+
 // Host returns the address to listen on. RDMA has no loopback, so on verbs it
 // is the device's address in RDMA_ADDR, which scripts/rdma-vm sets.
 func Host() string {

@@ -76,7 +76,7 @@ type strangerError struct {
 }
 
 func (e *strangerError) Error() string {
-	return "connect: " + e.how + ": is a fabricnet listener with this provider there? For a plain TCP server, list the provider kernel"
+	return "connect: " + e.how + ": is a fabricnet listener with this provider there? For a plain TCP server, list the provider kernel too"
 }
 func (e *strangerError) Unwrap() error   { return e.err }
 func (e *strangerError) Timeout() bool   { return e.err.Timeout() }

@@ -1,0 +1,76 @@
+//go:build linux && cgo && !nofabric
+
+package fabricnet_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+func libfabricIsLoaded(t *testing.T) bool {
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	return strings.Contains(string(maps), "libfabric.so")
+}
+
+// requireServedWithoutLibfabric also requires that both ends give the reason for it.
+func requireServedWithoutLibfabric(t *testing.T, listenOn, reason string) {
+	useDefaults(t)
+	ln, err := listen(t, fabricnet.Config{}, "tcp", listenOn)
+	require.NoError(t, err)
+	c, err := dial(t, fabricnet.Config{}, "tcp", ln.Addr().String())
+	require.NoError(t, err)
+	exchange(t, c, accept(t, ln))
+	require.Len(t, infoOf(t, c).Skipped, 1)
+	assert.Contains(t, infoOf(t, c).Skipped[0].Reason, reason)
+	assert.Contains(t, ln.(*fabricnet.Listener).Info().Skipped[0].Reason, reason)
+	require.False(t, libfabricIsLoaded(t))
+
+	fabricnet.Providers(t.Context())
+	require.True(t, libfabricIsLoaded(t), "the test cannot see the library")
+}
+
+func TestDefaultLoadsNothingOnLoopback(t *testing.T) {
+	if rerun(t, "env") {
+		requireServedWithoutLibfabric(t, "localhost:0", "loopback")
+	}
+}
+
+func TestDefaultLoadsNothingWithoutAnRDMADevice(t *testing.T) {
+	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 {
+		t.Skip("this host has an RDMA device")
+	}
+	if isolated(t) {
+		out, err := exec.Command("sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; ip address add 198.51.100.1 dev lo").CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		requireServedWithoutLibfabric(t, "198.51.100.1:0", "no RDMA device")
+	}
+}
+
+func TestStaticProgramFindsTheFabricUnavailable(t *testing.T) {
+	if testenv.Provider() != "tcp" || os.Getenv("LD_LIBRARY_PATH") != "" {
+		t.Skip("it is the same on every provider and libfabric")
+	}
+	program := filepath.Join(t.TempDir(), "http")
+	out, err := exec.Command("go", "build", "-o", program, "-ldflags=-linkmode=external -extldflags=-static", "./examples/http").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	t.Setenv("FABRICNET_PROVIDERS", "tcp")
+	out, err = exec.Command(program).CombinedOutput()
+	require.Error(t, err)
+	assert.Contains(t, string(out), "statically linked")
+
+	t.Setenv("FABRICNET_PROVIDERS", "shm,kernel")
+	out, err = exec.Command(program).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Contains(t, string(out), "over the kernel provider")
+}
