@@ -7,14 +7,14 @@ import (
 	"net"
 	"runtime"
 	"syscall"
-
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // ReadFrom writes to the connection what it reads from r, until [io.EOF].
 //
 // On a fabric, a regular file, a socket, another Conn or a reader of memory is
 // read straight into the memory that is sent, also through an [io.LimitedReader].
+// After an error, a file or a reader of memory stands just behind the bytes that were
+// written. Other readers are copied as package net copies them.
 // On the provider kernel it is [net.TCPConn.ReadFrom], with sendfile and splice.
 func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	if !c.ok() {
@@ -27,8 +27,8 @@ func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 // WriteTo writes to w what it reads from the connection, until [io.EOF].
 //
 // On a fabric, a regular file, a socket, another Conn or a buffer is written
-// straight from the memory that was received. On the provider kernel it is
-// [net.TCPConn.WriteTo].
+// straight from the memory that was received. Other writers are copied to as package
+// net copies to them. On the provider kernel it is [net.TCPConn.WriteTo].
 func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
@@ -41,49 +41,86 @@ const noLimit = math.MaxInt64
 
 // wrapCopy leaves alone an error that names this connection already.
 func (c *Conn) wrapCopy(op string, err error) error {
-	if own, ok := errors.AsType[*net.OpError](err); err == nil || ok && own.Source == net.Addr(c.local) {
+	if err == nil || err == io.EOF { //nolint:errorlint // Package net passes on only a bare EOF.
+		return err
+	}
+	if own, ok := errors.AsType[*net.OpError](err); ok && own.Source == net.Addr(c.local) {
 		return err
 	}
 	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}
 }
 
+// withoutReadFrom and withoutWriteTo are what a copy shows to the readers and writers that
+// it does not know. Each hides one method, so that [io.Copy] does not come back to it, and
+// goes on to the other end's own ReadFrom or WriteTo as it does for package net.
+type (
+	withoutReadFrom struct {
+		*Conn
+		ReadFrom struct{}
+	}
+	withoutWriteTo struct {
+		*Conn
+		WriteTo struct{}
+	}
+)
+
 // connOf returns nil unless v is one of this package's connections. A program's
 // type that embeds one may have its own Read and Write.
 func connOf(v any) *Conn {
-	if pooled, ok := v.(*pooledConn); ok {
-		return pooled.Conn
-	}
-	if c, ok := v.(*Conn); ok && c.ok() {
-		return c
+	switch v := v.(type) {
+	case *pooledConn:
+		return v.Conn
+	case withoutReadFrom:
+		return v.Conn
+	case withoutWriteTo:
+		return v.Conn
+	case *Conn:
+		if v.ok() {
+			return v
+		}
 	}
 	return nil
 }
 
-func (c *Conn) readFrom(r io.Reader) (int64, error) {
+// limitTo leaves r bare if it can, since an [io.LimitedReader] hides its WriteTo.
+func limitTo(r io.Reader, limit int64) io.Reader {
+	if limit == noLimit {
+		return r
+	}
+	return io.LimitReader(r, limit)
+}
+
+func (c *Conn) readFrom(r io.Reader) (n int64, err error) {
 	source, limit := r, int64(noLimit)
 	limited, isLimited := r.(*io.LimitedReader)
 	if isLimited {
 		source, limit = limited.R, limited.N
 	}
-	var n int64
-	var err error
 	to, onKernel := c.t.(*kernelConn)
-	switch from, socket := connOf(source), socketOf(source); {
-	case from != nil:
+	if from := connOf(source); from != nil {
 		n, err = from.writeTo(c, limit)
-	case onKernel:
+	} else if onKernel {
 		return to.readFrom(r)
-	case socket != nil:
+	} else if socket := socketOf(source); socket != nil {
 		n, err = c.readFromSocket(socket, limit)
-	case readsAtOnce(source):
-		return c.readInPlace(r)
-	default:
-		return copyPlain(c, r, noLimit)
+	} else if stored := storedBytesOf(source); stored != nil {
+		n, err = c.readFromStored(stored, source, limit)
+	} else {
+		return c.readFromUnknown(r)
 	}
 	if isLimited {
 		limited.N -= n
 	}
 	return n, err
+}
+
+func (c *Conn) readFromUnknown(r io.Reader) (int64, error) {
+	// A MultiReader, a NopCloser or a bufio.Reader may have a file inside. That file finds
+	// sendfile through a TCP socket's descriptor, and must find ReadFrom here to be as exact.
+	if from, ok := r.(io.WriterTo); ok && (packageOf(r) == "io" || packageOf(r) == "bufio") {
+		return from.WriteTo(c)
+	}
+	return io.Copy(withoutReadFrom{Conn: c}, r)
 }
 
 // writeTo copies limit bytes at most.
@@ -110,13 +147,5 @@ func (c *Conn) writeTo(w io.Writer, limit int64) (int64, error) {
 	if writesAtOnce(w) {
 		return c.writeInPlace(promptSink{w}, limit)
 	}
-	return copyPlain(w, c, limit)
-}
-
-// copyPlain is for a source or a sink that may block, and so must not be lent
-// registered memory. It would keep that from other connections meanwhile.
-func copyPlain(w io.Writer, r io.Reader, limit int64) (int64, error) {
-	buf := ring.GetPlain()
-	defer buf.Release()
-	return io.CopyBuffer(struct{ io.Writer }{w}, io.LimitReader(r, limit), buf.For(ring.NewOwner(), ring.PlainSize))
+	return io.Copy(w, limitTo(withoutWriteTo{Conn: c}, limit))
 }

@@ -3,12 +3,10 @@ package fabricnet
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"io"
 	"io/fs"
 	"reflect"
 	"strings"
-	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
@@ -18,16 +16,27 @@ import (
 // sink that is known not to block. One that can block must be able to wait
 // without a buffer, as a socket can.
 
-// readsAtOnce reports whether r never waits for anybody, and never looks at its buffer.
-func readsAtOnce(r any) bool {
+// storedBytesOf returns nil unless r reads a file or memory. Such a reader waits for
+// nobody, never looks at its buffer, and can take back what was read and not written.
+func storedBytesOf(r io.Reader) io.ReadSeeker {
 	switch r := r.(type) {
-	case *bytes.Reader, *strings.Reader, *bytes.Buffer:
-		return true
-	case *io.LimitedReader:
-		return readsAtOnce(r.R)
+	case *bytes.Reader:
+		return r
+	case *strings.Reader:
+		return r
 	case *io.SectionReader:
-		outer, _, _ := r.Outer()
-		return readsAtOnce(outer)
+		if outer, _, _ := r.Outer(); readsAtOnce(outer) {
+			return r
+		}
+		return nil
+	}
+	return fileOf(r)
+}
+
+func readsAtOnce(r io.ReaderAt) bool {
+	switch r.(type) {
+	case *bytes.Reader, *strings.Reader:
+		return true
 	}
 	return isRegularFile(r)
 }
@@ -79,17 +88,30 @@ func (c *Conn) fillFrom(read func([]byte) (int, error), limit int64) (n int, rea
 	return n, readErr, writeErr
 }
 
-// readInPlace is ReadFrom for a source that reads at once.
-func (c *Conn) readInPlace(r io.Reader) (total int64, err error) {
-	for err == nil {
-		n, readErr, writeErr := c.fillFrom(r.Read, noLimit)
-		total, err = total+int64(n), cmp.Or(writeErr, readErr)
-		if errors.Is(readErr, syscall.EINVAL) && writeErr == nil { // O_DIRECT needs a buffer that starts on a page.
-			rest, err := copyPlain(c, r, noLimit)
-			return total + rest, err
-		}
+// readFromStored copies limit bytes at most from r, of which stored is the in-place view. Like
+// sendfile, it leaves r just behind the bytes that it reports, so a second call leaves no hole.
+func (c *Conn) readFromStored(stored io.ReadSeeker, r io.Reader, limit int64) (total int64, err error) {
+	start, err := stored.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return io.Copy(withoutReadFrom{Conn: c}, limitTo(r, limit))
 	}
-	return total, notEOF(err)
+	var readErr error
+	for err == nil && readErr == nil && total < limit {
+		var n int
+		n, readErr, err = c.fillFrom(stored.Read, limit-total)
+		total += int64(n)
+	}
+	// The source's own Read may do better: O_DIRECT, for one, needs a buffer that starts on a page.
+	// If it fails too, it words the error.
+	if err == nil && notEOF(readErr) != nil {
+		var rest int64
+		rest, err = io.Copy(withoutReadFrom{Conn: c}, io.LimitReader(r, limit-total))
+		total += rest
+	}
+	if err != nil {
+		_, _ = stored.Seek(start+total, io.SeekStart) // It fails only if the file has been closed.
+	}
+	return total, err
 }
 
 func (c *Conn) readFromSocket(s *socket, limit int64) (total int64, err error) {

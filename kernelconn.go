@@ -1,7 +1,6 @@
 package fabricnet
 
 import (
-	"cmp"
 	"io"
 	"net"
 	"slices"
@@ -19,7 +18,7 @@ type kernelConn struct {
 	byteCounts
 	owner ring.Owner
 
-	reading sync.Mutex // It is held through each call that reads, and guards the rest.
+	reading sync.Mutex // It is held through Read and ReadFunc, and guards the rest.
 	// left is what the function of a ReadFunc has left unread in buf.
 	left []byte
 	buf  *ring.Plain
@@ -57,6 +56,11 @@ func (c *kernelConn) ReadFunc(use func([]byte) int) (int, error) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	if len(c.left) == 0 {
+		if socket := socketOf(c.TCPConn); socket != nil { // An idle connection must hold no buffer.
+			if err := socket.awaitData(); err != nil {
+				return 0, err
+			}
+		}
 		buf := ring.GetPlain()
 		n, err := c.TCPConn.Read(buf.Raw())
 		if n == 0 {
@@ -130,24 +134,16 @@ func (c *kernelConn) readFrom(r io.Reader) (int64, error) {
 // writeTo is like readFrom, for limit bytes at most. Package net has to see
 // the sockets of both ends for that.
 func (c *kernelConn) writeTo(w io.Writer, limit int64) (total int64, err error) {
-	c.reading.Lock()
-	defer c.reading.Unlock()
-	if len(c.left) > 0 && limit > 0 {
-		var writeErr error
-		n, err := c.useLeft(func(data []byte) (n int) {
-			n, writeErr = w.Write(data[:min(int64(len(data)), limit)])
-			return n
-		})
-		total = int64(n)
-		if err := cmp.Or(writeErr, err); err != nil {
+	if left := min(c.leftCount.Load(), limit); left > 0 { // These have left the socket, so only Read has them.
+		if total, err = io.Copy(w, io.LimitReader(struct{ io.Reader }{c}, left)); err != nil {
 			return total, err
+		}
+		if limit != noLimit {
+			limit -= total
 		}
 	}
 	defer c.beginCopy()()
-	var r io.Reader = c.TCPConn
-	if limit != noLimit {
-		r = io.LimitReader(r, limit-total)
-	}
+	r := limitTo(c.TCPConn, limit)
 	var n int64
 	if to := connOf(w); to != nil {
 		n, err = to.readFrom(r)

@@ -65,6 +65,23 @@ func TestHalfCloseNeverCutsAnEchoShort(t *testing.T) {
 	}))
 }
 
+func TestEchoByCopyEndsWhenItsClientHalfClosesAndExits(t *testing.T) {
+	t.Parallel()
+	ln := testenv.Listen(t)
+	p := startPeer(t, script{Role: halfClosing, Size: 500_000, Addr: ln.Addr().String(), Dials: 1})
+	c := accept(t, ln)
+	echoed := background(func() error {
+		_, err := io.Copy(c, c)
+		return err
+	})
+	require.Equal(t, "<nil>", p.readLine(t))
+	time.Sleep(100 * time.Millisecond) // The echo fills the client's window, and the FIN arrives.
+	p.kill(t)
+	if err := await(t, echoed, patience()); err != nil { // A window that holds it all is no fault.
+		require.Regexp(t, "broken pipe|connection reset", err)
+	}
+}
+
 func TestCloseGivesUpOnStoppedPeer(t *testing.T) {
 	t.Parallel()
 	if !isolate(t) {

@@ -50,6 +50,7 @@ const (
 	pouring          // writes without end
 	sinking          // discards what comes, and closes at EOF
 	leaving          // writes Size bytes of the zero flow, closes and exits
+	halfClosing      // writes Size bytes of the zero flow, half-closes, prints whether it could, and never reads
 	checking         // reads Size bytes of the zero flow and EOF, and prints whether it could
 	browsing         // prints the reply to one HTTP request, and then is checking
 	introducing      // writes an introduction, and then echoes
@@ -211,6 +212,9 @@ func (s script) play(c net.Conn) {
 		discard(c)
 	case leaving:
 		s.leave(c)
+	case halfClosing:
+		fmt.Println(errors.Join(new(flow).write(c, s.Size), c.(*fabricnet.Conn).CloseWrite()))
+		select {}
 	case browsing:
 		fmt.Println(browse(c))
 		fallthrough

@@ -12,7 +12,8 @@ func (s *Stream) AwaitRoom() error {
 	return err
 }
 
-// WriteNow writes as much of p as it can without waiting.
+// WriteNow writes as much of p as it can without waiting. Whenever AwaitRoom would return
+// at once, it writes something or fails, so that a loop of the two cannot spin.
 func (s *Stream) WriteNow(p []byte) (int, error) {
 	s.shard.Lock()
 	if !s.tryTurn() {
@@ -20,6 +21,9 @@ func (s *Stream) WriteNow(p []byte) (int, error) {
 		return 0, nil
 	}
 	defer s.endTurn()
+	if s.peerGone() { // The window will never open, and the write finds that out.
+		return s.write(p)
+	}
 	return s.write(p[:s.reserve(len(p))])
 }
 

@@ -2,11 +2,14 @@ package stream
 
 import (
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 func TestWriteStopsAtThePeersLimit(t *testing.T) {
@@ -93,5 +96,15 @@ func TestWriteNowTakesOnlyWhatNeedsNoWait(t *testing.T) {
 		p.grant(2 * window)
 		p.locked(func() {})
 		require.Zero(t, writeNow())
+	})
+}
+
+func TestWriteNowFailsWhereAwaitRoomWouldNotWait(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.write(noise[:window])
+		p.send(wire.FlagFin|wire.FlagClosed, nil)
+		require.NoError(t, s.AwaitRoom())
+		_, err := s.WriteNow(noise[:1])
+		require.ErrorIs(t, err, syscall.EPIPE)
 	})
 }
