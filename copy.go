@@ -20,7 +20,7 @@ func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
 	}
-	n, err := c.readFrom(r)
+	n, err := c.readFrom(r, c.readFromUnknown)
 	return n, c.wrapCopy("readfrom", err)
 }
 
@@ -90,7 +90,8 @@ func limitTo(r io.Reader, limit int64) io.Reader {
 	return io.LimitReader(r, limit)
 }
 
-func (c *Conn) readFrom(r io.Reader) (n int64, err error) {
+// readFrom leaves to unknown the readers that it has no better way for.
+func (c *Conn) readFrom(r io.Reader, unknown func(io.Reader) (int64, error)) (n int64, err error) {
 	source, limit := r, int64(noLimit)
 	limited, isLimited := r.(*io.LimitedReader)
 	if isLimited {
@@ -106,7 +107,7 @@ func (c *Conn) readFrom(r io.Reader) (n int64, err error) {
 	} else if stored := storedBytesOf(source); stored != nil {
 		n, err = c.readFromStored(stored, source, limit)
 	} else {
-		return c.readFromUnknown(r)
+		return unknown(r)
 	}
 	if isLimited {
 		limited.N -= n
@@ -118,10 +119,17 @@ func (c *Conn) readFromUnknown(r io.Reader) (int64, error) {
 	// A MultiReader, a NopCloser or a bufio.Reader may have a file inside. That file finds
 	// sendfile through a TCP socket's descriptor, and must find ReadFrom here to be as exact.
 	if from, ok := r.(io.WriterTo); ok && (packageOf(r) == "io" || packageOf(r) == "bufio") {
-		return from.WriteTo(c)
+		return from.WriteTo(innerReadFrom{c})
 	}
-	return io.Copy(withoutReadFrom{Conn: c}, r)
+	return c.readGeneric(r)
 }
+
+func (c *Conn) readGeneric(r io.Reader) (int64, error) { return io.Copy(withoutReadFrom{Conn: c}, r) }
+
+// An innerReadFrom has a ReadFrom that unpacks no further reader, so that no WriteTo can recur through it.
+type innerReadFrom struct{ *Conn }
+
+func (c innerReadFrom) ReadFrom(r io.Reader) (int64, error) { return c.readFrom(r, c.readGeneric) }
 
 // writeTo copies limit bytes at most.
 func (c *Conn) writeTo(w io.Writer, limit int64) (int64, error) {

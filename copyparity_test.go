@@ -361,6 +361,31 @@ func TestUnknownEndsOfACopyAreCalledAsOnTCP(t *testing.T) {
 	})
 }
 
+// A delegator leaves its WriteTo to the sink's ReadFrom, if there is one.
+type delegator struct {
+	io.Reader
+	depth int
+}
+
+func (d *delegator) WriteTo(w io.Writer) (int64, error) {
+	if d.depth++; d.depth > 10 {
+		return 0, errors.New("the copy recurs without end")
+	}
+	if to, ok := w.(io.ReaderFrom); ok {
+		return to.ReadFrom(bufio.NewReader(d))
+	}
+	return io.Copy(w, d.Reader)
+}
+
+func TestCopyDoesNotRecurThroughAWriteTo(t *testing.T) {
+	onTCPAndOurs(t, func(t *testing.T, pair pairFunc) {
+		c, _ := pair(t)
+		n, err := io.Copy(c, &delegator{Reader: strings.NewReader("data")})
+		require.NoError(t, err)
+		require.EqualValues(t, 4, n)
+	})
+}
+
 type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }

@@ -73,7 +73,10 @@ func (r *route) race(attempts []*attempt, defaultDelay time.Duration) race {
 // attempt prepares a dial on p, which may have to be loaded first.
 func (r *route) attempt(p carrier) *attempt {
 	watch := new(stopwatch)
-	return &attempt{watch: watch, dial: func(ctx context.Context) (*Conn, error) {
+	// kernel would connect to p's listener too, and get a connection that loses what is written
+	// to it. So a dial that is short of time fails, and does not take that risk.
+	sharesPort := p.usesTCPPort() && !isKernel(p) && slices.ContainsFunc(r.providers, isKernel)
+	return &attempt{watch: watch, onlySilence: sharesPort, dial: func(ctx context.Context) (*Conn, error) {
 		if err := r.ruleOut(p); err != nil {
 			return nil, err
 		}
@@ -84,7 +87,7 @@ func (r *route) attempt(p carrier) *attempt {
 			return nil, err
 		}
 		c, err := r.dialFamilies(ctx, p, watch)
-		if rejected(err) && p.usesTCPPort() && slices.ContainsFunc(r.providers, isKernel) {
+		if rejected(err) && sharesPort {
 			err = portHolderError{err}
 		}
 		return c, err

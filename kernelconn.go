@@ -146,7 +146,7 @@ func (c *kernelConn) writeTo(w io.Writer, limit int64) (total int64, err error) 
 	r := limitTo(c.TCPConn, limit)
 	var n int64
 	if to := connOf(w); to != nil {
-		n, err = to.readFrom(r)
+		n, err = to.readFrom(r, to.readGeneric)
 	} else {
 		n, err = io.Copy(w, r)
 	}

@@ -28,6 +28,8 @@ type race struct {
 type attempt struct {
 	dial  func(context.Context) (*Conn, error)
 	watch *stopwatch // It is the one that dial reports to.
+	// onlySilence is set if nothing but the full delay of silence makes the attempt overdue.
+	onlySilence bool
 
 	// Only the race's goroutine sets the rest.
 	began        time.Time
@@ -197,7 +199,10 @@ func (a *attempt) silence() (d time.Duration, pausedBy string) {
 // timeLeft returns the least time until a is overdue, and zero once it is.
 func (r race) timeLeft(a *attempt) time.Duration {
 	silence, _ := a.silence()
-	left := min(r.delay-silence, min(r.limit, a.share)-time.Since(a.began))
+	left := r.delay - silence
+	if !a.onlySilence {
+		left = min(left, min(r.limit, a.share)-time.Since(a.began))
+	}
 	if left <= 0 {
 		return 0
 	}
@@ -210,6 +215,9 @@ func (r race) lateness(a *attempt) error {
 	if pausedBy != "" {
 		return lateError(fmt.Sprintf("not ready within %v: %s; a longer timeout or Dialer.FallbackDelay would wait for that",
 			min(r.limit, a.share).Round(time.Millisecond), pausedBy))
+	}
+	if a.onlySilence {
+		return silenceError(r.delay)
 	}
 	return silenceError(min(silence, r.delay, a.share))
 }

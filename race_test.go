@@ -79,6 +79,23 @@ func timeDial(t *testing.T, r *route, timeout time.Duration) (*Conn, time.Durati
 	return c, time.Since(start), err
 }
 
+func TestKernelIsNotTriedBesideABusyProviderOfTheTCPPort(t *testing.T) {
+	const ms = time.Millisecond
+	for first, want := range map[scripted]string{
+		{busy: 400 * ms}:   "first",
+		{silent: 400 * ms}: "first",
+		{busy: never}:      "",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := scriptedRoute(t, first, scripted{})
+			r.providers[1] = scripted{id: kernelName}
+			c, _, err := timeDial(t, r, 500*ms)
+			assert.Equal(t, want, c.Info().Provider)
+			assert.Equal(t, want == "", err != nil, "%v", err)
+		})
+	}
+}
+
 func TestWhenADialMovesToTheNextProvider(t *testing.T) {
 	const ms, s = time.Millisecond, time.Second
 	refused := scripted{err: syscall.ECONNREFUSED}

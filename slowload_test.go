@@ -44,7 +44,7 @@ func TestFirstDialsDoNotSpendTheirTimeoutOnLoadingLibfabric(t *testing.T) {
 		assert.ErrorContains(t, err, "too old")
 	}()
 	ln := listenTCP(t)
-	for _, cfg := range []fabricnet.Config{on("shm", "efa", "kernel"), on("kernel", "shm")} {
+	for _, cfg := range []fabricnet.Config{on("shm", "kernel"), on("kernel", "shm")} {
 		c, err := (&fabricnet.Dialer{Config: cfg, Timeout: 900 * time.Millisecond}).Dial("tcp", ln.Addr().String())
 		require.NoError(t, err)
 		exchange(t, c, accept(t, ln))

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -119,7 +118,6 @@ func TestAbsentProviderIsNeverReplaced(t *testing.T) {
 	_, listenErr := (&fabricnet.ListenConfig{Config: absent}).Listen(t.Context(), "tcp", testenv.Addr())
 	for _, err := range []error{dialErr, listenErr} {
 		require.ErrorContains(t, err, "no usable provider: verbs")
-		_, reason, _ := strings.Cut(err.Error(), "no usable provider")
-		assert.Contains(t, reason, "tcp", "it should list the providers that are present")
+		assert.ErrorContains(t, err, "list the provider kernel")
 	}
 }
