@@ -148,7 +148,7 @@ func TestLoggerGetsConnectionEvents(t *testing.T) {
 	assert.Equal(t, events, log.String(), "reads and writes are not events")
 }
 
-func TestDefaultIsSilence(t *testing.T) {
+func TestNoLoggerMeansSilence(t *testing.T) {
 	if !rerun(t, "env") { // The default logger is the whole process's.
 		return
 	}
