@@ -37,8 +37,10 @@ func IsLocal(ip netip.Addr) bool {
 	}
 	const anyPort = 9
 	to := netip.AddrPortFrom(ip, anyPort)
-	// No other host is reached from its own address.
-	if source, err := Source(netip.Addr{}, to); err == nil && source.WithZone("") == ip.WithZone("") {
+	// No other host is reached from its own address. Without a descriptor to ask with, ip gets
+	// the benefit of the doubt, so that the next step reports the shortage and not a wrong cause.
+	source, err := Source(netip.Addr{}, to)
+	if err == nil && source.WithZone("") == ip.WithZone("") || ofi.IsShortage(err) {
 		return true
 	}
 	if _, err := Source(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
