@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/provider"
-	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // Config holds the options that dialers and listeners share.
@@ -60,35 +60,41 @@ type Config struct {
 
 const exclusiveEnv = "FABRICNET_EXCLUSIVE"
 
-// settings returns c with what the environment adds, and the providers that it
-// selects. It fails if any of that makes no sense.
-func (c *Config) settings() (Config, []carrier, error) {
-	cfg, err := c.withEnvironment()
-	if err != nil {
-		return Config{}, nil, err
-	}
-	list, err := cfg.providers()
-	if err != nil {
-		return Config{}, nil, err
-	}
-	if slices.ContainsFunc(list, func(p carrier) bool { return !isKernel(p) }) {
-		if err := ring.CheckLimit(); err != nil {
-			return Config{}, nil, err
-		}
-	}
-	return cfg, list, nil
+// Effective returns c as dials and listeners use it: with what the environment adds, and with
+// the providers in force. It fails as they would if any of that makes no sense.
+func (c *Config) Effective() (Config, error) {
+	s, err := c.settle(host.Default())
+	return s.Config, err
 }
 
-// withEnvironment returns c with the settings that the environment adds.
-func (c *Config) withEnvironment() (Config, error) {
-	cfg := *c
-	cfg.Device = provider.SelectDevice(c.Device)
+// settings is a Config that has been checked, with the providers that it selects on a host.
+type settings struct {
+	Config
+	providers []transport.Provider
+	ownList   bool // The program has listed the providers, and not the environment.
+}
+
+func (c *Config) settle(h *host.Host) (s settings, err error) {
+	s.Config = *c
+	s.Device = provider.SelectDevice(c.Device)
 	switch value := os.Getenv(exclusiveEnv); strings.ToLower(strings.TrimSpace(value)) {
 	case "", "0", "false", "no", "off":
 	case "1", "true", "yes", "on":
-		cfg.Exclusive = true
+		s.Exclusive = true
 	default:
-		return cfg, fmt.Errorf("%s is %q: set it to 1 or 0", exclusiveEnv, value)
+		return s, fmt.Errorf("%s is %q: set it to 1 or 0", exclusiveEnv, value)
 	}
-	return cfg, nil
+	origin := provider.ListEnv
+	if s.Providers, s.ownList = provider.Select(c.Providers); s.ownList {
+		origin = "Config.Providers"
+	}
+	s.providers, err = h.Select(s.Providers, s.Device, origin)
+	return s, err
+}
+
+func (s *settings) options(network string) transport.Options {
+	return transport.Options{
+		Network: network, KeepAlive: s.KeepAlive, Spin: s.Spin,
+		ReadBuffer: s.ReadBuffer, WriteBuffer: s.WriteBuffer, Exclusive: s.Exclusive, Logger: s.Logger,
+	}
 }

@@ -7,57 +7,28 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/metrics"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
-
-// A transport is a provider's byte stream. Conn wraps its errors.
-type transport interface {
-	io.ReadWriteCloser
-	ReadFunc(use func([]byte) int) (int, error)
-	WriteFunc(size int, fill func([]byte) int) (int, error)
-	WriteBuffers(*net.Buffers) (int64, error)
-	CloseRead() error
-	CloseWrite() error
-	SetLinger(sec int) error
-	SetNoDelay(bool) error
-	SetKeepAlive(bool) error
-	SetKeepAlivePeriod(time.Duration) error
-	SetKeepAliveConfig(net.KeepAliveConfig) error
-	SetReadBuffer(bytes int) error
-	SetWriteBuffer(bytes int) error
-	SetReadDeadline(time.Time) error
-	SetWriteDeadline(time.Time) error
-	stats() Stats
-	// status fills in Stats and the fields after it.
-	status(*ConnStatus)
-	// abandon closes without waiting.
-	abandon()
-}
 
 // Conn is a connection on any provider. It behaves as [net.TCPConn] does,
 // and many goroutines may call its methods at once.
 type Conn struct {
-	*connection
-	cleanup runtime.Cleanup
+	// Nothing below refers back to the Conn, so one that its program has dropped can be reclaimed.
+	t        transport.Conn
+	label    *transport.Label
+	skipped  transport.Failures
+	registry *metrics.Registry
+	cleanup  runtime.Cleanup
 }
 
-// A connection is all of a Conn that the list of connections may refer to. So a
-// Conn that its program has dropped can be reclaimed.
-type connection struct {
-	t             transport
-	network       string
-	local, remote *net.TCPAddr
-	info          Info
-	accepted      bool
-	opened        time.Time
-}
-
-func newConn(t transport, local, remote *net.TCPAddr, info Info) *Conn {
-	c := &Conn{connection: &connection{t: t, local: local, remote: remote, info: info, opened: time.Now()}}
-	c.cleanup = runtime.AddCleanup(c, func(c *connection) {
-		c.unlist()
-		c.t.abandon()
-	}, c.connection)
+// newConn takes a connection that the registry lists.
+func newConn(registry *metrics.Registry, t transport.Conn, skipped transport.Failures) *Conn {
+	c := &Conn{t: t, label: t.Label(), skipped: skipped, registry: registry}
+	c.cleanup = runtime.AddCleanup(c, func(t transport.Conn) {
+		registry.Remove(t)
+		t.Abandon()
+	}, t)
 	return c
 }
 
@@ -71,13 +42,10 @@ var (
 // which also keeps c from being reclaimed during the call.
 func (c *Conn) wrap(op string, err error) error {
 	runtime.KeepAlive(c)
-	if err == nil || err == io.EOF { //nolint:errorlint // Only a bare EOF is the end of the stream.
-		return err
-	}
-	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: netutil.Cause(err)}
+	return c.label.Wrap(op, err)
 }
 
-func (c *Conn) ok() bool { return c != nil && c.connection != nil }
+func (c *Conn) ok() bool { return c != nil && c.t != nil }
 
 // Read reads data from the connection. It returns [io.EOF] only if the peer
 // finished writing; a connection that broke gives the bytes that arrived and
@@ -112,7 +80,7 @@ func (c *Conn) Close() error {
 		return syscall.EINVAL
 	}
 	c.cleanup.Stop()
-	c.unlist()
+	c.registry.Remove(c.t)
 	return c.wrap("close", c.t.Close())
 }
 
@@ -163,7 +131,7 @@ func (c *Conn) LocalAddr() net.Addr {
 	if !c.ok() {
 		return nil
 	}
-	return c.local
+	return c.label.Local
 }
 
 // RemoteAddr returns the peer's address, a *[net.TCPAddr]. Do not modify it.
@@ -171,5 +139,59 @@ func (c *Conn) RemoteAddr() net.Addr {
 	if !c.ok() {
 		return nil
 	}
-	return c.remote
+	return c.label.Remote
+}
+
+// setOption changes one of the transport's options.
+func setOption[T any](c *Conn, option func(transport.Conn, T) error, value T) error {
+	if !c.ok() {
+		return syscall.EINVAL
+	}
+	return c.wrap("set", option(c.t, value))
+}
+
+// SetLinger sets what Close does with data that the peer does not hold yet.
+// If sec is negative, the default, Close delivers it. If sec is zero, Close
+// discards it and resets the connection. If sec is positive, Close waits that
+// many seconds without progress, and not one, before it returns.
+func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.Conn.SetLinger, sec) }
+
+// SetNoDelay sets whether short writes are sent without waiting for the peer.
+// On a fabric the default is false: from the fifth write of a rapid burst, short
+// writes wait up to a round trip to share a message. On the provider kernel it is
+// true, as in package net.
+func (c *Conn) SetNoDelay(noDelay bool) error {
+	return setOption(c, transport.Conn.SetNoDelay, noDelay)
+}
+
+// SetKeepAlive sets whether a silent connection is probed. See [Config.KeepAlive].
+func (c *Conn) SetKeepAlive(keepalive bool) error {
+	return setOption(c, transport.Conn.SetKeepAlive, keepalive)
+}
+
+// SetKeepAlivePeriod sets how long the connection is silent before the first
+// probe. Zero means 15 seconds, and a negative duration changes nothing.
+func (c *Conn) SetKeepAlivePeriod(d time.Duration) error {
+	return setOption(c, transport.Conn.SetKeepAlivePeriod, d)
+}
+
+// SetKeepAliveConfig sets all that concerns keepalive, as
+// [net.TCPConn.SetKeepAliveConfig] does. A fabric waits two seconds at least for
+// an answer to its probes.
+func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
+	return setOption(c, transport.Conn.SetKeepAliveConfig, config)
+}
+
+// SetReadBuffer sets the most unread bytes that the connection holds. On a fabric
+// the least size is 384 KiB, and [SetMemoryLimit] still applies. The window takes
+// that size as soon as the peer has filled it, whether or not the reader keeps up.
+func (c *Conn) SetReadBuffer(bytes int) error {
+	return setOption(c, transport.Conn.SetReadBuffer, bytes)
+}
+
+// SetWriteBuffer sets the most bytes that Write queues while the network is busy.
+// On a fabric the least size is 4 KiB, and [SetMemoryLimit] still applies. There it
+// takes nothing beyond the peer's window, which only the peer's SetReadBuffer widens.
+func (c *Conn) SetWriteBuffer(bytes int) error {
+	return setOption(c, transport.Conn.SetWriteBuffer, bytes)
 }

@@ -2,11 +2,14 @@ package fabricnet
 
 import (
 	"errors"
+	"fmt"
 	"io"
-	"math"
 	"net"
 	"runtime"
 	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/relay"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // ReadFrom writes to the connection what it reads from r, until [io.EOF].
@@ -20,8 +23,42 @@ func (c *Conn) ReadFrom(r io.Reader) (int64, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
 	}
-	n, err := c.readFrom(r, c.readFromUnknown)
+	n, handled, err := c.readFromKnown(r)
+	if !handled {
+		n, err = c.readFromUnknown(r)
+	}
 	return n, c.wrapCopy("readfrom", err)
+}
+
+func (c *Conn) readFromKnown(r io.Reader) (n int64, handled bool, err error) {
+	source, limit, took := transport.Unlimit(r)
+	from := connOf(source)
+	if from == nil {
+		return c.t.CopyFrom(r)
+	}
+	n, err = from.t.RelayTo(c.t, limit)
+	runtime.KeepAlive(from)
+	took(n)
+	return n, true, err
+}
+
+func (c *Conn) readFromUnknown(r io.Reader) (int64, error) {
+	// A MultiReader, a NopCloser or a bufio.Reader may have a file inside. That file finds
+	// sendfile through a TCP socket's descriptor, and must find ReadFrom here to be as exact.
+	if from, ok := r.(io.WriterTo); ok && (relay.PackageOf(r) == "io" || relay.PackageOf(r) == "bufio") {
+		return from.WriteTo(innerReadFrom{c})
+	}
+	return io.Copy(withoutReadFrom{Conn: c}, r)
+}
+
+// An innerReadFrom has a ReadFrom that unpacks no further reader, so that no WriteTo can recur through it.
+type innerReadFrom struct{ *Conn }
+
+func (c innerReadFrom) ReadFrom(r io.Reader) (int64, error) {
+	if n, handled, err := c.readFromKnown(r); handled {
+		return n, err
+	}
+	return io.Copy(withoutReadFrom{Conn: c.Conn}, r)
 }
 
 // WriteTo writes to w what it reads from the connection, until [io.EOF].
@@ -33,21 +70,31 @@ func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
 	}
-	n, err := c.writeTo(w, noLimit)
+	n, err := c.writeTo(w)
 	return n, c.wrapCopy("writeto", err)
 }
 
-const noLimit = math.MaxInt64
+func (c *Conn) writeTo(w io.Writer) (int64, error) {
+	if to := connOf(w); to != nil {
+		defer runtime.KeepAlive(to)
+		return c.t.RelayTo(to.t, transport.NoLimit)
+	}
+	if n, handled, err := c.t.CopyTo(w); handled {
+		return n, err
+	}
+	return io.Copy(w, withoutWriteTo{Conn: c})
+}
 
-// wrapCopy leaves alone an error that names this connection already.
+// wrapCopy is wrap for a copy, whose error may be the other end's. It leaves alone one that names this connection already.
 func (c *Conn) wrapCopy(op string, err error) error {
+	runtime.KeepAlive(c)
 	if err == nil || err == io.EOF { //nolint:errorlint // Package net passes on only a bare EOF.
 		return err
 	}
-	if own, ok := errors.AsType[*net.OpError](err); ok && own.Source == net.Addr(c.local) {
+	if own, ok := errors.AsType[*net.OpError](err); ok && own.Source == net.Addr(c.label.Local) {
 		return err
 	}
-	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}
+	return &net.OpError{Op: op, Net: c.label.Network, Source: c.label.Local, Addr: c.label.Remote, Err: err}
 }
 
 // withoutReadFrom and withoutWriteTo are what a copy shows to the readers and writers that
@@ -82,78 +129,53 @@ func connOf(v any) *Conn {
 	return nil
 }
 
-// limitTo leaves r bare if it can, since an [io.LimitedReader] hides its WriteTo.
-func limitTo(r io.Reader, limit int64) io.Reader {
-	if limit == noLimit {
-		return r
+// WriteFunc lends fill a buffer of up to max bytes, and writes the first n of
+// them, where n is what fill returns. On a fabric the buffer is the memory that
+// is sent, so a message built there is not copied.
+//
+// The buffer has max bytes if that is 64 KiB or less, and otherwise 64 KiB at
+// least. It holds no other connection's bytes, and must not be used after fill
+// returns. fill should not block, and must not write to c, but it may close c.
+//
+// WriteFunc waits and fails as Write does, before or after it calls fill once.
+// It does not call fill if max is 0, and writes nothing if fill panics.
+func (c *Conn) WriteFunc(max int, fill func(buf []byte) int) (int, error) {
+	if !c.ok() || fill == nil {
+		return 0, syscall.EINVAL
 	}
-	return io.LimitReader(r, limit)
+	if max < 0 {
+		return 0, c.wrap("write", fmt.Errorf("WriteFunc needs a size of 0 or more, not %d: %w", max, syscall.EINVAL))
+	}
+	n, err := c.t.WriteFunc(max, fill)
+	return n, c.wrap("write", err)
 }
 
-// readFrom leaves to unknown the readers that it has no better way for.
-func (c *Conn) readFrom(r io.Reader, unknown func(io.Reader) (int64, error)) (n int64, err error) {
-	source, limit := r, int64(noLimit)
-	limited, isLimited := r.(*io.LimitedReader)
-	if isLimited {
-		source, limit = limited.R, limited.N
+// ReadFunc waits as Read does, and lends use some of the bytes that have arrived:
+// one at least. It takes as read the first n, where n is what use returns. On a
+// fabric they lie where they were received, so a message parsed there is not copied.
+//
+// The next call gets the bytes that use has left, and maybe no more. So use has
+// to take the start of a message that is cut short, and keep it elsewhere. On the
+// provider kernel those bytes have left the socket: a peek at its descriptor does
+// not see them, and they do not make Close reset the connection.
+//
+// The bytes must not be used after use returns. use should not block, and must not
+// read from c, but it may close c. Nothing is read if use panics.
+func (c *Conn) ReadFunc(use func(data []byte) int) (int, error) {
+	if !c.ok() || use == nil {
+		return 0, syscall.EINVAL
 	}
-	to, onKernel := c.t.(*kernelConn)
-	if from := connOf(source); from != nil {
-		n, err = from.writeTo(c, limit)
-	} else if onKernel {
-		return to.readFrom(r)
-	} else if socket := socketOf(source); socket != nil {
-		n, err = c.readFromSocket(socket, limit)
-	} else if stored := storedBytesOf(source); stored != nil {
-		n, err = c.readFromStored(stored, source, limit)
-	} else {
-		return unknown(r)
-	}
-	if isLimited {
-		limited.N -= n
-	}
-	return n, err
+	n, err := c.t.ReadFunc(use)
+	return n, c.wrap("read", err)
 }
 
-func (c *Conn) readFromUnknown(r io.Reader) (int64, error) {
-	// A MultiReader, a NopCloser or a bufio.Reader may have a file inside. That file finds
-	// sendfile through a TCP socket's descriptor, and must find ReadFrom here to be as exact.
-	if from, ok := r.(io.WriterTo); ok && (packageOf(r) == "io" || packageOf(r) == "bufio") {
-		return from.WriteTo(innerReadFrom{c})
+// WriteBuffers writes all of bufs, as one Write would if they were joined. No
+// other write comes between them. Like [net.Buffers.WriteTo], it removes from
+// bufs what it has written.
+func (c *Conn) WriteBuffers(bufs *net.Buffers) (int64, error) {
+	if !c.ok() || bufs == nil {
+		return 0, syscall.EINVAL
 	}
-	return c.readGeneric(r)
-}
-
-func (c *Conn) readGeneric(r io.Reader) (int64, error) { return io.Copy(withoutReadFrom{Conn: c}, r) }
-
-// An innerReadFrom has a ReadFrom that unpacks no further reader, so that no WriteTo can recur through it.
-type innerReadFrom struct{ *Conn }
-
-func (c innerReadFrom) ReadFrom(r io.Reader) (int64, error) { return c.readFrom(r, c.readGeneric) }
-
-// writeTo copies limit bytes at most.
-func (c *Conn) writeTo(w io.Writer, limit int64) (int64, error) {
-	defer runtime.KeepAlive(c)
-	defer runtime.KeepAlive(w) // It may be a Conn, of which only the socket is used below.
-	if from, ok := c.t.(*kernelConn); ok {
-		return from.writeTo(w, limit)
-	}
-	if conn := connOf(w); conn != nil {
-		switch to := conn.t.(type) {
-		case fabricConn:
-			return c.writeInPlace(connSink{conn, to.Stream}, limit)
-		case *kernelConn:
-			defer to.beginCopy()()
-			n, err := c.writeTo(to.TCPConn, limit)
-			to.countWritten(n)
-			return n, err
-		}
-	}
-	if socket := socketOf(w); socket != nil {
-		return c.writeInPlace(socket, limit)
-	}
-	if writesAtOnce(w) {
-		return c.writeInPlace(promptSink{w}, limit)
-	}
-	return io.Copy(w, limitTo(withoutWriteTo{Conn: c}, limit))
+	n, err := c.t.WriteBuffers(bufs)
+	return n, c.wrap("write", err)
 }

@@ -1,18 +1,13 @@
 package fabricnet
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"log/slog"
-	"math"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/netutil"
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/dial"
+	"github.com/fabricnet/fabricnet/internal/host"
 )
 
 // A Dialer holds options for connecting to an address. The zero value is
@@ -91,107 +86,41 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		defer cancel()
 	}
 
-	ctx, trace := takeConnectTrace(ctx, network)
-	route, err := d.route(ctx, network, address)
+	h := host.FromContext(ctx)
+	req, err := d.request(h, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
-	route.trace = trace
-	c, err := route.dial(ctx)
-	if err != nil {
-		if ctx.Err() != nil {
-			err = contextError{ctx.Err()}
-		}
-		trace.end(nil, err)
-		return nil, &net.OpError{Op: "dial", Net: network, Source: d.LocalAddr, Addr: tcpAddr(route.remotes[0]), Err: err}
-	}
-	trace.end(c, nil)
-	c.network = network
-	c.list()
-	dials.add(c.info.Provider, "")
-	log(d.Logger, slog.LevelDebug, "connected", "provider", c.info.Provider, "local", c.local, "remote", c.remote)
-	return c, nil
-}
-
-// A route is a dial's arguments, checked and resolved.
-type route struct {
-	cfg       Config
-	providers []carrier
-	absent    []error        // for each provider, why it is known not to reach any of remotes, or nil
-	local     netip.AddrPort // its address or its port may be unset
-	remotes   []netip.AddrPort
-	delay     time.Duration // Dialer.FallbackDelay
-	trace     *connectTrace // It may be nil.
-	// namespace is the caller's network namespace, if that is not the process's
-	// and the dial has a choice to make.
-	namespace string
-}
-
-func (d *Dialer) route(ctx context.Context, network, address string) (*route, error) {
-	cfg, providers, err := d.settings()
+	c, skipped, err := h.Dialer.Dial(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	remotes, err := resolve(ctx, cmp.Or(d.Resolver, net.DefaultResolver), network, address)
+	return newConn(h.Registry, c, skipped), nil
+}
+
+func (d *Dialer) request(h *host.Host, network, address string) (dial.Request, error) {
+	s, err := d.settle(h)
+	return dial.Request{
+		Options: s.options(network), Providers: s.providers, Device: s.Device,
+		Address: address, LocalAddr: d.LocalAddr, FallbackDelay: d.FallbackDelay, Resolver: d.Resolver,
+	}, err
+}
+
+// A Route is the way that a dial would take.
+type Route struct {
+	Remote netip.AddrPort // which of the name's addresses
+	// Info has no Provider if none of those listed has a route.
+	Info
+}
+
+// Route tells which provider and device a dial would take, judging by this host's routes.
+// Nothing connects, so it cannot tell what the other host serves, and the port may be 0.
+func (d *Dialer) Route(ctx context.Context, network, address string) (Route, error) {
+	h := host.FromContext(ctx)
+	req, err := d.request(h, network, address)
 	if err != nil {
-		return nil, err
+		return Route{}, err
 	}
-	if address == "" {
-		return nil, errors.New("missing address")
-	}
-	r := &route{cfg: cfg, providers: kernelAfterItsPort(providers), delay: d.FallbackDelay}
-	if d.LocalAddr != nil {
-		local, ok := d.LocalAddr.(*net.TCPAddr)
-		if !ok {
-			return nil, &net.AddrError{Err: "mismatched local address type", Addr: d.LocalAddr.String()}
-		}
-		if local != nil && (local.Port < 0 || local.Port > math.MaxUint16) {
-			return nil, &net.AddrError{Err: "invalid port", Addr: local.String()}
-		}
-		r.local = netutil.AddrPort(local)
-		if r.local.Addr().IsUnspecified() {
-			r.local = netip.AddrPortFrom(netip.Addr{}, r.local.Port())
-		}
-	}
-	for _, remote := range remotes {
-		for _, ip := range dialTargets(network, r.local.Addr(), remote.Addr()) {
-			if !r.local.Addr().IsValid() || r.local.Addr().Is4() == ip.Is4() {
-				r.remotes = append(r.remotes, netip.AddrPortFrom(ip, remote.Port()))
-			}
-		}
-	}
-	if len(r.remotes) == 0 {
-		return nil, &net.AddrError{Err: "no suitable address found", Addr: d.LocalAddr.String()}
-	}
-	if r.findAbsent() != 1 || len(r.remotes) > 1 {
-		r.namespace = provider.ForeignNamespace()
-	}
-	return r, nil
-}
-
-// kernelAfterItsPort moves kernel behind the fabrics that listen on the TCP port. It would
-// connect to their listeners too, and get a connection that carries nothing.
-func kernelAfterItsPort(list []carrier) []carrier {
-	at := slices.IndexFunc(list, isKernel)
-	for i := len(list) - 1; at >= 0 && i > at; i-- {
-		if list[i].usesTCPPort() {
-			return slices.Concat(list[:at], list[at+1:i+1], list[at:at+1], list[i+1:])
-		}
-	}
-	return list
-}
-
-// dialTargets turns an unspecified address into the local system's.
-func dialTargets(network string, local, ip netip.Addr) []netip.Addr {
-	loopback4 := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	switch {
-	case !ip.IsUnspecified():
-		return []netip.Addr{ip}
-	case network == "tcp6", network == "tcp" && local.Is6():
-		return []netip.Addr{netip.IPv6Loopback()}
-	case ip.Is4():
-		return []netip.Addr{loopback4}
-	default:
-		return []netip.Addr{netip.IPv6Loopback(), loopback4}
-	}
+	plan, err := h.Dialer.Plan(ctx, req)
+	return Route{plan.Remote, Info{Provider: plan.Provider, Device: plan.Device, Skipped: skips(plan.Skipped)}}, err
 }

@@ -1,12 +1,15 @@
 package fabricnet
 
 import (
-	"context"
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/metrics"
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // Info tells what carries a connection.
@@ -34,13 +37,18 @@ func (c *Conn) Info() Info {
 	if !c.ok() {
 		return Info{}
 	}
-	return c.copyInfo()
+	return newInfo(c.label, c.skipped)
 }
 
-func (c *connection) copyInfo() Info {
-	info := c.info
-	info.Skipped = slices.Clone(info.Skipped)
-	return info
+func newInfo(label *transport.Label, skipped transport.Failures) Info {
+	return Info{Provider: label.Provider, Device: label.Device, Skipped: skips(skipped), Shared: label.Shared}
+}
+
+func skips(failures transport.Failures) (list []Skip) {
+	for _, f := range failures {
+		list = append(list, Skip{f.Provider, f.Err.Error()})
+	}
+	return list
 }
 
 // InfoOf reports what carries c, and false if that is not a [Conn]. It sees
@@ -69,33 +77,37 @@ func unwrap(c net.Conn) (*Conn, bool) {
 	}
 }
 
-// ProviderInfo tells whether this host has a provider.
-type ProviderInfo struct {
-	Name    string
-	Err     error // why it cannot be used, or nil
-	Devices []Device
+// ConnStatus describes an open connection at one moment.
+type ConnStatus struct {
+	Local, Remote netip.AddrPort
+	Accepted      bool          // whether it came from a Listener, and not from a dial
+	Age           time.Duration // since it connected
+	Info          Info
+
+	// On the provider kernel, the rest is what Linux says of the socket. Other
+	// systems give the counts of bytes only.
+	Stats  Stats
+	Unsent int           // bytes that Write has taken and that are still queued here
+	Idle   time.Duration // since data last came or went
+	// RoundTrip is zero until it has been measured. On a fabric it is the time of
+	// a recent answer from the peer's process, on the connection's endpoint.
+	RoundTrip time.Duration
 }
 
-// A Device is an adapter or a network interface on which a provider can run.
-type Device struct {
-	Name  string // An adapter's is what Config.Device takes.
-	Addrs []netip.Addr
-}
-
-// Providers lists every provider that fabricnet knows, listed or not, with its
-// devices on this host. It loads libfabric, which takes up to 400 ms, so a program
-// whose dials on a fabric have short timeouts should call it as it starts. Once ctx has ended,
-// its error stands for the providers that were yet to be examined.
-func Providers(ctx context.Context) []ProviderInfo {
-	var list []ProviderInfo
-	for _, name := range provider.Names() {
-		p, _ := provider.Lookup(name)
-		devices, err := p.Devices(ctx)
-		info := ProviderInfo{Name: name, Err: err}
-		for _, d := range devices {
-			info.Devices = append(info.Devices, Device(d))
+// Connections lists the process's connections that have not been closed, oldest
+// first. On a fabric, those that wait for Accept are among them. Tools such as ss
+// cannot see connections on a fabric; package debug shows this list as a web page.
+func Connections() []ConnStatus {
+	open := host.Default().Registry.Open()
+	slices.SortFunc(open, func(a, b metrics.Entry) int { return a.Opened.Compare(b.Opened) })
+	list := make([]ConnStatus, len(open))
+	for i, entry := range open {
+		label, status := entry.Conn.Label(), entry.Conn.Status()
+		list[i] = ConnStatus{
+			Local: netutil.AddrPort(label.Local), Remote: netutil.AddrPort(label.Remote),
+			Accepted: entry.Accepted, Age: time.Since(entry.Opened), Info: newInfo(label, entry.Skipped),
+			Stats: Stats(status.Stats), Unsent: status.Unsent, Idle: status.Idle, RoundTrip: status.RoundTrip,
 		}
-		list = append(list, info)
 	}
-	return append(list, ProviderInfo{Name: kernelName})
+	return list
 }

@@ -2,19 +2,19 @@ package fabricnet
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"runtime"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ofi"
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/listen"
+	"github.com/fabricnet/fabricnet/internal/metrics"
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // ListenConfig holds options for listening. The zero value is ready to use.
@@ -47,157 +47,79 @@ func Listen(network, address string) (net.Listener, error) {
 // Listen announces on a local address. See the function [Listen]. The context
 // bounds the call and has no effect on the listener.
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
-	addrs, err := resolve(ctx, net.DefaultResolver, network, address)
+	addrs, err := netutil.Resolve(ctx, net.DefaultResolver, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
 	// Package net listens on a name's first IPv4 address if it has one.
 	addr := addrs[max(0, slices.IndexFunc(addrs, func(a netip.AddrPort) bool { return a.Addr().Is4() }))]
+	return lc.open(ctx, network, netutil.TCPAddr(addr), func(b *listen.Binder, r listen.Request) (*listen.Listener, error) {
+		return b.Listen(ctx, r, addr)
+	})
+}
 
-	b, err := lc.bind(ctx, network, addr)
+// Adopt takes a *[net.TCPListener] that the program already has, from systemd, from
+// a parent process or with SO_REUSEPORT. It serves that as the provider kernel,
+// listed or not, and adds the listed fabrics on its address. It skips those that
+// need the TCP port themselves, or a right to it that the process lacks, and all of
+// them if ln is in another network namespace. The result is a *[Listener], which has
+// no deadline and whose Close closes ln. If Adopt fails, ln is left as it was.
+//
+// It is made for replacing a server without a failed request. Where the predecessor
+// still holds a fabric's port, Adopt returns at once, and the listener binds that
+// port as soon as it is free; [Listener.Info] tells. And after Close, Accept goes on
+// to return the clients that had connected by then, and only then [net.ErrClosed].
+// Those that it has not taken after two seconds are reset. TCP clients in the kernel's
+// own queue survive only if another process has the socket too.
+func (lc *ListenConfig) Adopt(ctx context.Context, ln net.Listener) (net.Listener, error) {
+	tcp, ok := ln.(*net.TCPListener)
+	if !ok || tcp == nil {
+		return nil, &net.OpError{Op: "listen", Net: "tcp", Err: fmt.Errorf("cannot adopt a %T: it has to be a *net.TCPListener", ln)}
+	}
+	return lc.open(ctx, "tcp", ln.Addr(), func(b *listen.Binder, r listen.Request) (*listen.Listener, error) {
+		return b.Adopt(ctx, r, tcp)
+	})
+}
+
+// open checks the settings, and has bind do the rest. addr is for the error.
+func (lc *ListenConfig) open(ctx context.Context, network string, addr net.Addr,
+	bind func(*listen.Binder, listen.Request) (*listen.Listener, error),
+) (net.Listener, error) {
+	h := host.FromContext(ctx)
+	s, err := lc.settle(h)
 	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Addr: tcpAddr(addr), Err: err}
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
 	}
-	return lc.announce(b), nil
-}
-
-func (lc *ListenConfig) announce(b *binding) *Listener {
-	l := &Listener{b}
-	runtime.AddCleanup(l, func(b *binding) { go b.close() }, b) //nolint:errcheck // Nobody is left to tell.
-	info := l.Info()
-	for _, skip := range info.Skipped {
-		log(lc.Logger, slog.LevelInfo, "not listening", "provider", skip.Provider, "addr", b.addr, "reason", skip.Reason)
-	}
-	log(lc.Logger, slog.LevelInfo, "listening", "providers", info.Providers, "addr", b.addr)
-	return l
-}
-
-// A binding is a listener's providers on one port. Their goroutines refer to
-// it and not to the Listener, so that a dropped Listener can be reclaimed.
-type binding struct {
-	network string
-	addr    *net.TCPAddr
-	queue   *acceptQueue
-	sources []source // in the order opened
-	skipped failures
-	closed  atomic.Bool
-}
-
-// bind takes one port number on every provider that can serve addr.
-func (lc *ListenConfig) bind(ctx context.Context, network string, addr netip.AddrPort) (*binding, error) {
-	cfg, list, err := lc.settings()
+	bound, err := bind(h.Binder, listen.Request{
+		Options: s.options(network), Providers: s.providers, OwnList: s.ownList, Backlog: lc.Backlog,
+		Limits: transport.Limits{Conns: lc.MaxConns, ConnsPerHost: lc.MaxConnsPerHost, Endpoints: lc.MaxEndpoints, EndpointsPerHost: lc.MaxEndpointsPerHost},
+	})
 	if err != nil {
-		return nil, err
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
 	}
-	onTCPPort, others := splitByPort(list)
-	// The environment's list serves the process's dialers too, which may need several of these.
-	if _, own := provider.Select(lc.Providers); own && len(onTCPPort) > 1 {
-		return nil, fmt.Errorf("providers %s and %s in Config.Providers both need the TCP port: a listener can have only one of them",
-			onTCPPort[0].name(), onTCPPort[1].name())
-	}
-	// The TCP port opens last and closes first: whoever sees it answer, as a
-	// health check does, can count on the fabric too.
-	list = append(others, onTCPPort...)
-	// The first provider picks a port that is free in its own space only.
-	const portPicks = 64
-	for pick := 1; ; pick++ {
-		b := &binding{network: network, queue: newAcceptQueue(lc, cfg, network)}
-		err := b.open(ctx, list, addr)
-		if err == nil {
-			return b, nil
-		}
-		_ = b.close() // The error that matters is open's.
-		if addr.Port() != 0 || !errors.Is(err, syscall.EADDRINUSE) || pick == portPicks {
-			return nil, err
-		}
-	}
-}
-
-func (b *binding) open(ctx context.Context, list []carrier, addr netip.AddrPort) error {
-	// RDMA's ports are one space for both IP versions. So where a program has a listener for
-	// each on one port, as TCP allows, the fabric can serve only the first of them.
-	mayHaveTwin := b.network != "tcp" && addr.Port() != 0 && slices.ContainsFunc(list, isKernel)
-	var portHolder carrier
-	for _, p := range list {
-		if p.usesTCPPort() && portHolder != nil {
-			b.skip(p, provider.Unavailablef("it needs the TCP port, which %s has", portHolder.name()))
-			continue
-		}
-		switch s, err := b.listen(ctx, p, addr); {
-		case err == nil:
-			b.sources = append(b.sources, s)
-			b.queue.serve(p.name(), nil)
-			b.addr = tcpAddr(s.Addr())
-			addr = netip.AddrPortFrom(addr.Addr(), s.Addr().Port())
-			if p.usesTCPPort() {
-				portHolder = p
-			}
-		case ctx.Err() != nil:
-			return contextError{ctx.Err()}
-		case unavailable(err):
-			b.skip(p, err)
-		case p.usesTCPPort(), ofi.IsShortage(err): // After a shortage, the listener would lack the fabric for life.
-			return err
-		case b.queue.adopted && errors.Is(err, syscall.EADDRINUSE):
-			b.bindLater(p, addr, err)
-		case errors.Is(err, syscall.EADDRINUSE) && !mayHaveTwin: // Clients would reach the other listener.
-			return err
-		case privileged(addr.Port()) && errors.Is(err, syscall.EACCES): // The right to TCP's port can come by other ways.
-			b.skip(p, fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err))
-		default:
-			b.skip(p, err)
-		}
-	}
-	if len(b.sources) == 0 && !b.queue.adopted {
-		return b.skipped.err()
-	}
-	return nil
-}
-
-func (b *binding) listen(ctx context.Context, p carrier, addr netip.AddrPort) (source, error) {
-	if err := p.ruleOut(addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
-		return nil, err
-	}
-	if err := p.check(ctx); err != nil {
-		return nil, err
-	}
-	return p.listen(ctx, b.network, addr, b.queue)
-}
-
-func (b *binding) skip(p carrier, why error) { b.skipped = append(b.skipped, failure{p.name(), why}) }
-
-func privileged(port uint16) bool { return port > 0 && port < 1024 }
-
-func (b *binding) close() error {
-	if b.closed.Swap(true) {
-		return net.ErrClosed
-	}
-	if b.queue.adopted {
-		defer b.queue.drain()
-	} else {
-		b.queue.close()
-	}
-	var errs []error
-	for _, s := range slices.Backward(b.sources) {
-		errs = append(errs, s.Close())
-	}
-	return errors.Join(errs...)
+	l := &Listener{bound, h.Registry}
+	runtime.AddCleanup(l, func(bound *listen.Listener) { go bound.Close() }, bound) //nolint:errcheck // Nobody is left to tell.
+	return l, nil
 }
 
 // Listener accepts connections from all of its providers. It behaves as
 // [net.TCPListener] does, and many goroutines may call its methods at once.
-type Listener struct{ b *binding }
+type Listener struct {
+	// The providers' goroutines refer only to bound, so a Listener that its program has dropped can be reclaimed.
+	bound    *listen.Listener
+	registry *metrics.Registry
+}
 
 var _ net.Listener = (*Listener)(nil)
 
-func (l *Listener) ok() bool { return l != nil && l.b != nil }
+func (l *Listener) ok() bool { return l != nil && l.bound != nil }
 
 func (l *Listener) wrap(op string, err error) error {
 	runtime.KeepAlive(l)
 	if err == nil {
 		return nil
 	}
-	return &net.OpError{Op: op, Net: l.b.network, Addr: l.b.addr, Err: err}
+	return &net.OpError{Op: op, Net: l.bound.Network(), Addr: l.bound.Addr(), Err: err}
 }
 
 // Accept waits for the next connection, a *[Conn]. A client's failed
@@ -206,11 +128,11 @@ func (l *Listener) Accept() (net.Conn, error) {
 	if !l.ok() {
 		return nil, syscall.EINVAL
 	}
-	c, err := l.b.queue.accept()
+	c, err := l.bound.Accept()
 	if err = l.wrap("accept", err); err != nil {
 		return nil, err
 	}
-	return c, nil
+	return newConn(l.registry, c, nil), nil
 }
 
 // Close stops listening, ends blocked Accept calls and resets the connections
@@ -220,7 +142,7 @@ func (l *Listener) Close() error {
 	if !l.ok() {
 		return syscall.EINVAL
 	}
-	return l.wrap("close", l.b.close())
+	return l.wrap("close", l.bound.Close())
 }
 
 // Addr returns the listening address, a *[net.TCPAddr]. Do not modify it.
@@ -228,7 +150,7 @@ func (l *Listener) Addr() net.Addr {
 	if !l.ok() {
 		return nil
 	}
-	return l.b.addr
+	return l.bound.Addr()
 }
 
 // SetDeadline sets the deadline for blocked and future Accept calls.
@@ -237,7 +159,7 @@ func (l *Listener) SetDeadline(t time.Time) error {
 	if !l.ok() {
 		return syscall.EINVAL
 	}
-	return l.wrap("set", l.b.queue.setDeadline(t))
+	return l.wrap("set", l.bound.SetDeadline(t))
 }
 
 // Info reports which providers are serving now, and why the others are not.
@@ -245,6 +167,6 @@ func (l *Listener) Info() ListenerInfo {
 	if !l.ok() {
 		return ListenerInfo{}
 	}
-	serving, down := l.b.queue.status()
-	return ListenerInfo{serving, slices.Concat(l.b.skipped, down).skips()}
+	serving, skipped := l.bound.Status()
+	return ListenerInfo{serving, skips(skipped)}
 }

@@ -3,9 +3,11 @@ package fabricnet
 import (
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
-	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // Stats describes one connection. On the provider kernel, [Conn.Stats] counts bytes
@@ -25,7 +27,7 @@ func (c *Conn) Stats() Stats {
 	if !c.ok() {
 		return Stats{}
 	}
-	return c.t.stats()
+	return Stats(c.t.Stats())
 }
 
 // Metrics describes all of the process's connections. Counts only grow,
@@ -83,9 +85,11 @@ type ProviderMetrics struct {
 //
 //	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 func ReadMetrics() Metrics {
-	byProvider, mem, open := progress.ReadCounters(), ring.ReadUsage(), openConnections()
-	byProvider[kernelName] = readKernelCounters(open)
-	var c progress.Counters
+	h := host.Default()
+	byProvider := h.Shards.ReadCounters()
+	var kernel, c progress.Counters
+	kernel[progress.BytesRead], kernel[progress.BytesWritten] = h.Kernel.Traffic()
+	byProvider[transport.Kernel] = kernel
 	for _, counters := range byProvider {
 		c.Add(counters)
 	}
@@ -104,28 +108,28 @@ func ReadMetrics() Metrics {
 		Wakeups:          c[progress.Wakeups],
 		BuffersInUse:     c[progress.BuffersInUse],
 		BuffersFree:      c[progress.BuffersFree],
-		RegisteredBytes:  mem.Registered,
-		BufferedBytes:    ring.Windows.Used() + ring.Unsent.Used(),
-		MemoryLimit:      mem.Limit,
-		PinnedLimit:      mem.PinnedLimit,
-		Fallbacks:        fallbacks.byProvider(),
-		Resets:           resets.byCause(""),
-		Providers:        readProviders(byProvider, open),
+		RegisteredBytes:  h.Budget.Registered.Total(),
+		BufferedBytes:    h.Budget.Windows.Used() + h.Budget.Unsent.Used(),
+		MemoryLimit:      h.Budget.Limit(),
+		PinnedLimit:      min(h.Budget.Limit(), h.Budget.Registered.PinnedLimit()),
+		Fallbacks:        h.Registry.Fallbacks.ByProvider(),
+		Resets:           h.Registry.Resets.ByCause(""),
+		Providers:        readProviders(h.Registry, byProvider),
 	}
 }
 
-func readProviders(counters map[string]progress.Counters, open []*connection) map[string]ProviderMetrics {
+func readProviders(r *metrics.Registry, counters map[string]progress.Counters) map[string]ProviderMetrics {
 	openOn := make(map[string]int64)
-	for _, c := range open {
-		openOn[c.info.Provider]++
+	for _, entry := range r.Open() {
+		openOn[entry.Conn.Label().Provider]++
 	}
-	dialed, accepted := dials.byProvider(), accepts.byProvider()
+	dialed, accepted := r.Dials.ByProvider(), r.Accepts.ByProvider()
 	all := make(map[string]ProviderMetrics)
-	for _, name := range append(provider.Names(), kernelName) {
+	for _, name := range append(provider.Names(), transport.Kernel) {
 		m := ProviderMetrics{
 			Connections: openOn[name], Dials: dialed[name], Accepts: accepted[name],
 			BytesRead: counters[name][progress.BytesRead], BytesWritten: counters[name][progress.BytesWritten],
-			Refusals: refusals.byCause(name), DialFailures: dialFailures.byCause(name), Fallbacks: fallbacks.byCause(name),
+			Refusals: r.Refusals.ByCause(name), DialFailures: r.DialFailures.ByCause(name), Fallbacks: r.Fallbacks.ByCause(name),
 		}
 		if m.Connections+m.Dials+m.Accepts > 0 || len(m.Refusals)+len(m.DialFailures)+len(m.Fallbacks) > 0 {
 			all[name] = m
@@ -145,4 +149,4 @@ func readProviders(counters map[string]progress.Counters, open []*connection) ma
 // Unread and unsent data may take as much again in ordinary memory, or 16 MiB if
 // that is more, and 4 KiB each way for each connection. Near that bound, windows
 // shrink and writers wait. Nothing is dropped.
-func SetMemoryLimit(bytes int64) int64 { return ring.SetLimit(bytes) }
+func SetMemoryLimit(bytes int64) int64 { return host.Default().Budget.SetLimit(bytes) }

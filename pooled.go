@@ -3,7 +3,6 @@ package fabricnet
 import (
 	"context"
 	"net"
-	"sync"
 	"syscall"
 )
 
@@ -32,56 +31,25 @@ func (d *Dialer) DialPooled(ctx context.Context, network, address string) (net.C
 
 // A pooledConn is apart from Conn because other software takes a syscall.Conn's
 // descriptor for the connection itself.
-type pooledConn struct {
-	*Conn
-
-	mu     sync.Mutex
-	closed bool
-	gauge  *gauge // It is nil until a fabric's SyscallConn is called.
-}
+type pooledConn struct{ *Conn }
 
 func (c *pooledConn) NetConn() net.Conn { return c.Conn }
 
 func (c *pooledConn) SyscallConn() (syscall.RawConn, error) {
-	if socket, ok := c.t.(*kernelConn); ok {
-		raw, err := socket.SyscallConn()
-		return rawSocket{c.Conn, raw}, err
+	raw, err := c.t.PeekConn()
+	if err != nil {
+		return nil, c.wrap("raw-control", err)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
-		return nil, c.wrap("raw-control", net.ErrClosed)
-	}
-	if c.gauge == nil {
-		g, err := newGauge(c.Conn)
-		if err != nil {
-			return nil, c.wrap("raw-control", err)
-		}
-		c.gauge = g
-	}
-	return c.gauge, nil
+	return rawConn{c.Conn, raw}, nil
 }
 
-func (c *pooledConn) Close() error {
-	err := c.Conn.Close() // That ends a call that waits on the gauge.
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.gauge != nil && !c.closed {
-		c.gauge.close()
-	}
-	c.closed = true
-	return err
-}
-
-// A rawSocket keeps its Conn from being reclaimed, and package os from splicing
+// A rawConn keeps its Conn from being reclaimed, and package os from splicing
 // behind that one's back.
-type rawSocket struct {
+type rawConn struct {
 	conn *Conn
 	raw  syscall.RawConn
 }
 
-func (r rawSocket) Control(f func(uintptr)) error {
-	return r.conn.wrap("raw-control", r.raw.Control(f))
-}
-func (r rawSocket) Read(f func(uintptr) bool) error  { return r.conn.wrap("raw-read", r.raw.Read(f)) }
-func (r rawSocket) Write(f func(uintptr) bool) error { return r.conn.wrap("raw-write", r.raw.Write(f)) }
+func (r rawConn) Control(f func(uintptr)) error    { return r.conn.wrap("raw-control", r.raw.Control(f)) }
+func (r rawConn) Read(f func(uintptr) bool) error  { return r.conn.wrap("raw-read", r.raw.Read(f)) }
+func (r rawConn) Write(f func(uintptr) bool) error { return r.conn.wrap("raw-write", r.raw.Write(f)) }

@@ -50,7 +50,7 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 
 	here := readSystem()
 	fmt.Print(here.text())
-	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective(), ","))
+	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective().Providers, ","))
 	c := checker{pair: p, size: *size, timeout: *timeout}
 	hasDevice := p.address == "" && len(here.Ports) > 0
 	err := c.checkBest(ctx)
@@ -117,7 +117,7 @@ func (c *checker) checkDevice(ctx context.Context) error {
 		}
 	}
 	var later providerList
-	for _, name := range c.providers.effective()[len(best.Skipped)+1:] {
+	for _, name := range c.providers.effective().Providers[len(best.Skipped)+1:] {
 		if onVerbs(name) {
 			later = append(later, name)
 		}

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strings"
 
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet"
 )
 
 const loopback = "127.0.0.1"
@@ -14,35 +15,16 @@ const loopback = "127.0.0.1"
 // the addresses that have a zone.
 var errLinkLocal = errors.New("only on link-local addresses: give a device's interface an IP address")
 
-// lookupOnDevice returns a fabric with the chosen device only, if one is chosen.
-func lookupOnDevice(name string) (*provider.Provider, bool) {
-	p, ok := provider.Lookup(name)
-	if !ok {
-		return nil, false
-	}
-	return p.On(provider.SelectDevice("")), true
-}
-
-func onVerbs(name string) bool {
-	p, ok := provider.Lookup(name)
-	return ok && p.OnVerbs
-}
+func onVerbs(name string) bool { return strings.HasPrefix(name, "verbs") }
 
 // selfHost returns the address at which this host reaches itself on a provider,
 // or says why there is none.
 func selfHost(ctx context.Context, name string) (string, error) {
-	fabric, ok := lookupOnDevice(name)
-	switch {
-	case !ok:
-		return loopback, nil
-	case !fabric.OnVerbs:
-		return loopback, fabric.Check(ctx)
+	p := new(fabricnet.Config).Inspect(ctx, name)
+	if p.Err != nil || !onVerbs(name) {
+		return loopback, p.Err
 	}
-	devices, err := fabric.Devices(ctx)
-	if err != nil {
-		return "", err
-	}
-	addr := bestAddr(devices)
+	addr := bestAddr(p.Devices)
 	if !addr.IsValid() {
 		return "", errLinkLocal
 	}
@@ -50,7 +32,7 @@ func selfHost(ctx context.Context, name string) (string, error) {
 }
 
 // bestAddr returns the first IPv4 address, or else the first of any.
-func bestAddr(devices []provider.Device) (best netip.Addr) {
+func bestAddr(devices []fabricnet.Device) (best netip.Addr) {
 	for _, d := range devices {
 		for _, addr := range d.Addrs {
 			if !best.IsValid() || addr.Is4() && !best.Is4() {

@@ -7,11 +7,11 @@ import (
 	"io"
 	"math"
 	"net"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
-
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A usageError is a mistake in the command line.
@@ -109,15 +109,20 @@ func (f *flagSet) duration(name string, value time.Duration, usage string) *time
 	return &value
 }
 
+// sizePattern matches a decimal number and its unit, in upper case. K, KB and KiB all mean 1024.
+var sizePattern = regexp.MustCompile(`^([0-9.]+(?:E\+?[0-9]+)?) *(?:([KMGT])I?)?B?$`)
+
 // size defines a flag for a number of bytes, which may have a unit.
 func (f *flagSet) size(name string, value int, usage string) *int {
 	f.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(s string) error {
-		n, ok := ring.ParseSize(s)
-		if !ok || n > math.MaxInt {
-			return errors.New("want a size such as 4096, 64KiB or 1.5MiB")
+		if parts := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(s))); parts != nil {
+			n, err := strconv.ParseFloat(parts[1], 64)
+			if n = math.Ldexp(n, 10*strings.Index(" KMGT", parts[2])); err == nil && n < math.MaxInt {
+				value = int(n)
+				return nil
+			}
 		}
-		value = int(n)
-		return nil
+		return errors.New("want a size such as 4096, 64KiB or 1.5MiB")
 	})
 	return &value
 }

@@ -4,14 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
-	"github.com/fabricnet/fabricnet/internal/provider"
-	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 var infoCommand = command{
@@ -35,16 +32,30 @@ type survey struct {
 
 // A system is what matters about a host, whatever the provider.
 type system struct {
-	Version        string          `json:"version"`
-	Kernel         string          `json:"kernel"`
-	Libfabric      string          `json:"libfabric,omitzero"`
-	LibfabricError string          `json:"libfabric_error,omitzero"`
-	Ports          []rdmaport.Port `json:"rdma_ports,omitzero"`
-	LockedMemory   int64           `json:"locked_memory"` // -1 if unlimited
-	MemoryLimit    int64           `json:"memory_limit"`
-	PinnedLimit    int64           `json:"pinned_limit"`
+	Version        string `json:"version"`
+	Kernel         string `json:"kernel"`
+	Libfabric      string `json:"libfabric,omitzero"`
+	LibfabricError string `json:"libfabric_error,omitzero"`
+	Ports          []port `json:"rdma_ports,omitzero"`
+	LockedMemory   int64  `json:"locked_memory"` // -1 if unlimited
+	MemoryLimit    int64  `json:"memory_limit"`
+	PinnedLimit    int64  `json:"pinned_limit"`
 
 	Obstacles map[string]string `json:"rdma_obstacles,omitempty"` // by device, for those that verbs cannot use
+}
+
+// A port is a [fabricnet.RDMAPort].
+type port struct {
+	Device    string   `json:"device"`
+	Port      string   `json:"port"`
+	State     string   `json:"state"`
+	LinkLayer string   `json:"link_layer"`
+	Protocols []string `json:"protocols,omitzero"`
+	Rate      string   `json:"rate,omitzero"`
+	Interface string   `json:"interface,omitzero"`
+	MTU       int      `json:"mtu,omitzero"`
+	Remedy    string   `json:"-"`
+	Obstacle  string   `json:"-"`
 }
 
 type providerStatus struct {
@@ -69,16 +80,14 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 
-	s := survey{system: readSystem(), Listed: providers.effective()}
+	s := survey{system: readSystem(), Listed: providers.effective().Providers}
 	for _, p := range fabricnet.Providers(ctx) {
 		s.Providers = append(s.Providers, statusOf(narrow(ctx, p)))
 	}
 	if len(addresses) > 0 {
-		remotes, err := lookup(ctx, addresses[0])
-		if err != nil {
+		if s.Route, err = findRoute(ctx, providers.config(), addresses[0]); err != nil {
 			return err
 		}
-		s.Route = findRoute(ctx, s.Listed, remotes)
 	}
 
 	if *asJSON {
@@ -91,7 +100,7 @@ func runInfo(ctx context.Context, flags *flagSet, args []string) error {
 	case err != nil:
 		return err
 	case !slices.ContainsFunc(s.Providers, usable):
-		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", provider.ListEnv)
+		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", providersEnv)
 	case s.Route != nil && s.Route.Provider == "":
 		return fmt.Errorf("no listed provider has a route to %s", s.Route.Address)
 	}
@@ -103,19 +112,19 @@ func readSystem() system {
 	s := system{
 		Version:      version(),
 		Kernel:       host.Kernel(),
-		Ports:        rdmaport.List(os.DirFS("/sys")),
 		LockedMemory: host.LockedMemory(),
 		MemoryLimit:  m.MemoryLimit,
 		PinnedLimit:  m.PinnedLimit,
 		Obstacles:    make(map[string]string),
 	}
-	for _, p := range s.Ports {
-		if obstacle := rdmaport.ThisHost().Obstacle(p.Device); obstacle != "" {
-			s.Obstacles[p.Device] = obstacle
+	for _, p := range fabricnet.RDMAPorts() {
+		s.Ports = append(s.Ports, port(p))
+		if p.Obstacle != "" {
+			s.Obstacles[p.Device] = p.Obstacle
 		}
 	}
 	var err error
-	if s.Libfabric, err = provider.LibraryVersion(); err != nil {
+	if s.Libfabric, err = fabricnet.LibfabricVersion(); err != nil {
 		s.LibfabricError = err.Error()
 	}
 	return s
@@ -124,14 +133,14 @@ func readSystem() system {
 // narrow leaves a provider only the chosen device, if one is chosen. Where that is
 // unusable, the others stay listed to choose from.
 func narrow(ctx context.Context, p fabricnet.ProviderInfo) fabricnet.ProviderInfo {
-	chosen, ok := lookupOnDevice(p.Name)
-	if !ok || p.Err != nil || chosen.Spec.Adapter == "" {
+	if p.Err != nil {
 		return p
 	}
-	if _, p.Err = chosen.Devices(ctx); p.Err == nil {
-		p.Devices = slices.DeleteFunc(p.Devices, func(d fabricnet.Device) bool { return !chosen.Uses(d.Name) })
+	chosen := new(fabricnet.Config).Inspect(ctx, p.Name)
+	if chosen.Err != nil {
+		chosen.Devices = p.Devices
 	}
-	return p
+	return chosen
 }
 
 func statusOf(p fabricnet.ProviderInfo) providerStatus {

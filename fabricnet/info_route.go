@@ -1,14 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/netip"
 	"strings"
 
-	"github.com/fabricnet/fabricnet/internal/netutil"
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet"
 )
 
 // A route is the provider that a dial would take, if any.
@@ -19,51 +17,21 @@ type route struct {
 	Skipped  []providerStatus `json:"skipped,omitzero"`
 }
 
-// lookup resolves address. Routes do not depend on the port, so it is optional.
-func lookup(ctx context.Context, address string) ([]netip.AddrPort, error) {
+// findRoute asks the library. Routes do not depend on the port, so that is optional.
+func findRoute(ctx context.Context, cfg fabricnet.Config, address string) (*route, error) {
 	name, service, err := net.SplitHostPort(address)
 	if err != nil {
 		name, service = strings.Trim(address, "[]"), "0"
 	}
-	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", service)
-	if err != nil || name == "" {
+	if _, err := net.DefaultResolver.LookupPort(ctx, "tcp", service); err != nil || name == "" {
 		return nil, usagef("bad address %q: write HOST or HOST:PORT, such as 127.0.0.1:7000", address)
 	}
-	ips, err := net.DefaultResolver.LookupIPAddr(ctx, name)
-	var remotes []netip.AddrPort
-	for _, ip := range ips {
-		addr, _ := netip.AddrFromSlice(ip.IP)
-		remotes = append(remotes, netip.AddrPortFrom(addr.Unmap().WithZone(ip.Zone), uint16(port)))
+	found, err := (&fabricnet.Dialer{Config: cfg}).Route(ctx, "tcp", net.JoinHostPort(name, service))
+	r := &route{Address: formatRemote(found.Remote), Provider: found.Provider, Device: found.Device}
+	for _, skip := range found.Skipped {
+		r.Skipped = append(r.Skipped, providerStatus{Name: skip.Provider, Reason: skip.Reason})
 	}
-	return remotes, err
-}
-
-// findRoute goes through providers and addresses in a dialer's order.
-func findRoute(ctx context.Context, listed []string, remotes []netip.AddrPort) *route {
-	r := &route{Address: formatRemote(remotes[0])}
-	for _, name := range listed {
-		var first error
-		for _, remote := range remotes {
-			device, err := reach(ctx, name, remote)
-			if err == nil {
-				r.Address, r.Provider, r.Device = formatRemote(remote), name, device
-				return r
-			}
-			first = cmp.Or(first, err)
-		}
-		r.Skipped = append(r.Skipped, providerStatus{Name: name, Reason: first.Error()})
-	}
-	return r
-}
-
-func reach(ctx context.Context, name string, remote netip.AddrPort) (device string, err error) {
-	// Some systems refuse port 0 as a destination.
-	remote = netip.AddrPortFrom(remote.Addr(), max(remote.Port(), 1))
-	if p, ok := lookupOnDevice(name); ok {
-		return p.Reach(ctx, remote)
-	}
-	_, err = provider.Source(netip.Addr{}, remote)
-	return "", netutil.Cause(err)
+	return r, err
 }
 
 func formatRemote(remote netip.AddrPort) string {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
-	"github.com/fabricnet/fabricnet/internal/rdmaport"
 )
 
 func (s *survey) text() string {
@@ -58,8 +57,8 @@ func (s system) text() string {
 		formatLimit(s.MemoryLimit), formatLimit(min(s.MemoryLimit, s.PinnedLimit))))
 	for _, p := range s.Ports {
 		field("RDMA device", describePort(p))
-		if obstacle := s.Obstacles[p.Device]; obstacle != "" && p.Active() { // Otherwise its line says why.
-			field("", obstacle)
+		if p.Obstacle != "" && p.Remedy == "" { // Otherwise its line says why.
+			field("", p.Obstacle)
 		}
 	}
 	if len(s.Ports) == 0 {
@@ -76,14 +75,12 @@ func (s system) describeLockedMemory() string {
 	return text
 }
 
-func describePort(p rdmaport.Port) string {
+func describePort(p port) string {
 	facts := slices.Concat([]string{p.State, p.LinkLayer}, p.Protocols, []string{p.Rate})
-	if p.HasInterface() {
+	if p.MTU > 0 {
 		facts = append(facts, fmt.Sprintf("%s with MTU %d", p.Interface, p.MTU))
 	}
-	if !p.Active() {
-		facts = append(facts, p.Remedy())
-	}
+	facts = append(facts, p.Remedy)
 	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
 	return fmt.Sprintf("%s port %s: %s", p.Device, p.Port, strings.Join(facts, ", "))
 }

@@ -11,8 +11,6 @@ import (
 	"os/exec"
 	"strings"
 	"time"
-
-	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // A pair holds the flags of a command that has a client and a server. With
@@ -124,8 +122,8 @@ func (p *pair) withServer(ctx context.Context, f func(address string) error, ext
 // localHost returns where the second process listens. That is loopback, unless the
 // best provider that this host has needs the address of a device.
 func (p *pair) localHost(ctx context.Context) (string, error) {
-	listed := p.providers.effective()
-	if addr := os.Getenv("RDMA_ADDR"); addr != "" && onVerbs(listed[0]) && provider.SelectDevice("") == "" {
+	listed := p.providers.effective().Providers
+	if addr := os.Getenv("RDMA_ADDR"); addr != "" && onVerbs(listed[0]) && p.providers.effective().Device == "" {
 		return addr, nil
 	}
 	var reasons []string

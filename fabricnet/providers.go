@@ -1,24 +1,24 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"os"
 	"strings"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/provider"
 )
+
+const providersEnv, deviceEnv = "FABRICNET_PROVIDERS", "FABRICNET_DEVICE"
 
 // providerList is the value of --providers. Empty leaves the choice to the library.
 type providerList []string
 
 func (f *flagSet) providers() *providerList {
-	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+provider.ListEnv+", or "+provider.DefaultList+")")
+	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+providersEnv+", or verbs,kernel)")
 	// The variable also reaches the processes that check and bench start.
-	f.Func("device", "`name` of the only RDMA device to use (default $"+provider.DeviceEnv+", or any)", func(name string) error {
-		return os.Setenv(provider.DeviceEnv, name)
+	f.Func("device", "`name` of the only RDMA device to use (default $"+deviceEnv+", or any)", func(name string) error {
+		return os.Setenv(deviceEnv, name)
 	})
 	return &f.listed
 }
@@ -26,9 +26,10 @@ func (f *flagSet) providers() *providerList {
 func (l *providerList) String() string { return strings.Join(*l, ",") }
 
 func (l *providerList) Set(value string) error {
-	if *l = provider.SplitList(value); len(*l) == 0 {
+	if strings.Trim(value, ", \t") == "" {
 		return errors.New("name a provider: 'fabricnet info' lists them")
 	}
+	*l = providerList{value}
 	// A mistake in the environment is not the flag's. It is reported after all flags.
 	const origin = " in Config.Providers"
 	if err := l.validate(); err != nil && strings.Contains(err.Error(), origin) {
@@ -41,20 +42,14 @@ func (l *providerList) config() fabricnet.Config {
 	return fabricnet.Config{Providers: *l, Logger: slog.Default()}
 }
 
-// validate has the library judge the list and the environment. A dial that is
-// already cancelled gets that far and no further.
+// validate has the library judge the list and the environment.
 func (l *providerList) validate() error {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	_, err := (&fabricnet.Dialer{Config: l.config()}).DialContext(ctx, "tcp", "127.0.0.1:0")
-	if errors.Is(err, context.Canceled) {
-		return nil
-	}
-	return errors.Unwrap(err)
+	_, err := (&fabricnet.Config{Providers: *l}).Effective()
+	return err
 }
 
-// effective returns the list that the library will use.
-func (l *providerList) effective() []string {
-	names, _ := provider.Select(*l)
-	return names
+// effective returns the settings that the library will use, which validate has accepted.
+func (l *providerList) effective() fabricnet.Config {
+	cfg, _ := (&fabricnet.Config{Providers: *l}).Effective()
+	return cfg
 }

@@ -5,8 +5,8 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ofi"
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -67,7 +67,7 @@ func SetupError(call string, err error) error {
 		}
 		return os.NewSyscallError(call, errno)
 	case syscall.ENOMEM: // Queues are pinned too.
-		return ring.LockedMemoryError(err)
+		return budget.LockedMemoryError(budget.ProcessLocks{}, err)
 	}
 	return err
 }

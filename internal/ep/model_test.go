@@ -17,7 +17,6 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
@@ -141,9 +140,9 @@ func TestStreamsSurviveAnyOrderOfEvents(t *testing.T) {
 
 func runModel(t *rapid.T) {
 	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 20, 1 << 30}).Draw(t, "memory")
-	defer ring.SetLimit(ring.SetLimit(limit))
 	f, done := newFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
 	defer done()
+	f.budget.SetLimit(limit)
 	f.SlowRegistration = rapid.Bool().Draw(t, "slowRegistration")
 	x, y := connect(t, f, stream.Config{
 		Spin:        rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "spin"),
@@ -179,7 +178,7 @@ func runModel(t *rapid.T) {
 		"deliver":  func(t *rapid.T) { pick(t).Deliver(few(t), rapid.Bool().Draw(t, "reversed")) },
 		"complete": func(t *rapid.T) { pick(t).Complete(few(t)) },
 		"refuse":   func(t *rapid.T) { pick(t).Refuse(few(t)) },
-		"starve":   func(t *rapid.T) { ring.SetLimit(rapid.SampledFrom([]int64{0, limit}).Draw(t, "limit")) },
+		"starve":   func(t *rapid.T) { f.budget.SetLimit(rapid.SampledFrom([]int64{0, limit}).Draw(t, "limit")) },
 		"pump":     func(*rapid.T) { pump(x, y) },
 		"pause":    func(t *rapid.T) { time.Sleep(rapid.SampledFrom([]time.Duration{1e5, 5e6, 6e8}).Draw(t, "for")) },
 		"timeout": func(t *rapid.T) {

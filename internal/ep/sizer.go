@@ -2,15 +2,11 @@ package ep
 
 import (
 	"math"
-	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
-
-// grownEndpoints counts the endpoints that have borrowed, which share the budget.
-var grownEndpoints atomic.Int64
 
 // sizer fits an endpoint's receive ring to what the peer has to send.
 type sizer struct {
@@ -51,7 +47,7 @@ func (e *Endpoint) enlarge() { e.resize(max(e.size, e.wanted), e.starved || e.de
 // fairShare returns the most that e's receives may take of the budget. As much
 // again goes to its sends and loans.
 func (e *Endpoint) fairShare() int {
-	return int(min(max(e.shard.Pool().Lendable()/(2*max(grownEndpoints.Load(), 1)), 1), math.MaxInt32))
+	return int(min(max(e.shard.Pool().Lendable()/(2*max(e.shard.Budget().Registered.Borrowers(), 1)), 1), math.MaxInt32))
 }
 
 func (e *Endpoint) resize(size int, deep bool) {
@@ -75,10 +71,10 @@ func (e *Endpoint) setGrown(grown bool) {
 	e.grown = grown
 	e.updateLoad()
 	if grown {
-		grownEndpoints.Add(1)
+		e.shard.Budget().Registered.AddBorrowers(1)
 		e.scheduleReview()
 	} else {
-		grownEndpoints.Add(-1)
+		e.shard.Budget().Registered.AddBorrowers(-1)
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -80,22 +79,6 @@ func TestEchoByCopyEndsWhenItsClientHalfClosesAndExits(t *testing.T) {
 	if err := await(t, echoed, patience()); err != nil { // A window that holds it all is no fault.
 		require.Regexp(t, "broken pipe|connection reset", err)
 	}
-}
-
-func TestCloseGivesUpOnStoppedPeer(t *testing.T) {
-	t.Parallel()
-	if !isolate(t) {
-		return
-	}
-	p := startPeer(t, script{})
-	before := baseline(t)
-	c := dialStream(t, stream.Config{CloseTimeout: 2 * time.Second}, p.addr)
-	require.NoError(t, exchange(c, 1))
-	p.pause(t)
-	fill(t, c, new(flow))
-
-	_ = await(t, background(c.Close), time.Second+stretch(time.Second)) // Only the time matters.
-	before.restored(t)
 }
 
 // Buffers that one connection frees go to the next, so a call that outlived

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -66,14 +65,6 @@ func dialFrom(t testing.TB, local net.Addr, cfg fabricnet.Config, addr string) *
 func dial(t testing.TB, addr string) *fabricnet.Conn {
 	t.Helper()
 	return dialWith(t, testenv.Config(), addr)
-}
-
-// dialStream is dialWith for the options that the API does not offer.
-func dialStream(t testing.TB, cfg stream.Config, addr string) net.Conn {
-	t.Helper()
-	c := testenv.DialStream(t, testenv.Fabric(t), addr, cfg)
-	require.NoError(t, c.SetDeadline(time.Now().Add(patience())))
-	return c
 }
 
 func dialMany(t testing.TB, addr string, n int) []*fabricnet.Conn {

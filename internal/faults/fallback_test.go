@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -180,7 +181,7 @@ func TestSilenceGoesOnWhileADialOpensAnotherEndpoint(t *testing.T) {
 		var pauses atomic.Int32
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, err := session.Dial(ctx, testenv.Fabric(t), session.DialOptions{
+		_, err := host.Default().Fabrics.Sessions.Dial(ctx, testenv.Fabric(t), session.DialOptions{
 			Remote: netip.MustParseAddrPort(p.addr), Exclusive: exclusive,
 			Pause: func(string) func() {
 				pauses.Add(1)

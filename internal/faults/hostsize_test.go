@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -103,7 +103,7 @@ func TestHostsAddressesAreToldFromOthersWithoutAList(t *testing.T) {
 	for addr := range common {
 		ip := netip.MustParseAddr(addr)
 		// A list allocates for each address in it.
-		assert.Less(t, testing.AllocsPerRun(3, func() { provider.IsLocal(ip) }), float64(unrelated), addr)
+		assert.Less(t, testing.AllocsPerRun(3, func() { host.Default().Providers.IsLocal(ip) }), float64(unrelated), addr)
 	}
 	for _, bindsAny := range []string{"0", "1"} {
 		for _, family := range []string{"ipv4", "ipv6"} {
@@ -111,7 +111,7 @@ func TestHostsAddressesAreToldFromOthersWithoutAList(t *testing.T) {
 		}
 		for _, cases := range []map[string]bool{common, rare} {
 			for addr, want := range cases {
-				assert.Equal(t, want, provider.IsLocal(netip.MustParseAddr(addr)), "%s with ip_nonlocal_bind=%s", addr, bindsAny)
+				assert.Equal(t, want, host.Default().Providers.IsLocal(netip.MustParseAddr(addr)), "%s with ip_nonlocal_bind=%s", addr, bindsAny)
 			}
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -67,26 +66,6 @@ func TestShortPartitionHeals(t *testing.T) {
 	require.NoError(t, <-read)
 	require.NoError(t, <-written)
 	require.NoError(t, exchange(idle, kib))
-}
-
-func TestUnacknowledgedSendTimesOutWithoutKeepAlive(t *testing.T) {
-	needFabric(t)
-	if !privateNetwork(t) {
-		return
-	}
-	cfg := stream.Config{KeepAlive: -1, SendTimeout: 2 * time.Second}
-	server := keepAlive(-1)
-	server.Exclusive = testenv.OnVerbs() // There the adapter gives up, and that ends the whole endpoint.
-	far := startFarPeer(t, script{Config: server})
-	idle, sending := dialStream(t, cfg, far.addr), dialStream(t, cfg, far.addr)
-
-	far.cut()
-	require.NoError(t, new(flow).write(sending, 1))
-	read := background(func() error { return new(flow).drain(sending) })
-	require.ErrorIs(t, await(t, read, cfg.SendTimeout+stretch(3*time.Second)), syscall.ETIMEDOUT)
-
-	far.mend()
-	require.NoError(t, exchange(idle, kib), "a connection that sent nothing should outlast the cut")
 }
 
 // http.Server closes its connections in turn, holding a mutex.

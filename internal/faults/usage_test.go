@@ -15,8 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/session"
+	"github.com/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -69,8 +68,7 @@ func hold(t testing.TB) holdings {
 
 // dropCaches closes the endpoints and shards that are kept for later dials.
 func dropCaches() {
-	session.CloseIdle()
-	progress.RetireEmpty()
+	host.Default().Fabrics.Sessions.CloseIdle()
 }
 
 // steady returns the holdings, without caches, once they have stood still for

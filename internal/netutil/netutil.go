@@ -1,4 +1,4 @@
-// Package netutil has the conversions of package net's values that several layers need.
+// Package netutil resolves and converts addresses, and words errors, as package net does.
 package netutil
 
 import (

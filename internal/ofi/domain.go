@@ -14,6 +14,7 @@ import "C"
 
 import (
 	"bytes"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -79,7 +80,7 @@ var guards = struct {
 // 144 of its device for a failure. A first queue that covers that page, and
 // is never closed, keeps all others off it. After a failure, the next call tries again.
 func (p *path) guardSoftIWARP() {
-	if !rdmaport.IsSoftIWARP(p.Device()) {
+	if !rdmaport.IsSoftIWARP(os.DirFS("/sys"), p.Device()) {
 		return
 	}
 	guards.Lock()

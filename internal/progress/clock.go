@@ -12,12 +12,7 @@ type Time = time.Duration
 // Never is later than every reading.
 const Never Time = math.MaxInt64
 
-var epoch = time.Now().Add(-time.Nanosecond)
-
-// Now reads the clock.
-func Now() Time { return time.Since(epoch) }
-
-// Now reads the shard's clock. It needs no lock.
+// Now reads the host's clock. It needs no lock.
 func (s *Shard) Now() Time { return s.clock() }
 
 // At converts t to the shard's clock, saturating. The zero time gives zero.

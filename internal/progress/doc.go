@@ -3,7 +3,7 @@
 //
 // A [Shard] is one domain with one lock and at most one goroutine. Each of its
 // endpoints is a [Member] and holds a [Slot], through which it asks for
-// flushes and timers.
+// flushes and timers. A [Set] is the shards of one host.
 //
 // The shard's lock guards the shard, its pool, its members and all that they
 // carry. No user code runs under it. docs/architecture.md has the order of

@@ -49,7 +49,7 @@ type engine struct {
 	// flushesAsked counts the calls of MarkDirty, which tells a poller that others are at work.
 	flushesAsked uint64
 
-	cores    int // usableCores, as of coresAt
+	cores    int // that the host can use, as of coresAt
 	coresAt  Time
 	parkedAt Time // when a wait last parked for the sake of Go's own poller
 
@@ -83,7 +83,7 @@ func (s *Shard) handOver() {
 // endLease gives the shard back to its goroutine: to sleep on, or to poll if
 // there is work or a crowd.
 func (s *Shard) endLease() {
-	poll := s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() && roomFor(pollers.Load()+1, s.cores)
+	poll := s.worthPollingForCrowd(s.polledAt) && s.spin.solvent() && s.set.hasRoomToPoll(s.cores)
 	if !poll {
 		idle := s.arm()
 		poll = !idle

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -49,8 +50,10 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 		m := &member{fabric: ofitest.New(0)}
 		m.domain = m.fabric.NewDomain()
 		m.raw, _ = m.fabric.Connect(m.domain, m.domain)
-		p := &provider.Provider{Spec: ofi.Spec{Depth: ofitest.Depth}}
-		m.shard = Start(Config{Provider: p, Domain: m.domain, Size: 1, Clock: m.fabric.Now})
+		p := &provider.Provider{Kind: provider.Kind{Spec: ofi.Spec{Depth: ofitest.Depth}}}
+		runtime := GoRuntime()
+		runtime.Now = m.fabric.Now
+		m.shard = NewSet(runtime, budget.New(budget.ProcessLocks{})).Start(Config{Provider: p, Domain: m.domain, Size: 1})
 		m.locked(func() {
 			m.slot = m.shard.Admit(m)
 			m.slot.Bind(m.raw)
@@ -198,7 +201,7 @@ func TestTheShardPollsForACrowdAndThenSleeps(t *testing.T) {
 		wakeups := m.count(Wakeups)
 		time.Sleep(time.Hour)
 		assert.Equal(t, wakeups, m.count(Wakeups))
-		assert.Zero(t, pollers.Load())
+		assert.Zero(t, m.shard.set.pollers.Load())
 	})
 }
 
@@ -258,14 +261,13 @@ func TestAMemberIsNeitherFlushedNorClosedWhileItsFlushHasReleasedTheLock(t *test
 
 func TestPollersTakeHalfOfTheCoresAtMost(t *testing.T) {
 	for cores, want := range map[int]int{1: 1, 2: 1, 3: 2, 192: 96} {
-		got := 0
-		for addPoller(cores) {
+		got, set := 0, new(Set)
+		for set.addPoller(cores) {
 			got++
 		}
 		assert.Equal(t, want, got)
-		for range got {
-			removePoller()
-		}
+		set.removePoller()
+		assert.True(t, set.hasRoomToPoll(cores))
 	}
 }
 
@@ -294,8 +296,8 @@ func TestBytesReadAfterTheShardHasClosedAreCounted(t *testing.T) {
 		m.locked(m.slot.End)
 		<-m.domain.Closed()
 		synctest.Wait()
-		before := ReadCounters()[""][BytesRead]
+		before := m.shard.set.ReadCounters()[""][BytesRead]
 		m.locked(func() { m.shard.Count(BytesRead, 7) })
-		assert.Equal(t, before+7, ReadCounters()[""][BytesRead])
+		assert.Equal(t, before+7, m.shard.set.ReadCounters()[""][BytesRead])
 	})
 }

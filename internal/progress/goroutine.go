@@ -1,7 +1,5 @@
 package progress
 
-import "runtime"
-
 // An outcome says what the shard's goroutine does after a step.
 type outcome uint8
 
@@ -110,7 +108,7 @@ func (s *Shard) betweenRounds(round int) {
 		s.Pause()
 		return
 	}
-	s.Unlocked(runtime.Gosched)
+	s.Unlocked(s.runtime.YieldP)
 	s.yields.noteP(start, s.clock(), int(s.flushesAsked-before))
 }
 

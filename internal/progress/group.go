@@ -3,11 +3,9 @@ package progress
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // A group is the shards of one provider on one device.
@@ -22,28 +20,11 @@ type group struct {
 	shards []*Shard
 }
 
-type groupKey struct {
-	provider *provider.Provider
-	device   string
-}
-
-var groups sync.Map // groupKey to *group
-
-// pinnedQueues is the bytes that all shards' completion queues pin, by estimate.
-var pinnedQueues atomic.Int64
-
-// Reserve promises the caller a slot on the path's device. It must follow with
-// [Shard.Admit] or [Shard.Unreserve].
-func Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
-	found, _ := groups.LoadOrStore(groupKey{p, path.Device()}, &group{reusable: true})
-	g := found.(*group)
-	if p.PinsQueues {
-		ring.NoteQueues()
-	}
+// reserveOn is [Set.Reserve] once the group is known.
+func (g *group) reserveOn(set *Set, p *provider.Provider, path ofi.Path) (*Shard, error) {
 	g.reserving.Lock()
 	defer g.reserving.Unlock()
-
-	plan := layout{provider: p, cores: usableCores(), spareQueues: ring.QueueAllowance() - pinnedQueues.Load()}
+	plan := layout{provider: p, cores: set.runtime.cores(), spareQueues: set.spareQueues()}
 	if p.Library().Version().Before(p.SlowPollBefore) {
 		plan.fixedSize = slowPollShard
 	}
@@ -60,7 +41,7 @@ func Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
 		}
 		return s, nil
 	}
-	s = newShard(Config{Provider: p, Device: p.DeviceOf(path), Domain: d, Size: size})
+	s = newShard(set, Config{Provider: p, Device: p.DeviceOf(path), Domain: d, Size: size})
 	s.reserved = 1
 	g.start(s)
 	return s, nil
@@ -92,8 +73,8 @@ func (g *group) start(s *Shard) {
 	g.mu.Lock()
 	g.shards = append(g.shards, s)
 	g.mu.Unlock()
-	pinnedQueues.Add(queueBytes(s.provider, s.size))
-	addRunning(s)
+	s.set.addPinnedQueues(queueBytes(s.provider, s.size))
+	s.set.add(s)
 	go s.run()
 }
 
@@ -120,6 +101,6 @@ func (g *group) remove(s *Shard) bool {
 		return false
 	}
 	g.shards = slices.DeleteFunc(g.shards, func(other *Shard) bool { return other == s })
-	pinnedQueues.Add(-queueBytes(s.provider, s.size))
+	s.set.addPinnedQueues(-queueBytes(s.provider, s.size))
 	return true
 }

@@ -2,6 +2,9 @@ package progress
 
 // Lock takes the shard's lock.
 func (s *Shard) Lock() {
+	if s.runtime.BeforeLock != nil {
+		s.runtime.BeforeLock(s)
+	}
 	if s.mu.TryLock() {
 		return
 	}

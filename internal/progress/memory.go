@@ -1,19 +1,24 @@
 package progress
 
-import "github.com/fabricnet/fabricnet/internal/ofi"
+import (
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ring"
+)
 
 // memory registers and frees the pool's regions, outside the lock as far as
 // the domain allows.
 type memory struct{ s *Shard }
 
-func (m memory) Register(size int) (r ofi.Region, err error) {
-	m.s.Blocking(func() { r, err = m.s.domain.Register(size) })
-	return r, err
-}
-
-func (m memory) Free(r ofi.Region) {
-	m.s.Blocking(r.Deregister)
-	m.s.Unlocked(r.Unmap)
+func (m memory) Register(size int) (ring.Region, error) {
+	var r ofi.Region
+	var err error
+	if m.s.Blocking(func() { r, err = m.s.domain.Register(size) }); err != nil {
+		return ring.Region{}, err
+	}
+	return ring.Region{Bytes: r.Bytes(), Desc: r.Desc(), Free: func() {
+		m.s.Blocking(r.Deregister)
+		m.s.Unlocked(r.Unmap)
+	}}, nil
 }
 
 func (m memory) WantTrim() { m.s.scheduleTrim() }

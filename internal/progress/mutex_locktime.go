@@ -12,24 +12,24 @@ import (
 // mutex times its holds, for BenchmarkLockHolds.
 type mutex struct {
 	sync.Mutex
-	since Time
+	since time.Time
 }
 
 func (m *mutex) Lock() {
 	m.Mutex.Lock()
-	m.since = Now()
+	m.since = time.Now()
 }
 
 func (m *mutex) TryLock() bool {
 	if !m.Mutex.TryLock() {
 		return false
 	}
-	m.since = Now()
+	m.since = time.Now()
 	return true
 }
 
 func (m *mutex) Unlock() {
-	held := int64(Now() - m.since)
+	held := int64(time.Since(m.since))
 	m.Mutex.Unlock()
 	holds.total.Add(held)
 	holds.byLog[bits.Len64(uint64(held))].Add(1)

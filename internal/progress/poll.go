@@ -1,7 +1,5 @@
 package progress
 
-import "runtime"
-
 // pollFor has a caller poll until w is woken or polling stops being worth it.
 func (s *Shard) pollFor(w *Waiter, now, deadline Time, sp *Spin) {
 	s.mode = callerPolls
@@ -33,7 +31,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 	counted := false
 	defer func() {
 		if counted {
-			removePoller()
+			s.set.removePoller()
 		}
 	}()
 	for now := start; ; {
@@ -48,7 +46,7 @@ func (s *Shard) poll(sp *Spin, start Time, over func(Time) bool, w *Waiter) Time
 			return now
 		}
 		if !counted && (next != pollAgain || now-start > freePolling) {
-			counted = addPoller(s.cores)
+			counted = s.set.addPoller(s.cores)
 			if !counted {
 				r.fail(now)
 				return now
@@ -70,9 +68,9 @@ func (s *Shard) perform(a action, now Time) (end Time, flushes int) {
 	s.release()
 	switch a {
 	case yieldP:
-		runtime.Gosched()
+		s.runtime.YieldP()
 	case yieldCPU:
-		YieldThread()
+		s.runtime.YieldCPU()
 	}
 	end = s.clock()
 	s.Lock()

@@ -58,12 +58,17 @@ func (s *Shard) readCompletions(now Time) bool {
 // Later ones get another shard.
 func (s *Shard) breakDown(code ofi.Code) {
 	s.group.exclude(s)
+	s.failure = &ofi.Error{Call: "fi_cq_read", Code: code}
 	for _, slot := range s.slots {
 		if slot != nil {
 			slot.member.OnEvent(ofi.Event{Kind: ofi.Broken, Code: code})
 		}
 	}
 }
+
+// Err returns why the shard's completion queue has failed, or nil. Whoever had reserved a slot
+// by then must not take it, since no completion and no second report would ever come.
+func (s *Shard) Err() error { return s.failure }
 
 // ReadEvents passes on the connection events, and reports whether there were any.
 func (s *Shard) ReadEvents() (found bool) {

@@ -30,18 +30,6 @@ func (s *Shard) scheduleRetire(delay time.Duration) {
 	s.schedule(s.retireAt)
 }
 
-// RetireEmpty closes the shards that are kept only for later endpoints, and
-// reports whether there were any. No shard's lock may be held.
-func RetireEmpty() (found bool) {
-	for _, s := range runningShards() {
-		if done := s.hurry(); done != nil {
-			<-done
-			found = true
-		}
-	}
-	return found
-}
-
 // hurry returns nil unless the shard is about to retire.
 func (s *Shard) hurry() <-chan struct{} {
 	s.Lock()
@@ -87,7 +75,7 @@ func (s *Shard) retire() {
 func (s *Shard) close() {
 	s.pool.Flush()
 	s.domain.Close()
-	removeRunning(s)
+	s.set.remove(s)
 	s.closed = true
 	s.endHurry()
 }

@@ -1,6 +1,8 @@
 package progress
 
 import (
+	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/copier"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/ring"
@@ -15,8 +17,6 @@ type Config struct {
 	Size   int
 	// Expecting, if set, reports whether a completion is due that no wake-up will announce.
 	Expecting func() bool
-	// Clock is [Now] unless it is set.
-	Clock func() Time
 }
 
 // Ops returns the number of operations that a domain needs for so many slots.
@@ -30,7 +30,10 @@ type Shard struct {
 	size       int // the most slots
 	opsPerSlot int
 	expecting  func() bool
+	set        *Set
+	runtime    *Runtime
 	clock      func() Time
+	copier     copier.Copier
 	group      *group
 	reserved   int  // Slots that are taken or promised. group.mu guards it.
 	excluded   bool // It takes no more members. group.mu guards it.
@@ -41,6 +44,7 @@ type Shard struct {
 	freeSlots  ring.Ring[int] // They are reused last, so that a stale completion finds nobody.
 	byEndpoint map[uintptr]*Slot
 	counters   Counters
+	failure    error // of the completion queue
 
 	dirty   ring.Ring[*Slot] // to flush
 	refused []*Slot          // to flush after the next poll
@@ -66,27 +70,15 @@ type Shard struct {
 	retirement
 }
 
-// Start runs a shard that belongs to no group, with every slot reserved.
-// It closes once each reservation has been given up or its member has closed.
-func Start(cfg Config) *Shard {
-	s := newShard(cfg)
-	s.reserved = cfg.Size
-	new(group).start(s)
-	return s
-}
-
-func newShard(cfg Config) *Shard {
+func newShard(set *Set, cfg Config) *Shard {
 	s := &Shard{
 		provider: cfg.Provider, device: cfg.Device, domain: cfg.Domain,
-		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, clock: cfg.Clock,
+		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, set: set, runtime: &set.runtime, clock: set.runtime.Now,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
 		due: Never, trimAt: Never, retirement: retirement{retireAt: Never},
 		engine: engine{wakeUps: true, alarm: Never}, dormancy: dormancy{dormantAt: Never},
 	}
-	if s.clock == nil {
-		s.clock = Now
-	}
-	s.pool = ring.NewPool(memory{s}, s.domain.Traits().Pins)
+	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, s.domain.Traits().Pins)
 	return s
 }
 
@@ -101,6 +93,12 @@ func (s *Shard) Domain() ofi.Domain { return s.domain }
 
 // Pool returns the shard's registered memory, which the lock guards.
 func (s *Shard) Pool() *ring.Pool { return s.pool }
+
+// Budget returns the host's. It needs no lock.
+func (s *Shard) Budget() *budget.Budget { return s.set.budget }
+
+// Copier returns what fills the pool's buffers, if another process reads them in place. It needs no lock.
+func (s *Shard) Copier() *copier.Copier { return &s.copier }
 
 // Posts returns room to describe n operations, up to the provider's depth.
 // All members share it, so it is good only until the lock is released.

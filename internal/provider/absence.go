@@ -1,33 +1,16 @@
 package provider
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/rdmaport"
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
-
-// checkDevices rules verbs out without loading libfabric, which takes a third of a second.
-// It also keeps libfabric from listing the adapters while every link is down, since it
-// would then miss them for the life of the process.
-func checkDevices() error {
-	// Short of descriptors, sysfs would look empty. A stat takes none.
-	if _, err := os.Stat(rdmaport.DeviceDir); err == nil {
-		if err := ofi.CheckDescriptors(); err != nil {
-			return err
-		}
-	}
-	if obstacle := rdmaport.ThisHost().SureObstacle(); obstacle != "" {
-		return errors.New(obstacle)
-	}
-	return nil
-}
 
 // absent says why the provider is missing, and which ones are not.
 func (p *Provider) absent(lib ofi.Library) error {
@@ -67,7 +50,7 @@ func verbsObstacle() string {
 		return obstacle
 	}
 	// libfabric opens a queue on each device to see whether that works.
-	if limit := ring.LockedLimit(); limit < leastLocked {
+	if limit := (budget.ProcessLocks{}).Limit(); limit < leastLocked {
 		return fmt.Sprintf(`the locked-memory limit of %d bytes has no room for a queue, so raise "ulimit -l"`, limit)
 	}
 	if drivers, _ := filepath.Glob("/etc/libibverbs.d/*.driver"); len(drivers) == 0 {

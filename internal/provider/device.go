@@ -9,12 +9,11 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/rdmaport"
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // DeviceEnv names the device for a program that names none.
@@ -23,29 +22,6 @@ const DeviceEnv = "FABRICNET_DEVICE"
 // SelectDevice returns the device in force, given a program's own choice, or "".
 func SelectDevice(given string) string {
 	return cmp.Or(strings.TrimSpace(given), strings.TrimSpace(os.Getenv(DeviceEnv)))
-}
-
-type onDevice struct {
-	provider *Provider
-	device   string
-}
-
-var restricted sync.Map // onDevice to *Provider
-
-// On returns p with only the named device, if p has devices and the name is not
-// empty. The result is a provider of its own, with its own sessions and shards.
-func (p *Provider) On(device string) *Provider {
-	if device == "" || !p.HasDevices {
-		return p
-	}
-	key := onDevice{p, device}
-	found, ok := restricted.Load(key)
-	if !ok {
-		only := &Provider{Name: p.Name, Spec: p.Spec, Behaviour: p.Behaviour, Endpoints: p.Endpoints, Needs: p.Needs}
-		only.Spec.Adapter = device
-		found, _ = restricted.LoadOrStore(key, only)
-	}
-	return found.(*Provider)
 }
 
 // Uses reports whether p may use the device.
@@ -73,11 +49,11 @@ func (p *Provider) LocalFor(local, remote netip.AddrPort) (netip.AddrPort, error
 	if p.Spec.Adapter == "" || p.Spec.AdapterByInterface || local.Addr().IsValid() && !local.Addr().IsUnspecified() {
 		return local, p.CheckLocal(local.Addr())
 	}
-	if routed, err := Source(netip.Addr{}, remote); err == nil && p.CheckLocal(routed) == nil {
+	if routed, err := p.Set.Source(netip.Addr{}, remote); err == nil && p.CheckLocal(routed) == nil {
 		return local, nil
 	}
 	var best netip.Addr
-	for _, prefix := range hostPrefixes() {
+	for _, prefix := range p.Set.Prefixes() {
 		ip := prefix.Addr()
 		better := !best.IsValid() || prefix.Contains(remote.Addr())
 		if better && ip.Is4() == remote.Addr().Is4() && ip.IsGlobalUnicast() && p.CheckLocal(ip) == nil {
@@ -123,7 +99,7 @@ func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
 	if !p.OnVerbs {
 		return devices, nil
 	}
-	if err := ring.CheckLocked(); err != nil {
+	if err := budget.CheckLocked(budget.ProcessLocks{}); err != nil {
 		return nil, &UnavailableError{err}
 	}
 	// Before release 1.20, that list gives mlx5_10 the addresses of mlx5_1.
@@ -142,7 +118,7 @@ func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
 
 func (p *Provider) addrsByDevice() map[string][]netip.Addr {
 	addrs := make(map[string][]netip.Addr)
-	for _, ip := range HostAddrs() {
+	for _, ip := range p.Set.HostAddrs() {
 		if ip.IsLoopback() || ip.Is6() && ip.IsLinkLocalUnicast() {
 			continue
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -23,7 +22,7 @@ func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
 		// A verbs listener would take the device's address instead, and so
 		// expose a service that was meant to be local.
 		return errLoopback
-	case p.SharedMemory && !IsLocal(ip):
+	case p.SharedMemory && !p.Set.IsLocal(ip):
 		return Unavailablef("%v is not an address of this host, and shared memory reaches no other: %w", ip, errno)
 	}
 	return nil
@@ -31,7 +30,7 @@ func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
 
 // IsLocal reports whether ip is one of this host's addresses. The routing table
 // usually tells, which spares a list of every interface.
-func IsLocal(ip netip.Addr) bool {
+func (s *Set) IsLocal(ip netip.Addr) bool {
 	if ip.IsLoopback() || ip.IsUnspecified() {
 		return true
 	}
@@ -39,47 +38,24 @@ func IsLocal(ip netip.Addr) bool {
 	to := netip.AddrPortFrom(ip, anyPort)
 	// No other host is reached from its own address. Without a descriptor to ask with, ip gets
 	// the benefit of the doubt, so that the next step reports the shortage and not a wrong cause.
-	source, err := Source(netip.Addr{}, to)
+	source, err := s.Source(netip.Addr{}, to)
 	if err == nil && source.WithZone("") == ip.WithZone("") || ofi.IsShortage(err) {
 		return true
 	}
-	if _, err := Source(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
+	if _, err := s.Source(ip, to); errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) {
 		return false
 	}
 	// A subnet's second address looks like its broadcast address so far.
-	return slices.Contains(HostAddrs(), ip.WithZone(""))
-}
-
-// Source returns the address from which the kernel would reach remote. The local
-// address may be unset. Connecting a UDP socket consults the routing table, and
-// sends nothing.
-func Source(local netip.Addr, remote netip.AddrPort) (source netip.Addr, err error) {
-	c, err := net.DialUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(local, 0)), net.UDPAddrFromAddrPort(remote))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	defer c.Close()
-	return c.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
+	return slices.Contains(s.HostAddrs(), ip.WithZone(""))
 }
 
 // HostAddrs lists the addresses of this host's interfaces.
-func HostAddrs() []netip.Addr {
+func (s *Set) HostAddrs() []netip.Addr {
 	var ips []netip.Addr
-	for _, prefix := range hostPrefixes() {
+	for _, prefix := range s.Prefixes() {
 		ips = append(ips, prefix.Addr())
 	}
 	return ips
-}
-
-func hostPrefixes() []netip.Prefix {
-	var prefixes []netip.Prefix
-	addrs, _ := net.InterfaceAddrs() // Then only loopback is known to be local.
-	for _, a := range addrs {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			prefixes = append(prefixes, prefix)
-		}
-	}
-	return prefixes
 }
 
 // Resolve finds the device that reaches remote.
@@ -89,7 +65,7 @@ func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 	}
 	path, err := p.resolve(local, remote)
 	if e, ok := errors.AsType[*ofi.Error](err); ok && e.Code == ofi.NoData {
-		return nil, noRoute(local, remote)
+		return nil, p.noRoute(local, remote)
 	}
 	return path, err
 }
@@ -102,9 +78,9 @@ func (p *Provider) resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 	case !queryLocks && !p.Spec.AdapterByInterface:
 		return p.Library().Resolve(p.Spec, local, remote)
 	}
-	source, err := Source(local.Addr(), remote)
+	source, err := p.Set.Source(local.Addr(), remote)
 	if err != nil {
-		return nil, noRoute(local, remote)
+		return nil, p.noRoute(local, remote)
 	}
 	path, err := p.Library().Resolve(p.Spec, netip.AddrPortFrom(source, local.Port()), netip.AddrPort{})
 	if err == nil && queryLocks {
@@ -127,8 +103,8 @@ func (p *Provider) ResolveLocal(ip netip.Addr) (ofi.Path, error) {
 }
 
 // noRoute finds out what libfabric leaves unsaid.
-func noRoute(local, remote netip.AddrPort) error {
-	_, err := Source(local.Addr(), remote)
+func (p *Provider) noRoute(local, remote netip.AddrPort) error {
+	_, err := p.Set.Source(local.Addr(), remote)
 	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
 		return cause
 	}

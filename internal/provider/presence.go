@@ -28,18 +28,12 @@ var ErrUnavailable = errors.New("the provider is unavailable")
 // Is reports whether target is [ErrUnavailable].
 func (*UnavailableError) Is(target error) bool { return target == ErrUnavailable }
 
+// IsUnavailable reports whether err is an *UnavailableError, or wraps one.
+func IsUnavailable(err error) bool { return errors.Is(err, ErrUnavailable) }
+
 // Unavailablef returns an *UnavailableError.
 func Unavailablef(format string, args ...any) error {
 	return &UnavailableError{fmt.Errorf(format, args...)}
-}
-
-// LibraryVersion loads libfabric and returns its release.
-func LibraryVersion() (string, error) {
-	lib, err := ofi.Load()
-	if err != nil {
-		return "", err
-	}
-	return lib.Version().String(), nil
 }
 
 // absenceMemory is how long a provider counts as absent without another look.
@@ -71,7 +65,7 @@ type search struct {
 // cannot serve ip. It comes before Check, so that a process loads the library only where that
 // has work. The errno is as for [Provider.CheckHost].
 func (p *Provider) RuleOut(ip netip.Addr, errno syscall.Errno) error {
-	if err := ofi.CheckBuild(); err != nil {
+	if err := p.Set.Usable(); err != nil {
 		return &UnavailableError{err}
 	}
 	if p.SharedMemory && p.found() { // The routing table is too slow to ask at each dial.
@@ -84,12 +78,16 @@ func (p *Provider) RuleOut(ip netip.Addr, errno syscall.Errno) error {
 // unless it can tell without. Its other errors are shortages, and those of ctx. It must
 // succeed before the provider is used. After a failure, the next call looks again.
 func (p *Provider) Check(ctx context.Context) error {
+	if err := p.Set.Usable(); err != nil {
+		return &UnavailableError{err}
+	}
 	if p.found() {
 		return nil
 	}
 	s := p.startSearch()
 	select {
 	case <-s.done:
+		p.Set.Woken()
 		return s.err
 	case <-ctx.Done(): // Loading cannot be cancelled, but waiting for it can.
 		return ctx.Err()
@@ -135,20 +133,17 @@ func (p *Provider) endSearch(s *search, err error) {
 }
 
 func (p *Provider) find() error {
-	if err := ofi.CheckBuild(); err != nil {
-		return err
-	}
 	if p.OnVerbs {
-		if err := checkDevices(); err != nil {
+		if err := p.Set.CheckDevices(); err != nil {
 			return err
 		}
 	}
-	lib, err := ofi.Load()
+	lib, err := p.Set.Load()
 	if err != nil {
 		return err
 	}
 	if p.presence.others == "" { // Some providers start at their first query.
-		if err := ofi.CheckDescriptors(); err != nil {
+		if err := p.Set.CheckDescriptors(); err != nil {
 			return err
 		}
 	}
@@ -159,7 +154,7 @@ func (p *Provider) find() error {
 	if !slices.ContainsFunc(devices, func(d Device) bool { return p.Uses(d.Name) }) {
 		return p.noSuchDevice(devices)
 	}
-	p.presence.softIWARP.Store(p.OnVerbs && slices.ContainsFunc(devices, func(d Device) bool { return rdmaport.IsSoftIWARP(d.Name) }))
+	p.presence.softIWARP.Store(p.OnVerbs && slices.ContainsFunc(devices, func(d Device) bool { return rdmaport.IsSoftIWARP(p.Set.Sysfs(), d.Name) }))
 	p.presence.lib.Store(&lib)
 	return nil
 }

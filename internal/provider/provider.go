@@ -4,14 +4,19 @@
 package provider
 
 import (
-	"slices"
-
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
-// A Provider is a libfabric provider and what has to be known about it.
-// Its exported fields never change.
+// A Provider is a Kind on one host. Its exported fields never change.
 type Provider struct {
+	Kind
+	Set *Set
+
+	presence presence
+}
+
+// A Kind is a libfabric provider, and what has to be known about it.
+type Kind struct {
 	Name string
 	// Spec is what the binding has to know.
 	Spec ofi.Spec
@@ -19,8 +24,6 @@ type Provider struct {
 	Endpoints EndpointLimits
 	// Needs tells a user who lacks the provider how to get it, unless the host can be asked.
 	Needs string
-
-	presence presence
 }
 
 // EndpointLimits follow from what one of a provider's endpoints costs.
@@ -108,13 +111,4 @@ func Names() []string {
 		names = append(names, p.Name)
 	}
 	return names
-}
-
-// Lookup finds a provider by its name.
-func Lookup(name string) (*Provider, bool) {
-	i := slices.IndexFunc(table, func(p *Provider) bool { return p.Name == name })
-	if i < 0 {
-		return nil, false
-	}
-	return table[i], true
 }

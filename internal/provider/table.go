@@ -3,7 +3,7 @@ package provider
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
 // table lists the providers. Nothing else tells them apart by name.
-var table = []*Provider{
+var table = []Kind{
 	{
 		Name: "verbs",
 		Spec: ofi.Spec{
@@ -76,11 +76,11 @@ var (
 func needs(what string) string { return "it needs " + what }
 
 // networkRDM describes an RDM provider whose control socket takes the TCP port.
-func networkRDM(name, requirement string, b Behaviour) *Provider {
+func networkRDM(name, requirement string, b Behaviour) Kind {
 	// ofi_rxm sends larger messages in pieces, and release 2.6 crashes if the
 	// peer dies between two. Still larger ones give the peer a key to our memory.
 	b.TCPPort, b.MaxMessage, b.MaxInFlight = true, 16<<10, maxInFlight
-	return &Provider{
+	return Kind{
 		Name: name, Behaviour: b, Endpoints: networkRDMEndpoints, Needs: needs(requirement),
 		Spec: ofi.Spec{Provider: name, RDM: true, Depth: 32, Directed: true},
 	}
@@ -88,7 +88,7 @@ func networkRDM(name, requirement string, b Behaviour) *Provider {
 
 // onAdapters describes a network RDM provider that has addresses of its own kind.
 // s holds what is particular to it.
-func onAdapters(name, requirement string, s ofi.Spec) *Provider {
+func onAdapters(name, requirement string, s ofi.Spec) Kind {
 	p := networkRDM(name, requirement, Behaviour{HasDevices: true})
 	s.Provider, s.RDM, s.Depth, s.Directed, s.AdapterByInterface = name, true, p.Spec.Depth, true, true
 	p.Spec = s

@@ -6,13 +6,6 @@ import (
 	"sync"
 )
 
-// Workers run the calls that open an RDM endpoint, which take a thread for tens of milliseconds.
-var Workers = NewLimiter(16, 2)
-
-// resolvers run address resolution, which takes a thread for two seconds when a
-// host is dead. There are enough for a rack that has lost its power.
-var resolvers = NewLimiter(128, 2)
-
 // A Limiter bounds the calls that run at once. One host may take only a few of
 // its slots, so that it delays no other.
 type Limiter struct {
@@ -39,12 +32,12 @@ func Blocking[T any](ctx context.Context, p *Provider, host netip.Addr, call fun
 		return call()
 	}
 	onWorker := func() (value T, err error) {
-		if !resolvers.Run(ctx, host, func() { value, err = call() }) {
+		if !p.Set.resolvers.Run(ctx, host, func() { value, err = call() }) {
 			err = ctx.Err()
 		}
 		return value, err
 	}
-	if ForeignNamespace() != "" {
+	if p.Set.ForeignNamespace() != "" {
 		return onWorker()
 	}
 	return Detached(ctx, onWorker, undo)
@@ -79,6 +72,9 @@ func Detached[T any](ctx context.Context, call func() (T, error), undo func(T)) 
 
 // Run runs call when a slot is free, unless ctx ends first.
 func (l *Limiter) Run(ctx context.Context, host netip.Addr, call func()) bool {
+	if ctx.Err() != nil { // The selects below would pick at random.
+		return false
+	}
 	l.mu.Lock()
 	h := l.hosts[host]
 	if h == nil {

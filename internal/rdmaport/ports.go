@@ -3,7 +3,6 @@ package rdmaport
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -12,14 +11,14 @@ import (
 
 // A Port is one port of an RDMA device. What sysfs does not tell is left zero.
 type Port struct {
-	Device    string   `json:"device"`
-	Port      string   `json:"port"`
-	State     string   `json:"state"`      // such as ACTIVE or DOWN
-	LinkLayer string   `json:"link_layer"` // InfiniBand or Ethernet
-	Protocols []string `json:"protocols,omitzero"`
-	Rate      string   `json:"rate,omitzero"`
-	Interface string   `json:"interface,omitzero"`
-	MTU       int      `json:"mtu,omitzero"` // the interface's; RDMA's own is not in sysfs
+	Device    string
+	Port      string
+	State     string // such as ACTIVE or DOWN
+	LinkLayer string // InfiniBand or Ethernet
+	Protocols []string
+	Rate      string
+	Interface string
+	MTU       int // the interface's; RDMA's own is not in sysfs
 }
 
 const iwarp = "iWARP"
@@ -28,8 +27,8 @@ const iwarp = "iWARP"
 func (p Port) IsIWARP() bool { return slices.Contains(p.Protocols, iwarp) }
 
 // IsSoftIWARP reports whether one of this host's devices is Linux's software iWARP.
-func IsSoftIWARP(device string) bool {
-	return strings.HasPrefix(read(os.DirFS("/sys"), "class/infiniband", device, "node_desc"), "Software iWARP")
+func IsSoftIWARP(sys fs.FS, device string) bool {
+	return strings.HasPrefix(read(sys, "class/infiniband", device, "node_desc"), "Software iWARP")
 }
 
 // List returns the RDMA ports in sys, which is sysfs.

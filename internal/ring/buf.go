@@ -1,6 +1,10 @@
 package ring
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/fabricnet/fabricnet/internal/lend"
+)
 
 const (
 	// Buffer sizes are the powers of two from MinBuf to MaxBuf.
@@ -29,7 +33,7 @@ type Buf struct {
 	home home
 	// owner is the only one whose bytes it can hold, or nobody. lastOwner is what that
 	// was when the buffer last left its pool.
-	owner, lastOwner Owner
+	owner, lastOwner lend.Owner
 }
 
 // A home is where a buffer goes back to.
@@ -43,7 +47,7 @@ func (b *Buf) Release() { b.home.takeBack(b) }
 
 // ClearFor removes from a buffer that has just been borrowed any bytes that
 // are not the owner's. It needs no serializing.
-func (b *Buf) ClearFor(owner Owner) {
+func (b *Buf) ClearFor(owner lend.Owner) {
 	if b.lastOwner != owner {
 		clear(b.Bytes)
 	}

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/budget"
 )
 
 const (
 	// An arena has minArena bytes or more. The first of a size has room for
 	// firstArenaBufs buffers, and later ones for as many as there are, up to maxArena.
-	minArena, maxArena = 64 << 10, 4 << 20
+	minArena, maxArena = budget.MinClaim, 4 << 20
 	firstArenaBufs     = 4
 	// No arena takes more than one part in arenaShare of what may be lent.
 	arenaShare = 8
@@ -23,19 +23,25 @@ const (
 // An arena is one registration, cut into buffers of one size.
 type arena struct {
 	pool   *Pool
-	region ofi.Region
-	claim  claim
+	region Region
+	claim  budget.Claim
 	class  int
 	free   []*Buf
 	bufs   int
 	used   bool // since the last Trim
 }
 
-// Memory is where a pool gets its arenas. Register and Free may let other calls
+// A Region is memory that a provider has registered.
+type Region struct {
+	Bytes []byte
+	Desc  uintptr // what the provider knows it by
+	Free  func()
+}
+
+// Memory is where a pool gets its arenas. Register and [Region.Free] may let other calls
 // on the pool run before they return.
 type Memory interface {
-	Register(size int) (ofi.Region, error)
-	Free(ofi.Region)
+	Register(size int) (Region, error)
 	// WantTrim asks for a Trim in a while.
 	WantTrim()
 }
@@ -44,6 +50,7 @@ type Memory interface {
 // Its user serializes all calls, Buf.Release included.
 type Pool struct {
 	memory Memory
+	ledger *budget.Ledger
 	pins   bool
 	// open lists the arenas that have a free buffer, last freed last, so that
 	// the buffer most likely to be in cache goes out first.
@@ -52,13 +59,13 @@ type Pool struct {
 	inUse, free int
 	strained    bool // a registration has failed since the last Trim
 
-	// Copier is for filling its buffers, if another process reads them in place.
-	Copier Copier
 }
 
 // NewPool returns an empty pool. If pins is set, it counts against the
 // locked-memory limit too.
-func NewPool(m Memory, pins bool) *Pool { return &Pool{memory: m, pins: pins} }
+func NewPool(m Memory, ledger *budget.Ledger, pins bool) *Pool {
+	return &Pool{memory: m, ledger: ledger, pins: pins}
+}
 
 // Count returns the numbers of buffers in use and free.
 func (p *Pool) Count() (inUse, free int) { return p.inUse, p.free }
@@ -80,7 +87,7 @@ func (p *Pool) Reserve() (*Buf, error) {
 // faster, or nil. It leaves some of the budget to Reserve.
 func (p *Pool) Borrow(size int) *Buf {
 	class := classOf(size)
-	if class == 0 && budget().unlent(p.pins) < minArena {
+	if class == 0 && p.ledger.Unlent(p.pins) < minArena {
 		return nil // Its free buffers are what new endpoints live on.
 	}
 	if len(p.open[class]) == 0 && (p.strained || p.grow(class, false) != nil) {
@@ -98,14 +105,14 @@ func (p *Pool) BorrowFree(size int) *Buf {
 }
 
 // Lendable returns how many bytes all pools like this one may lend together.
-func (p *Pool) Lendable() int64 { return budget().lendable(p.pins) }
+func (p *Pool) Lendable() int64 { return p.ledger.Lendable(p.pins) }
 
 // arenaSize returns the bytes of the next arena for buffers that lie stride apart.
 func (p *Pool) arenaSize(class, stride int) int {
 	if class == 0 {
 		return minArena // Endpoints keep these for life, so a large arena would never be free.
 	}
-	most := min(maxArena+maxArena/MaxBuf*cacheLine, p.Lendable()/arenaShare, budget().unlent(p.pins))
+	most := min(maxArena+maxArena/MaxBuf*cacheLine, p.Lendable()/arenaShare, p.ledger.Unlent(p.pins))
 	bufs := min(max(firstArenaBufs, p.bufs[class]), int(most)/stride)
 	size := max(bufs*stride, stride, minArena)
 	return (size + pageSize - 1) &^ (pageSize - 1)
@@ -114,9 +121,9 @@ func (p *Pool) arenaSize(class, stride int) int {
 func (p *Pool) grow(class int, needed bool) error {
 	stride := cacheLine + MinBuf<<class
 	size := p.arenaSize(class, stride)
-	c := claim{size: int64(size), pins: p.pins, needed: needed}
-	var region ofi.Region
-	err := budget().take(c, func() (err error) {
+	c := budget.Claim{Size: int64(size), Pins: p.pins, Needed: needed}
+	var region Region
+	err := p.ledger.Take(c, func() (err error) {
 		region, err = p.register(size)
 		return err
 	})
@@ -129,7 +136,7 @@ func (p *Pool) grow(class int, needed bool) error {
 	for i := range bufs {
 		// Backward, so that untouched pages stay at the end.
 		end := (a.bufs - i) * stride
-		bufs[i] = Buf{Bytes: region.Bytes()[end-stride+cacheLine-Headroom : end : end], Desc: region.Desc(), home: a}
+		bufs[i] = Buf{Bytes: region.Bytes[end-stride+cacheLine-Headroom : end : end], Desc: region.Desc, home: a}
 		a.free = append(a.free, &bufs[i])
 	}
 	p.open[class] = append(p.open[class], a)
@@ -138,7 +145,7 @@ func (p *Pool) grow(class int, needed bool) error {
 	return nil
 }
 
-func (p *Pool) register(size int) (ofi.Region, error) {
+func (p *Pool) register(size int) (Region, error) {
 	region, err := p.memory.Register(size)
 	if err == nil {
 		return region, nil
@@ -146,9 +153,9 @@ func (p *Pool) register(size int) (ofi.Region, error) {
 	p.strained = true
 	p.memory.WantTrim() // Only a Trim lets the pool try again.
 	if errors.Is(err, syscall.ENOMEM) && p.pins {
-		return nil, fmt.Errorf("cannot register %s more: %w", formatSize(int64(size)), LockedMemoryError(err))
+		return Region{}, fmt.Errorf("cannot register %s more: %w", budget.FormatSize(int64(size)), budget.LockedMemoryError(p.ledger.Locks(), err))
 	}
-	return nil, err
+	return Region{}, err
 }
 
 func (p *Pool) take(class int) *Buf {
@@ -207,7 +214,7 @@ func (p *Pool) drop(all bool) (kept bool) {
 		})
 	}
 	for _, a := range unused {
-		budget().give(a.claim, func() { p.memory.Free(a.region) })
+		p.ledger.Give(a.claim, a.region.Free)
 	}
 	return kept
 }

@@ -1,4 +1,4 @@
-// Package ring has the rings that hold a connection's buffers, and the shared
+// Package ring has the rings that hold an endpoint's buffers, and the shared
 // pool of registered memory that the buffers come from.
 package ring
 

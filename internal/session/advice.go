@@ -25,9 +25,9 @@ type advice struct {
 // advise is for a dial that began at the given time, and waits for another's
 // connect until that is as old as patience.
 func (s *session) advise(began progress.Time, patience time.Duration) advice {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	now := progress.Now()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	now := s.set.shards.Now()
 	if len(s.endpoints) > 0 {
 		e := slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.Load(), b.Load()) })
 		spread := e.Load() >= ep.BusyLoad && len(s.endpoints) < s.maxEndpoints && s.connecting+s.answered == 0 && now >= s.spreadFrom
@@ -48,9 +48,9 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 
 // mayConnect is the advice to connect, for a dial whose endpoint is silent.
 func (s *session) mayConnect(patience time.Duration) bool {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	now := progress.Now()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	now := s.set.shards.Now()
 	if s.awaitsConnect(now, patience) {
 		return false
 	}
@@ -61,7 +61,7 @@ func (s *session) mayConnect(patience time.Duration) bool {
 // noteAnswer follows a listener's first answer to a connect, and returns what
 // must follow its end. That may be after the session's last dial.
 func (s *session) noteAnswer() (done func()) {
-	join(s.key)
+	s.set.join(s.key)
 	s.update(func() { s.answered++ })
 	return func() {
 		s.update(func() { s.answered-- })
@@ -75,7 +75,7 @@ func (s *session) noteBusy() (done func()) {
 	return func() { s.update(func() { s.busy-- }) }
 }
 
-// pause needs sessions.mu, and so do awaitsConnect and beginConnect.
+// pause needs set.mu, and so do awaitsConnect and beginConnect.
 func (s *session) pause() string {
 	switch {
 	case s.answered > 0:
@@ -120,4 +120,4 @@ func (s *session) connectAbandoned() {
 	})
 }
 
-func (s *session) pauseSpreading() { s.spreadFrom = progress.Now() + spreadPause }
+func (s *session) pauseSpreading() { s.spreadFrom = s.set.shards.Now() + spreadPause }

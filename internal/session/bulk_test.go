@@ -14,7 +14,6 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
@@ -104,9 +103,9 @@ func TestEachByteIsCopiedOnceAtEachEnd(t *testing.T) {
 				const size = 16 << 20
 				client, server := f.connect(t)
 				f.upload(t, client, server, size, piece, f.pump) // The rings grow.
-				before, frames := progress.ReadCounters()[""], client.Stats().MessagesSent
+				before, frames := f.sessions.shards.ReadCounters()[""], client.Stats().MessagesSent
 				f.upload(t, client, server, size, piece, f.pump)
-				copied := progress.ReadCounters()[""][progress.BytesCopied] - before[progress.BytesCopied]
+				copied := f.sessions.shards.ReadCounters()[""][progress.BytesCopied] - before[progress.BytesCopied]
 				require.InDelta(t, 2, float64(copied)/size, 0.05, "in writes of %d bytes", piece)
 				require.Less(t, client.Stats().MessagesSent-frames, int64(size/(128<<10)*5/4), "frames")
 			})
@@ -178,7 +177,7 @@ func TestPeerThatReturnsNothingHoldsOnlyItsShare(t *testing.T) {
 			clients[i], _ = f.connect(t)
 		}
 		f.pump()
-		defer ring.SetLimit(ring.SetLimit(limit))
+		f.budget.SetLimit(limit)
 		for _, client := range clients { // No time passes, so the readers keep their loans.
 			_, err := client.Write(pattern[:256<<10])
 			require.NoError(t, err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
@@ -23,11 +24,11 @@ var (
 	dialerAddr   = netip.MustParseAddrPort("192.0.2.1:40000")
 	listenerAddr = netip.MustParseAddrPort("192.0.2.2:80")
 
-	fakeProvider = &provider.Provider{
+	fakeProvider = &provider.Provider{Kind: provider.Kind{
 		Spec:      ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true},
 		Behaviour: provider.Behaviour{MaxMessage: 1 << 20, MaxInFlight: 512 << 10},
 		Endpoints: provider.EndpointLimits{PerHost: 1, PerListener: 1},
-	}
+	}}
 )
 
 // A fake is both ends of a shared endpoint on a fake fabric, and the listener's acceptor.
@@ -37,6 +38,11 @@ type fake struct {
 	domains   [2]*ofitest.Domain
 	areas     [2]*ofitest.Area
 	endpoints [2]*ep.Endpoint
+
+	// Both ends are on one host.
+	budget   *budget.Budget
+	sessions *Set
+	streams  *stream.Set
 
 	dialed   *dialedEndpoint
 	gate     *gate
@@ -51,7 +57,11 @@ type fake struct {
 func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options ...func(*fake)) *fake {
 	cfg.Broke = func(error) {}
 	f := &fake{Fabric: ofitest.New(inject), cfg: cfg, backlog: int32(backlog), accepted: make(chan *ep.Link, backlog)}
-	f.gate = newGate(fakeProvider, ListenOptions{Acceptor: f})
+	f.budget = budget.New(budget.ProcessLocks{})
+	runtime := progress.GoRuntime()
+	runtime.Now = f.Now
+	f.sessions, f.streams = NewSet(progress.NewSet(runtime, f.budget), 1), stream.NewSet(f.budget)
+	f.gate = newGate(f.sessions, fakeProvider, ListenOptions{Acceptor: f})
 	f.domains = [2]*ofitest.Domain{f.NewDomain(), f.NewDomain()}
 	f.raw[0], f.raw[1] = f.Connect(f.domains[0], f.domains[1])
 	for _, option := range options {
@@ -59,7 +69,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	}
 
 	offer := ep.DialOptions{Attach: f.Attach, Share: func(e *ep.Endpoint, local, remote netip.AddrPort) {
-		f.dialed = shareDialed(e, local, remote, 0)
+		f.dialed = f.sessions.shareDialed(e, local, remote, 0)
 	}}
 	admission, verdict := f.gate.Admit(offer.Hello(0), dialerAddr)
 	require.Equal(t, wire.Welcome, verdict)
@@ -74,7 +84,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 func withAreas(f *fake) { f.areas = ofitest.ShareMemory(f.domains[0], f.domains[1]) }
 
 func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
-	shard := progress.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1, Clock: f.Now})
+	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1})
 	shard.Lock()
 	defer shard.Unlock()
 	e, err := ep.New(shard)
@@ -155,7 +165,7 @@ func (f *fake) Reserve() bool {
 }
 
 func (f *fake) Release()                    { f.reserved.Add(-1) }
-func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, f.cfg) }
+func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(f.streams, l.Shard(), l, f.cfg) }
 func (f *fake) Deliver(l *ep.Link) bool     { f.accepted <- l; return !f.closed.Load() }
 func (*fake) Refused(netip.AddrPort, error) {}
 func (*fake) Health(error)                  {}

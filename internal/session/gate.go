@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -12,20 +13,22 @@ import (
 // A gate is the [ep.Gate] of one provider of one listener.
 type gate struct {
 	Acceptor
+	set       *Set
 	onlyIPv6  bool
 	exclusive bool
 	drains    bool
 	clients   *clients
 	idle      idleSet
 
-	mu     sync.Mutex
-	shared map[*ep.Endpoint]struct{} // It is nil once the listener has closed.
+	mu      sync.Mutex
+	shared  map[*ep.Endpoint]int // The map numbers them in order, and is nil once the listener has closed.
+	tracked int
 }
 
-func newGate(p *provider.Provider, o ListenOptions) *gate {
+func newGate(set *Set, p *provider.Provider, o ListenOptions) *gate {
 	return &gate{
-		Acceptor: o.Acceptor, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive, drains: o.Drains,
-		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]struct{}),
+		Acceptor: o.Acceptor, set: set, onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive, drains: o.Drains,
+		clients: newClients(o.Limits.orDefaults(p)), shared: make(map[*ep.Endpoint]int),
 	}
 }
 
@@ -34,7 +37,8 @@ func (g *gate) track(e *ep.Endpoint) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.shared != nil {
-		g.shared[e] = struct{}{}
+		g.tracked++
+		g.shared[e] = g.tracked
 	}
 	return g.shared != nil
 }
@@ -45,11 +49,11 @@ func (g *gate) untrack(e *ep.Endpoint) {
 	delete(g.shared, e)
 }
 
-// close returns the shared endpoints.
+// close returns the shared endpoints, oldest first.
 func (g *gate) close() []*ep.Endpoint {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	shared := slices.Collect(maps.Keys(g.shared))
+	shared := slices.SortedFunc(maps.Keys(g.shared), func(a, b *ep.Endpoint) int { return cmp.Compare(g.shared[a], g.shared[b]) })
 	g.shared = nil
 	return shared
 }
@@ -64,6 +68,6 @@ func (g *gate) retire(e *ep.Endpoint) {
 
 // CloseIdle implements [ep.Gate].
 func (g *gate) CloseIdle() bool {
-	accepted, dialed := g.idle.trim(0), CloseIdle()
+	accepted, dialed := g.idle.trim(0), g.set.CloseIdle()
 	return accepted || dialed
 }

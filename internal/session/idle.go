@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // An idleSet knows the shared endpoints that have no link, which can be closed
@@ -17,12 +15,13 @@ import (
 type idleSet struct {
 	mu      sync.Mutex
 	members map[*ep.Endpoint]idleEndpoint
+	added   uint64
 }
 
 type idleEndpoint struct {
 	*ep.Endpoint
-	peer  netip.Addr
-	since progress.Time
+	peer   netip.Addr
+	serial uint64 // The lower it is, the longer the endpoint has been idle.
 }
 
 func (s *idleSet) note(e *ep.Endpoint, peer netip.Addr, idle bool) {
@@ -35,7 +34,8 @@ func (s *idleSet) note(e *ep.Endpoint, peer netip.Addr, idle bool) {
 	if s.members == nil {
 		s.members = make(map[*ep.Endpoint]idleEndpoint)
 	}
-	s.members[e] = idleEndpoint{e, peer, progress.Now()}
+	s.added++
+	s.members[e] = idleEndpoint{e, peer, s.added}
 }
 
 // oldest lists the members but for the newest few, the oldest first.
@@ -45,7 +45,7 @@ func (s *idleSet) oldest(but int) []idleEndpoint {
 	if len(s.members) <= but {
 		return nil
 	}
-	all := slices.SortedFunc(maps.Values(s.members), func(a, b idleEndpoint) int { return cmp.Compare(a.since, b.since) })
+	all := slices.SortedFunc(maps.Values(s.members), func(a, b idleEndpoint) int { return cmp.Compare(a.serial, b.serial) })
 	return all[:len(all)-but]
 }
 
@@ -63,20 +63,4 @@ func (e idleEndpoint) close() bool {
 	e.Shard().Lock()
 	defer e.Shard().Unlock()
 	return e.CloseIfIdle()
-}
-
-var idleDialedSets sync.Map // *provider.Provider to *idleSet
-
-func idleDialed(p *provider.Provider) *idleSet {
-	s, _ := idleDialedSets.LoadOrStore(p, new(idleSet))
-	return s.(*idleSet)
-}
-
-// CloseIdle closes the endpoints that this process keeps only for later dials
-// of its own, and the empty shards. It reports whether there were any.
-func CloseIdle() (closed bool) {
-	for _, s := range idleDialedSets.Range {
-		closed = s.(*idleSet).trim(0) || closed
-	}
-	return progress.RetireEmpty() || closed
 }

@@ -60,7 +60,7 @@ type listener struct {
 }
 
 // Listen starts to accept connections.
-func Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
+func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
 	if err := p.CheckHost(o.Addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
 		return nil, err
 	}
@@ -71,8 +71,8 @@ func Listen(p *provider.Provider, o ListenOptions) (ep.Listener, error) {
 	if p.Spec.RDM {
 		listen = rdm.Listen
 	}
-	g := newGate(p, o)
-	ln, err := listen(p, ep.ListenOptions{Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Gate: g})
+	g := newGate(set, p, o)
+	ln, err := listen(p, ep.ListenOptions{Shards: set.shards, Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Gate: g})
 	if err != nil {
 		return nil, err
 	}

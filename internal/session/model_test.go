@@ -17,7 +17,6 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -214,11 +213,11 @@ func TestLinksSurviveAnyOrderOfOpensAndCloses(t *testing.T) {
 
 func runModel(t *rapid.T) {
 	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 30}).Draw(t, "memory")
-	defer ring.SetLimit(ring.SetLimit(limit))
 	m := &model{fake: newFake(t,
 		rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.SampledFrom([]int{3, 1000}).Draw(t, "backlog"),
 		stream.Config{Spin: rapid.SampledFrom([]time.Duration{-1, stream.DefaultSpin}).Draw(t, "spin")},
 		func(f *fake) {
+			f.budget.SetLimit(limit)
 			if rapid.Bool().Draw(t, "areas") {
 				withAreas(f)
 			}

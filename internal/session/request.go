@@ -23,8 +23,8 @@ type dialedEndpoint struct {
 }
 
 // shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
-func shareDialed(e *ep.Endpoint, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
-	idle := idleDialed(e.Shard().Provider())
+func (set *Set) shareDialed(e *ep.Endpoint, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
+	idle := set.idleOn(e.Shard().Provider())
 	e.Share(ep.Sharing{IdleLimit: dialerIdle, OnIdle: func(is bool) { idle.note(e, remote.Addr(), is) }})
 	e.OnClose(func() { idle.note(e, remote.Addr(), false) })
 	d := &dialedEndpoint{Endpoint: e, local: local, remote: remote}

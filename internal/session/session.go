@@ -1,7 +1,7 @@
 // Package session decides which endpoint each link takes, and opens and accepts
 // links on the endpoints that are shared.
 //
-// A session is the endpoints that lead from this process to one listener. It is
+// A session is the endpoints that lead from one host to one listener. It is
 // only a cache: whenever it cannot serve a dial, the dial connects afresh.
 //
 // Each provider must have passed [provider.Provider.Check]. The package's locks
@@ -10,9 +10,7 @@ package session
 
 import (
 	"net/netip"
-	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -29,11 +27,12 @@ type key struct {
 // A session lasts while it has an endpoint, a dial or a connect.
 type session struct {
 	key
+	set *Set
 	// turns bounds the links in handshake, each of which has a place in the backlog.
 	turns        chan struct{}
 	maxEndpoints int
 
-	// sessions.mu guards the rest.
+	// set.mu guards the rest.
 	dials      int
 	endpoints  []*dialedEndpoint // They take further links. The oldest is first.
 	spreadFrom progress.Time     // No endpoint is added to a busy one before then.
@@ -54,46 +53,35 @@ type session struct {
 	changed chan struct{}
 }
 
-var sessions = struct {
-	mu    sync.Mutex
-	byKey map[key]*session
-}{byKey: make(map[key]*session)}
-
-// join returns the session for a dial, which must leave it in the end.
-func join(k key) *session {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
-	s := sessions.byKey[k]
-	if s == nil {
-		s = &session{
-			key: k, turns: make(chan struct{}, wire.MaxOpening), changed: make(chan struct{}),
-			// Only half of the cores can poll at once.
-			maxEndpoints: max(min(k.provider.Endpoints.PerSession, runtime.GOMAXPROCS(0)/2), 1),
-		}
-		sessions.byKey[k] = s
+func newSession(set *Set, k key) *session {
+	return &session{
+		key: k, set: set, turns: make(chan struct{}, wire.MaxOpening), changed: make(chan struct{}),
+		// Only half of the cores can poll at once.
+		maxEndpoints: max(min(k.provider.Endpoints.PerSession, set.shards.Procs()/2), 1),
 	}
-	s.dials++
-	return s
 }
 
+// addDial needs set.mu.
+func (s *session) addDial() { s.dials++ }
+
 func (s *session) leave() {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
 	s.dials--
 	s.dropIfUnused()
 }
 
-// dropIfUnused needs sessions.mu.
+// dropIfUnused needs set.mu.
 func (s *session) dropIfUnused() {
-	if s.dials == 0 && len(s.endpoints) == 0 && sessions.byKey[s.key] == s {
-		delete(sessions.byKey, s.key)
+	if s.dials == 0 && len(s.endpoints) == 0 {
+		s.set.forget(s)
 	}
 }
 
 // update makes a change, and wakes the dials that wait for an endpoint.
 func (s *session) update(change func()) {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
 	change()
 	close(s.changed)
 	s.changed = make(chan struct{})
@@ -111,8 +99,8 @@ func (s *session) add(d *dialedEndpoint) {
 }
 
 func (s *session) remove(d *dialedEndpoint) {
-	sessions.mu.Lock()
-	defer sessions.mu.Unlock()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
 	s.endpoints = slices.DeleteFunc(s.endpoints, func(other *dialedEndpoint) bool { return other == d })
 	s.dropIfUnused()
 }

@@ -14,11 +14,10 @@ import (
 
 // closer is the state of Close.
 type closer struct {
-	closed       atomic.Bool // It is written under the shard's lock.
-	linger       int
-	closeTimeout time.Duration
-	unread       bool // Close found data that nobody had read.
-	closeWaiter  progress.Waiter
+	closed      atomic.Bool // It is written under the shard's lock.
+	linger      int
+	unread      bool // Close found data that nobody had read.
+	closeWaiter progress.Waiter
 
 	giveUpAt  progress.Time
 	delivered uint64 // the link's Progress, when last looked at
@@ -117,7 +116,7 @@ func (s *Stream) beginClose() bool {
 	s.shutRead = true
 	s.inbox.clear()
 	s.settleWindow()
-	pressure.remove(s)
+	s.shared.pressure.remove(s)
 	s.wakeAll()
 	if s.err != nil || s.peerClosed || s.linger == 0 {
 		s.finish()
@@ -151,7 +150,7 @@ func (s *Stream) awaitDelivery() {
 	start, link := s.shard.Now(), s.link.Status()
 	patience := time.Duration(s.linger) * time.Second
 	if s.linger < 0 {
-		patience = stalls.patience(start, link.Peer, link.Answered)
+		patience = s.shared.stalls.patience(start, link.Peer, link.Answered)
 	}
 	for since, now := start, start; ; now = s.shard.Now() {
 		s.link.Hurry(now - since)
@@ -166,7 +165,7 @@ func (s *Stream) awaitDelivery() {
 			giveUp = max(giveUp, min(s.vouchedUntil(now-since), since+busyPatience))
 		}
 		if now >= giveUp {
-			stalls.record(start, now, link.Peer)
+			s.shared.stalls.record(start, now, link.Peer)
 			return
 		}
 		// Progress wakes nobody, so look for it now and then. It does not poll: a
@@ -197,7 +196,7 @@ func (s *Stream) progressed() bool {
 }
 
 func (s *Stream) extendClose(now progress.Time) {
-	s.giveUpAt = now + max(s.closeTimeout, time.Duration(s.linger)*time.Second)
+	s.giveUpAt = now + max(closeTimeout, time.Duration(s.linger)*time.Second)
 	s.link.Schedule(s.giveUpAt - now)
 }
 

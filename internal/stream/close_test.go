@@ -94,7 +94,7 @@ func TestCloseGivesUpOnASilentPeer(t *testing.T) {
 		began := time.Now()
 		require.NoError(t, s.Close())
 		assert.Equal(t, closePatience, time.Since(began))
-		time.Sleep(defaultCloseTimeout - closePatience - 1)
+		time.Sleep(closeTimeout - closePatience - 1)
 		require.False(t, p.isClosed())
 		time.Sleep(time.Nanosecond)
 		assert.True(t, p.isClosed())

@@ -7,11 +7,16 @@ const DefaultSpin = 500 * time.Microsecond
 
 // These are the other defaults of Config.
 const (
-	defaultKeepAlive    = 15 * time.Second
-	defaultReadBuffer   = 4 << 20
-	defaultWriteBuffer  = 256 << 10
-	defaultSendTimeout  = 2 * time.Minute
-	defaultCloseTimeout = 30 * time.Second
+	defaultKeepAlive   = 15 * time.Second
+	defaultReadBuffer  = 4 << 20
+	defaultWriteBuffer = 256 << 10
+)
+
+const (
+	// sendTimeout is how long sends may go unacknowledged when keepalive is off.
+	sendTimeout = 2 * time.Minute
+	// closeTimeout is how long a closed stream goes on trying to deliver without progress.
+	closeTimeout = 30 * time.Second
 )
 
 const (

@@ -11,8 +11,7 @@ import (
 // watchdog notices a peer that has gone silent. It counts probes and not
 // time, so a process that was itself paused blames nobody.
 type watchdog struct {
-	keepAlive   net.KeepAliveConfig // Without it, it watches only while sends are out.
-	sendTimeout time.Duration
+	keepAlive net.KeepAliveConfig // Without it, it watches only while sends are out.
 
 	// These follow from those.
 	idle, interval time.Duration
@@ -23,13 +22,12 @@ type watchdog struct {
 	misses  int
 }
 
-func (s *Stream) startWatchdog(keepAlive, sendTimeout time.Duration) {
+func (s *Stream) startWatchdog(keepAlive time.Duration) {
 	period := keepAlive
 	if keepAlive < 0 {
 		period = defaultKeepAlive
 	}
 	s.keepAlive = net.KeepAliveConfig{Enable: keepAlive > 0, Idle: period, Interval: period, Count: probes}
-	s.sendTimeout = sendTimeout
 	s.restartWatchdog()
 }
 
@@ -37,7 +35,7 @@ func (s *Stream) startWatchdog(keepAlive, sendTimeout time.Duration) {
 func (s *Stream) restartWatchdog() {
 	c, watching := s.keepAlive, s.probeAt != 0
 	if !c.Enable {
-		c.Idle, c.Interval, c.Count = s.sendTimeout/(probes+1), s.sendTimeout/(probes+1), probes
+		c.Idle, c.Interval, c.Count = sendTimeout/(probes+1), sendTimeout/(probes+1), probes
 	}
 	s.idle, s.interval = min(c.Idle, maxInterval), min(c.Interval, maxInterval)
 	if c.Count < minProbes { // The time to the last stays the same.

@@ -57,6 +57,6 @@ func TestWithoutKeepAliveOnlySendsAreWatched(t *testing.T) {
 		began := time.Now()
 		_, err := s.Read(make([]byte, 1))
 		require.ErrorIs(t, err, syscall.ETIMEDOUT)
-		assert.Equal(t, defaultSendTimeout, time.Since(began))
+		assert.Equal(t, sendTimeout, time.Since(began))
 	})
 }

@@ -2,12 +2,11 @@ package stream
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/lend"
 	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // These calls lend a buffer to a function, which runs with the direction's turn
@@ -35,15 +34,7 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 		s.putBack(seg, n)
 		s.noteRead(n)
 	}()
-	return CheckCount(use(slices.Clip(seg.data)), len(seg.data))
-}
-
-// CheckCount returns n, or an error if it cannot be a count of the bytes in a buffer of the given size.
-func CheckCount(n, size int) (int, error) {
-	if n < 0 || n > size {
-		return 0, fmt.Errorf("the function returned %d for a buffer of %d bytes: it must return the number that it has used", n, size)
-	}
-	return n, nil
+	return lend.CheckCount(use(slices.Clip(seg.data)), len(seg.data))
 }
 
 // WriteFunc has fill put up to size bytes in a buffer, and writes the count that
@@ -72,25 +63,25 @@ func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) 
 // A draft is the buffer for one WriteFunc: a parcel, or else ordinary memory.
 type draft struct {
 	parcel ep.Parcel
-	plain  *ring.Plain
+	plain  *lend.Buffer
 }
 
 func (s *Stream) newDraft(size int) (d draft) {
 	if s.owner == 0 {
-		s.owner = ring.NewOwner()
+		s.owner = lend.NewOwner()
 	}
 	if size >= ep.MinParcel && !s.cramped() {
 		d.parcel = s.link.BorrowParcel(size)
 	}
 	if d.parcel.Buf == nil || d.parcel.End-d.parcel.Start < min(size, leastLent) {
 		d.release()
-		d.plain = ring.GetPlain()
+		d.plain = lend.Get()
 	}
 	return d
 }
 
 // open returns up to size bytes for fill. It needs no lock.
-func (d *draft) open(size int, owner ring.Owner, trusted bool) []byte {
+func (d *draft) open(size int, owner lend.Owner, trusted bool) []byte {
 	if d.plain != nil {
 		return d.plain.For(owner, size)
 	}
@@ -116,7 +107,7 @@ func (s *Stream) fillDraft(d *draft, size int, trusted bool, fill func([]byte) i
 	s.shard.Unlock()
 	defer s.shard.Lock()
 	buf := d.open(size, s.owner, trusted)
-	n, err := CheckCount(fill(buf), len(buf))
+	n, err := lend.CheckCount(fill(buf), len(buf))
 	return buf[:n], err
 }
 
@@ -146,8 +137,8 @@ func (s *Stream) writeDraft(d *draft, p []byte) (int, error) {
 		s.gather(p)
 		return n, nil
 	}
-	ring.Unsent.Charge(n) // It may wait long, in memory that is not the caller's.
-	defer ring.Unsent.Charge(-n)
+	s.shared.budget.Unsent.Charge(n) // It may wait long, in memory that is not the caller's.
+	defer s.shared.budget.Unsent.Charge(-n)
 	return s.write(p)
 }
 

@@ -9,8 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 func TestKeepAliveSettingsSayWhenASilentPeerIsDropped(t *testing.T) {
@@ -99,8 +97,8 @@ func TestReadBufferWidensThoughAReadCameBetweenBlockedAndTheData(t *testing.T) {
 }
 
 func TestWindowWidensWithMemoryThoughBlockedCameAheadOfTheData(t *testing.T) {
-	defer ring.SetLimit(ring.SetLimit(16 << 20))
 	scripted(t, Config{KeepAlive: -1}, func(t *testing.T, p *script, s *Stream) {
+		s.shared.budget.SetLimit(16 << 20)
 		require.NoError(t, s.SetReadBuffer(8<<20))
 		p.send(blocked, nil)
 		rest()
@@ -110,7 +108,7 @@ func TestWindowWidensWithMemoryThoughBlockedCameAheadOfTheData(t *testing.T) {
 			p.send(0, pattern(smallChunk))
 		}
 		rest()
-		ring.SetLimit(1 << 30)
+		s.shared.budget.SetLimit(1 << 30)
 		rest()
 		assert.Equal(t, 8<<20, s.Stats().ReceiveWindow)
 	})

@@ -1,29 +1,29 @@
 package stream
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A reviewer moves window from streams that do not use it to those that wait for it.
 // It runs only while some do, and then once in reviewPeriod at most.
 type reviewer struct {
-	streams sync.Map // Its keys are each *Stream that holds a window.
+	streams sync.Map // The keys are the streams that hold a window.
 
 	wanting atomic.Bool // A stream has got less than it asked for.
 	due     atomic.Bool // A review is scheduled.
 }
 
-var pressure reviewer
-
-func init() { ring.Windows.Eased = pressure.eased }
-
 // windowsScarce reports whether a stream that asks for the initial window would get less.
-func windowsScarce() bool { return ring.Windows.Share(0, ring.Unread) < wire.InitialWindow }
+func (s *Stream) windowsScarce() bool {
+	return s.shared.budget.Windows.Share(0, budget.Unread) < wire.InitialWindow
+}
 
 func (r *reviewer) add(s *Stream)    { r.streams.Store(s, nil) }
 func (r *reviewer) remove(s *Stream) { r.streams.Delete(s) }
@@ -47,19 +47,27 @@ func (r *reviewer) schedule() {
 	}
 }
 
+// oldestFirst spares a review the map's random order, with which no simulation would replay.
+func (r *reviewer) oldestFirst() (streams []*Stream) {
+	for key := range r.streams.Range {
+		streams = append(streams, key.(*Stream))
+	}
+	slices.SortFunc(streams, func(a, b *Stream) int { return cmp.Compare(a.serial, b.serial) })
+	return streams
+}
+
 func (r *reviewer) review() {
 	r.wanting.Store(false)
 	r.due.Store(false)
 	starved, again := false, false
-	for key := range r.streams.Range {
-		s := key.(*Stream)
+	for _, s := range r.oldestFirst() {
 		s.shard.Lock()
 		switch {
 		case !s.receiving():
 		case s.starved():
 			r.wanting.Store(true) // That comes first, so that no refund goes unnoticed.
 			starved = !s.widen() || starved
-		case windowsScarce():
+		case s.windowsScarce():
 			again = s.reclaim() || again
 		}
 		s.settleWindow()

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/net/nettest"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -37,13 +36,13 @@ func stall(c duplex, stalled bool) {
 
 // shortOfMemory runs test in a bubble, with n connections under the least limit.
 func shortOfMemory(t *testing.T, n int, test func(t *testing.T, conns []duplex)) {
-	defer ring.SetLimit(ring.SetLimit(16 << 20))
+	set := newSet(16 << 20)
 	synctest.Test(t, func(t *testing.T) {
-		links, stop := startLinksWith(t, 2*n, Config{KeepAlive: -1}, leastWindows)
+		links, stop := startLinksWith(t, set, 2*n, Config{KeepAlive: -1}, leastWindows)
 		defer func() {
 			stop()
-			assert.Zero(t, ring.Windows.Used())
-			assert.Zero(t, ring.Unsent.Used())
+			assert.Zero(t, set.budget.Windows.Used())
+			assert.Zero(t, set.budget.Unsent.Used())
 		}()
 		conns := make([]duplex, n)
 		for i := range conns {
@@ -107,7 +106,7 @@ func TestStarvedWriterGoesOnWhenMemoryIsFreed(t *testing.T) {
 				c.far.Abandon()
 			}
 		},
-		"the limit rises": func([]duplex) { ring.SetLimit(1 << 30) },
+		"the limit rises": func(others []duplex) { others[0].near.shared.budget.SetLimit(1 << 30) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			shortOfMemory(t, 60, func(t *testing.T, conns []duplex) {
@@ -192,38 +191,34 @@ func TestBlockedWriterIsNotChargedForWhatHasLeft(t *testing.T) {
 		require.NoError(t, err)
 		written := start(c.near.Write, sample)
 		rest()
-		require.Positive(t, ring.Unsent.Used())
+		require.Positive(t, conns[0].near.shared.budget.Unsent.Used())
 		stall(c, false)
 		rest()
 		require.Empty(t, written)
-		assert.Zero(t, ring.Unsent.Used())
+		assert.Zero(t, conns[0].near.shared.budget.Unsent.Used())
 	})
 }
 
-// exhaust leaves nothing of either quota until the test ends.
-func exhaust(t *testing.T) {
+// exhausted returns a set that has nothing left of either quota.
+func exhausted() *Set {
 	const all = 1 << 30
-	ring.Windows.Charge(all)
-	ring.Unsent.Charge(all)
-	t.Cleanup(func() {
-		ring.Windows.Charge(-all)
-		ring.Unsent.Charge(-all)
-	})
+	set := newSet(all)
+	set.budget.Windows.Charge(all)
+	set.budget.Unsent.Charge(all)
+	return set
 }
 
 func TestLeastWindowsMakeAConn(t *testing.T) {
-	exhaust(t)
 	nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
-		links, stop := startLinksWith(t, 2, Config{}, leastWindows)
+		links, stop := startLinksWith(t, exhausted(), 2, Config{}, leastWindows)
 		join(t, links[0], links[1])
 		return conn{links[0].s}, conn{links[1].s}, stop, nil
 	})
 }
 
 func TestLentBufferDoesNotWaitForAWindowThatCannotHoldIt(t *testing.T) {
-	exhaust(t)
 	synctest.Test(t, func(t *testing.T) {
-		links, stop := startLinksWith(t, 2, Config{}, leastWindows)
+		links, stop := startLinksWith(t, exhausted(), 2, Config{}, leastWindows)
 		defer stop()
 		join(t, links[0], links[1])
 		const size = 64 << 10
@@ -238,7 +233,7 @@ func TestLentBufferDoesNotWaitForAWindowThatCannotHoldIt(t *testing.T) {
 }
 
 func TestGivingBackCreditThatOneLacksIsAViolation(t *testing.T) {
-	links, stop := startLinksWith(t, 1, Config{}, leastWindows)
+	links, stop := startLinksWith(t, newSet(1<<30), 1, Config{}, leastWindows)
 	defer stop()
 	l := links[0]
 	l.shard.Lock()

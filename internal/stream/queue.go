@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 
+	"github.com/fabricnet/fabricnet/internal/copier"
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
@@ -58,7 +59,7 @@ type queue struct {
 	len      int
 	loaned   int // bytes of registered memory among the segments
 	// copier fills parcels. It is nil unless the peer reads them from where they lie.
-	copier *ring.Copier
+	copier *copier.Copier
 }
 
 // write appends a copy of p.
@@ -75,11 +76,11 @@ func (q *queue) topUp(p []byte) []byte {
 		return p
 	}
 	last := q.segments.At(q.segments.Len() - 1)
-	copier := q.copier
+	c := q.copier
 	if last.loan == nil {
-		copier = nil
+		c = nil
 	}
-	n := copier.Copy(last.data[len(last.data):cap(last.data)], p)
+	n := c.Copy(last.data[len(last.data):cap(last.data)], p)
 	last.data = last.data[:len(last.data)+n]
 	q.len += n
 	return p[n:]

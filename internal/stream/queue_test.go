@@ -8,22 +8,24 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/fabricnet/fabricnet/internal/ofi"
-	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
 // heap is a pool's memory.
 type heap struct{}
 
-func (heap) Register(size int) (ofi.Region, error) { return ofitest.New(0).NewDomain().Register(size) }
-func (heap) Free(r ofi.Region)                     { r.Unmap() }
-func (heap) WantTrim()                             {}
+// Register spoils the memory when it is freed, so that a use after that shows as wrong bytes.
+func (heap) Register(size int) (ring.Region, error) {
+	b := make([]byte, size)
+	return ring.Region{Bytes: b, Free: func() { clear(b) }}, nil
+}
+
+func (heap) WantTrim() {}
 
 func TestQueueBehavesAsASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const loanSize = 4 << 10
-		pool := ring.NewPool(heap{}, false)
+		pool := ring.NewPool(heap{}, &newSet(1<<30).budget.Registered, false)
 		defer pool.Flush()
 		var q queue
 		var want []byte

@@ -20,8 +20,6 @@ type stallLog struct {
 	others       int
 }
 
-var stalls stallLog
-
 func (l *stallLog) inRun(now progress.Time) bool {
 	return l.began != 0 && now-l.ended <= runGap && now-l.began <= runLength
 }

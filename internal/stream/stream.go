@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/lend"
 	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -41,10 +41,6 @@ type Config struct {
 	// A negative KeepAlive or Spin means off.
 	KeepAlive, Spin         time.Duration
 	ReadBuffer, WriteBuffer int
-	// SendTimeout is how long sends may go unacknowledged when keepalive is off.
-	SendTimeout time.Duration
-	// CloseTimeout is how long a closed stream goes on trying to deliver without progress.
-	CloseTimeout time.Duration
 	// Broke is told, with the shard's lock held, why the connection broke.
 	Broke func(error)
 }
@@ -52,10 +48,12 @@ type Config struct {
 // A Stream is one end of a connection. Any goroutine may call its methods,
 // except those of [ep.Stream], which are for the link.
 type Stream struct {
-	shard *progress.Shard // Its lock guards the stream.
-	link  Link
-	broke func(error)
-	owner ring.Owner // of the buffers that it lends; it is set when first needed
+	shared *Set
+	serial uint64
+	shard  *progress.Shard // Its lock guards the stream.
+	link   Link
+	broke  func(error)
+	owner  lend.Owner // of the buffers that it lends; it is set when first needed
 
 	reader
 	receiveWindow
@@ -82,18 +80,18 @@ type direction struct {
 
 // New returns the stream for a link of a shard whose lock is held. It holds
 // memory until it is closed.
-func New(shard *progress.Shard, link Link, cfg Config) *Stream {
-	s := &Stream{shard: shard, link: link, broke: cfg.Broke, activeAt: shard.Now()}
+func New(set *Set, shard *progress.Shard, link Link, cfg Config) *Stream {
+	s := &Stream{shared: set, serial: set.nextSerial(), shard: shard, link: link, broke: cfg.Broke, activeAt: shard.Now()}
 	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
 	s.reader = reader{spins: [2]progress.Spin{spin, spin}}
 	s.writer = writer{spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
 	s.openWindows(link.Windows(), cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer))
-	pressure.add(s)
+	s.shared.pressure.add(s)
 	if shard.Provider().SharedMemory {
-		s.outbox.copier, s.aside.copier = &shard.Pool().Copier, &shard.Pool().Copier
+		s.outbox.copier, s.aside.copier = shard.Copier(), shard.Copier()
 	}
-	s.linger, s.closeTimeout = -1, cmp.Or(cfg.CloseTimeout, defaultCloseTimeout)
-	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive), cmp.Or(cfg.SendTimeout, defaultSendTimeout))
+	s.linger = -1
+	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive))
 	return s
 }
 

@@ -1,8 +1,11 @@
 package stream
 
-import "github.com/fabricnet/fabricnet/internal/ring"
+import (
+	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/ring"
+)
 
-// These bound the bytes in the outbox, which are charged to [ring.Unsent]. A writer
+// These bound the bytes in the outbox, which are charged to the budget's Unsent. A writer
 // that may queue nothing still moves, since the link takes bytes straight from its buffer.
 
 // queueRoom returns the bytes that the outbox may take now.
@@ -11,7 +14,7 @@ func (s *Stream) queueRoom() int {
 }
 
 func (s *Stream) unsentShare() int {
-	return smallChunk + max(s.outboxCharge, ring.Unsent.Share(s.outboxCharge, ring.Flowing))
+	return smallChunk + max(s.outboxCharge, s.shared.budget.Unsent.Share(s.outboxCharge, budget.Flowing))
 }
 
 // mayQueue is n <= queueRoom(), without a look at the quota while the charge covers them.
@@ -28,14 +31,14 @@ func (s *Stream) chargeOutbox(n int) {
 	if lack := s.outbox.len + n - smallChunk - s.outboxCharge; lack > 0 {
 		more := (lack + chunkSize - 1) / chunkSize * chunkSize
 		s.outboxCharge += more
-		ring.Unsent.Charge(more)
+		s.shared.budget.Unsent.Charge(more)
 	}
 }
 
 // refundOutbox must not run while a call has bytes on their way to the outbox.
 func (s *Stream) refundOutbox() {
 	if s.outboxCharge > 0 && s.outbox.len == 0 {
-		ring.Unsent.Charge(-s.outboxCharge)
+		s.shared.budget.Unsent.Charge(-s.outboxCharge)
 		s.outboxCharge = 0
 	}
 }

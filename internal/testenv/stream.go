@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/host"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/stream"
@@ -23,7 +24,7 @@ type StreamConn struct {
 // Attach returns the function that gives a link its stream.
 func Attach(cfg stream.Config) ep.Attach {
 	cfg.Broke = func(error) {}
-	return func(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, cfg) }
+	return func(l *ep.Link) ep.Stream { return stream.New(host.Default().Fabrics.Streams, l.Shard(), l, cfg) }
 }
 
 // NewStreamConn wraps an established link that got its stream from Attach.
@@ -32,7 +33,7 @@ func NewStreamConn(l *ep.Link) StreamConn { return StreamConn{l.Stream().(*strea
 // Fabric returns the provider under test, which must be libfabric's.
 func Fabric(t testing.TB) *provider.Provider {
 	t.Helper()
-	p, ok := provider.Lookup(Provider())
+	p, ok := host.Default().Providers.Lookup(Provider(), "")
 	if !ok {
 		t.Skipf("does not apply to the provider %s", Provider())
 	}
@@ -45,7 +46,7 @@ func Fabric(t testing.TB) *provider.Provider {
 // DialStream connects on p until the test ends.
 func DialStream(t testing.TB, p *provider.Provider, address string, cfg stream.Config) StreamConn {
 	t.Helper()
-	link, err := session.Dial(t.Context(), p, session.DialOptions{Remote: netip.MustParseAddrPort(address), Exclusive: Exclusive(), Attach: Attach(cfg)})
+	link, err := host.Default().Fabrics.Sessions.Dial(t.Context(), p, session.DialOptions{Remote: netip.MustParseAddrPort(address), Exclusive: Exclusive(), Attach: Attach(cfg)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/budget"
 )
 
 // A RejectedError is a fabricnet listener's answer that it will not take a
@@ -31,9 +31,9 @@ func (e *RejectedError) Unwrap() error {
 // ErrBacklog matches a refusal for a full backlog.
 var ErrBacklog = errors.New("the listener's backlog is full")
 
-// Is reports whether target is [ErrBacklog] or [ring.ErrLimit], and the reason for the refusal.
+// Is reports whether target is [ErrBacklog] or [budget.ErrLimit], and the reason for the refusal.
 func (e *RejectedError) Is(target error) bool {
-	return target == ErrBacklog && e.Kind == RefusedBacklog || target == ring.ErrLimit && e.Kind == RefusedMemory
+	return target == ErrBacklog && e.Kind == RefusedBacklog || target == budget.ErrLimit && e.Kind == RefusedMemory
 }
 
 // A Refusal is a [RejectedError] as the listener sees it.

@@ -58,7 +58,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	}
 	defer path.Free()
 	reserved := o.Busy()
-	shard, err := progress.Reserve(p, path)
+	shard, err := o.Shards.Reserve(p, path)
 	reserved()
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 		shard.Unreserve()
 		return nil, err
 	}
-	source, _ := provider.Source(o.Local.Addr(), o.Remote) // Then the listener sees another, and does not share.
+	source, _ := p.Set.Source(o.Local.Addr(), o.Remote) // After a failure, the listener sees another route and does not share.
 	return &dial{DialOptions: o, route: wire.RouteOf(source, o.Remote), shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
 }
 

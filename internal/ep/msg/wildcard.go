@@ -1,11 +1,9 @@
 package msg
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -46,10 +44,10 @@ func listenOnBothFamilies(p *provider.Provider, o ep.ListenOptions) (ep.Listener
 // and binds "::". libfabric cannot clear that option, and iWARP adapters ignore it.
 func wildcardAddrs(p *provider.Provider) []netip.Addr {
 	any4, any6 := netip.IPv4Unspecified(), netip.IPv6Unspecified()
-	if onlyIPv6, _ := os.ReadFile("/proc/sys/net/ipv6/bindv6only"); bytes.HasPrefix(onlyIPv6, []byte("1")) {
+	if p.Set.BindsOnlyIPv6() {
 		return []netip.Addr{any6, any4}
 	}
-	if !p.OnVerbs || !slices.ContainsFunc(rdmaport.List(os.DirFS("/sys")), rdmaport.Port.IsIWARP) {
+	if !p.OnVerbs || !slices.ContainsFunc(rdmaport.List(p.Set.Sysfs()), rdmaport.Port.IsIWARP) {
 		return []netip.Addr{any6}
 	}
 	// Linux lets no IPv6 address share a port with 0.0.0.0, unless bindv6only is set.

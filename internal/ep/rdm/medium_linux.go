@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -24,7 +25,7 @@ type medium interface {
 	// checkLibrary returns an error if the two releases of libfabric cannot talk.
 	checkLibrary(listener, dialer ofi.Version) error
 	// openDomain opens a domain on the path, which the peer can wake through socket.
-	openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket) (wakingDomain, error)
+	openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket, now func() progress.Time) (wakingDomain, error)
 	// checkName returns an error if the peer's endpoint cannot have the name.
 	checkName(id identity, name []byte) error
 	// cleanUp follows a handshake, however that has ended.
@@ -33,9 +34,9 @@ type medium interface {
 
 func mediumOf(p *provider.Provider) medium {
 	if p.SharedMemory {
-		return sharedMemory{}
+		return sharedMemory{p.Set}
 	}
-	return network{}
+	return network{p.Set}
 }
 
 // An identity names one of a pair of endpoints.

@@ -15,6 +15,7 @@ import (
 // fabric, so the sleeper then polls until it has them all.
 type notices struct {
 	*wakeSocket
+	now             func() progress.Time
 	closesOnlyQuiet bool // See [provider.Behaviour].
 	sent, received  uint32
 	announced       uint32 // the peer's count of sent, in its last answer
@@ -44,7 +45,7 @@ func (n *notices) parse(b []byte) {
 
 func (n *notices) onNotice(notice wire.Notice) {
 	if notice.Kind == wire.NoticeSent {
-		n.asleep, n.announced, n.activeAt = false, notice.Count, progress.Now()
+		n.asleep, n.announced, n.activeAt = false, notice.Count, n.now()
 		return
 	}
 	n.peerAsleep = notice.Count == n.sent
@@ -74,7 +75,7 @@ func (n *notices) Poll(out []ofi.Completion) int {
 		}
 	}
 	if count > 0 {
-		n.activeAt = progress.Now()
+		n.activeAt = n.now()
 	}
 	return count
 }
@@ -91,7 +92,7 @@ func (n *notices) Arm() bool {
 		n.asleep = true
 		n.tell(wire.NoticeAsleep, n.received)
 	}
-	return n.Domain.Arm() && (!n.expecting() || progress.Now()-n.activeAt > eagerPolling)
+	return n.Domain.Arm() && (!n.expecting() || n.now()-n.activeAt > eagerPolling)
 }
 
 func (n *notices) Open(p ofi.Path) (ofi.Endpoint, error) {
@@ -108,7 +109,7 @@ func (e noticeEndpoint) Send(p ofi.Post) error {
 	err := e.Endpoint.Send(p)
 	if err == nil {
 		e.n.inFlight++
-		e.n.activeAt = progress.Now()
+		e.n.activeAt = e.n.now()
 	}
 	return e.count(err)
 }
@@ -136,11 +137,11 @@ func (e noticeEndpoint) Close() {
 	if n := e.n; n.closesOnlyQuiet && n.heardFrom {
 		n.detach()
 		var dropped [16]ofi.Completion
-		start := progress.Now()
-		for last := start; progress.Now() < min(last+quietPeriod, start+quietLimit); {
+		start := n.now()
+		for last := start; n.now() < min(last+quietPeriod, start+quietLimit); {
 			time.Sleep(eagerPolling)
 			for n.Domain.Poll(dropped[:]) > 0 {
-				last = progress.Now()
+				last = n.now()
 			}
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 // sharedMemory is the medium whose control sockets are Unix sockets, and whose
 // endpoints are regions in /dev/shm.
-type sharedMemory struct{}
+type sharedMemory struct{ providers *provider.Set }
 
 func (sharedMemory) admit(ctx context.Context, _ *control, grant func(context.Context) error) error {
 	return grant(ctx)
@@ -30,7 +30,7 @@ func (sharedMemory) checkLibrary(listener, dialer ofi.Version) error {
 	return nil
 }
 
-func (sharedMemory) openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket) (wakingDomain, error) {
+func (sharedMemory) openDomain(p *provider.Provider, path ofi.Path, id identity, cs *control, socket *wakeSocket, _ func() progress.Time) (wakingDomain, error) {
 	path.SetName(regionName(id.token, id.dialer))
 	if err := socket.openDomain(path, progress.Ops(p, 1)); err != nil {
 		return nil, err

@@ -146,7 +146,7 @@ func peerGone(call string) error { return &ofi.Error{Call: call, Code: ofi.Code(
 
 // send runs post inside the peer's region.
 func (m *mailbox) send(post func() error) error {
-	for giveUp := progress.Time(0); ; {
+	for giveUp := (time.Time{}); ; {
 		was := m.theirs.Load()
 		switch {
 		case was&boxGone != 0:
@@ -155,9 +155,9 @@ func (m *mailbox) send(post func() error) error {
 			if m.theirs.CompareAndSwap(was, was|boxHeld) {
 				return m.leave(post())
 			}
-		case giveUp == 0:
-			giveUp = progress.Now() + regionPatience
-		case was&boxWanted != 0 || progress.Now() > giveUp && m.theirs.CompareAndSwap(was, was|boxWanted):
+		case giveUp.IsZero():
+			giveUp = time.Now().Add(regionPatience)
+		case was&boxWanted != 0 || time.Now().After(giveUp) && m.theirs.CompareAndSwap(was, was|boxWanted):
 			return ofi.ErrAgain
 		}
 	}
@@ -205,8 +205,8 @@ func (e mailEndpoint) Inject(b []byte) error {
 func (e mailEndpoint) Recv(posts []ofi.Post) (int, error) {
 	m := e.m
 	if m.backedUp {
-		for giveUp := progress.Now() + regionPatience; m.mine.Or(boxHeld)&boxHeld != 0; {
-			if progress.Now() > giveUp {
+		for giveUp := time.Now().Add(regionPatience); m.mine.Or(boxHeld)&boxHeld != 0; {
+			if time.Now().After(giveUp) {
 				return 0, ofi.ErrAgain // The sender leaves mail when it goes.
 			}
 		}

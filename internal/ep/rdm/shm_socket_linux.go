@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
-	"github.com/fabricnet/fabricnet/internal/provider"
 )
 
 // The control sockets of shm are Unix sockets with abstract names, which
@@ -49,12 +48,12 @@ func servers(ip netip.Addr) []netip.Addr {
 }
 
 // rivals returns the listening addresses that TCP would not let share a port with ip.
-func rivals(ip netip.Addr) []netip.Addr {
+func (m sharedMemory) rivals(ip netip.Addr) []netip.Addr {
 	if ip != anyFamily && !ip.IsUnspecified() {
 		return servers(ip)
 	}
 	all := []netip.Addr{anyFamily}
-	for _, other := range append(provider.HostAddrs(), netip.IPv4Unspecified(), netip.IPv6Unspecified()) {
+	for _, other := range append(m.providers.HostAddrs(), netip.IPv4Unspecified(), netip.IPv6Unspecified()) {
 		if ip == anyFamily || ip.Is4() == other.Is4() {
 			all = append(all, other)
 		}
@@ -171,12 +170,12 @@ func connectUnix(from *net.UnixAddr, name string) (net.Conn, error) {
 
 // dial names its own socket after a port too, so that no two connections
 // on the host have the same addresses.
-func (sharedMemory) dial(_ context.Context, local, remote netip.AddrPort) (*control, error) {
+func (m sharedMemory) dial(_ context.Context, local, remote netip.AddrPort) (*control, error) {
 	cs := &control{remote: remote}
 	ip := local.Addr()
 	if !ip.IsValid() || ip.IsUnspecified() {
 		ip = remote.Addr()
-	} else if !provider.IsLocal(ip) {
+	} else if !m.providers.IsLocal(ip) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRNOTAVAIL)
 	}
 	why := fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
@@ -214,12 +213,12 @@ func (sharedMemory) accept(c net.Conn) *control {
 	return &control{Conn: c}
 }
 
-func (sharedMemory) listen(network string, addr netip.AddrPort) (ln net.Listener, bound netip.AddrPort, err error) {
+func (m sharedMemory) listen(network string, addr netip.AddrPort) (ln net.Listener, bound netip.AddrPort, err error) {
 	ip, shown := addr.Addr(), addr.Addr()
 	if ip.IsUnspecified() && network == "tcp" {
 		ip, shown = anyFamily, netip.IPv6Unspecified()
 	}
-	others := rivals(ip)
+	others := m.rivals(ip)
 	err = eachPort(addr.Port(), func(port uint16) error {
 		bound = netip.AddrPortFrom(shown, port)
 		name := socketName(ip, port)

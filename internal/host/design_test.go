@@ -1,0 +1,135 @@
+package host_test
+
+import (
+	"go/ast"
+	"go/build"
+	"go/parser"
+	"go/token"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// These tests keep the tree as docs/architecture.md describes it.
+
+const (
+	module = "github.com/fabricnet/fabricnet"
+	root   = "../.."
+)
+
+// layers lists the library's packages from the top down. Those that share a
+// layer do not import each other.
+var layers = [][]string{
+	{"."},
+	{"internal/host"},
+	{"internal/dial", "internal/listen"},
+	{"internal/backlog", "internal/kernel", "internal/fabric"},
+	{"internal/relay", "internal/metrics"},
+	{"internal/transport"},
+	{"internal/stream", "internal/session"},
+	{"internal/ep/msg", "internal/ep/rdm"},
+	{"internal/ep"},
+	{"internal/progress"},
+	{"internal/wire", "internal/provider"},
+	{"internal/ring", "internal/ofi"},
+	{"internal/budget", "internal/lend", "internal/copier", "internal/netutil", "internal/rdmaport", "internal/ofi/fd"},
+}
+
+// load reads the files of every system and build tag, and needs no go command.
+func load(t *testing.T, dir string) *build.Package {
+	everyFile := build.Context{Compiler: "gc", UseAllFiles: true, CgoEnabled: true}
+	pkg, err := everyFile.ImportDir(filepath.Join(root, dir), 0)
+	require.NoError(t, err)
+	return pkg
+}
+
+func ownImports(t *testing.T, dir string) (dirs []string) {
+	for _, path := range load(t, dir).Imports {
+		if ours, ok := strings.CutPrefix(path, module+"/"); ok {
+			dirs = append(dirs, ours)
+		}
+	}
+	return dirs
+}
+
+func TestImportsPointDownTheLayers(t *testing.T) {
+	for i, layer := range layers {
+		for _, dir := range layer {
+			assert.Subset(t, slices.Concat(layers[i+1:]...), ownImports(t, dir), "%s may import only the layers below it", dir)
+			for _, path := range load(t, dir).Imports {
+				first, _, _ := strings.Cut(path, "/")
+				standard := !strings.Contains(first, ".")
+				assert.True(t, standard || strings.HasPrefix(path, module) || strings.HasPrefix(path, "golang.org/x/sys/"), "%s imports %s", dir, path)
+			}
+		}
+	}
+}
+
+func needsCgo(t *testing.T, dir string) bool {
+	return len(load(t, dir).CgoFiles) > 0 || slices.ContainsFunc(ownImports(t, dir), func(dir string) bool { return needsCgo(t, dir) })
+}
+
+func TestOnlyTheBindingUsesCgo(t *testing.T) {
+	for _, dir := range slices.Concat(layers...) {
+		assert.Equal(t, dir == "internal/ofi", len(load(t, dir).CgoFiles) > 0, "whether %s uses cgo", dir)
+	}
+	assert.False(t, needsCgo(t, "internal/wire"))
+}
+
+func TestCommandImportsOnlyThePublicAPI(t *testing.T) {
+	parts, err := filepath.Glob(root + "/fabricnet/internal/*")
+	require.NoError(t, err)
+	for _, dir := range append(parts, root+"/fabricnet") {
+		for _, imported := range ownImports(t, strings.TrimPrefix(dir, root)) {
+			assert.NotRegexp(t, "^internal/", imported, dir)
+		}
+	}
+}
+
+// processWide lists the variables that are not a Host's, other than errors. The binding has
+// more, since a process has one libfabric and one table of descriptors.
+var processWide = map[string][]string{
+	"internal/host":     {"process"},
+	"internal/provider": {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
+	"internal/lend":     {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
+	"internal/stream":   {"chunks", "smallChunks"},
+	"internal/ep/rdm":   {"sweepShared", "suffixed", "anyFamily", "wakeByte"}, // They concern the machine's /dev/shm and /proc.
+	"internal/progress": {"holds"},                                            // It is built only with the tag locktime.
+}
+
+func TestStateBelongsToAHost(t *testing.T) {
+	for _, dir := range slices.Concat(layers...) {
+		var variables []string
+		pkg := load(t, dir)
+		for _, name := range slices.Concat(pkg.GoFiles, pkg.CgoFiles) {
+			file, err := parser.ParseFile(token.NewFileSet(), filepath.Join(pkg.Dir, name), nil, parser.SkipObjectResolution)
+			require.NoError(t, err)
+			for _, decl := range file.Decls {
+				if f, ok := decl.(*ast.FuncDecl); ok {
+					assert.False(t, f.Recv == nil && f.Name.Name == "init", "%s/%s has an init function", dir, name)
+				}
+				variables = append(variables, variablesOf(decl)...)
+			}
+		}
+		if !strings.HasPrefix(dir, "internal/ofi") {
+			assert.ElementsMatch(t, processWide[dir], variables, dir)
+		}
+	}
+}
+
+func variablesOf(decl ast.Decl) (names []string) {
+	if decl, ok := decl.(*ast.GenDecl); ok && decl.Tok == token.VAR {
+		for _, spec := range decl.Specs {
+			for _, name := range spec.(*ast.ValueSpec).Names {
+				if name.Name != "_" && !strings.HasPrefix(strings.ToLower(name.Name), "err") {
+					names = append(names, name.Name)
+				}
+			}
+		}
+	}
+	return names
+}

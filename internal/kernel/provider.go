@@ -1,0 +1,98 @@
+// Package kernel is the provider that uses Go's own TCP. It needs no libfabric, and
+// talks to any TCP program.
+package kernel
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/transport"
+)
+
+// A Provider is the [transport.Provider] kernel, on one host.
+type Provider struct {
+	sockets Sockets
+	system  provider.System
+	traffic traffic
+}
+
+// New returns the provider that makes its connections with sockets.
+func New(sockets Sockets, system provider.System) *Provider {
+	return &Provider{sockets: sockets, system: system}
+}
+
+// Traits implements [transport.Provider].
+func (*Provider) Traits() transport.Traits {
+	return transport.Traits{Name: transport.Kernel, TCPPort: true, CrossesLinks: true}
+}
+
+// RuleOut implements [transport.Provider]. Every host has TCP, for every address.
+func (*Provider) RuleOut(netip.Addr, syscall.Errno) error { return nil }
+
+// Check implements [transport.Provider].
+func (*Provider) Check(context.Context) error { return nil }
+
+// Absence implements [transport.Provider].
+func (*Provider) Absence() error { return nil }
+
+// Reach implements [transport.Provider].
+func (p *Provider) Reach(_ context.Context, remote netip.AddrPort) (device string, err error) {
+	_, err = p.system.Source(netip.Addr{}, remote)
+	return "", netutil.Cause(err)
+}
+
+// Dial implements [transport.Provider].
+func (p *Provider) Dial(ctx context.Context, o transport.DialOptions) (transport.Conn, error) {
+	d := net.Dialer{KeepAliveConfig: keepAlive(o.KeepAlive), KeepAlive: o.KeepAlive}
+	if o.Local.IsValid() {
+		d.LocalAddr = netutil.TCPAddr(o.Local)
+	}
+	socket, err := p.sockets.Dial(ctx, &d, o.Remote)
+	if err != nil {
+		return nil, netutil.Cause(err)
+	}
+	return newConn(socket, &o.Options, &p.traffic), nil
+}
+
+// Listen implements [transport.Provider].
+func (p *Provider) Listen(ctx context.Context, o transport.ListenOptions) (transport.Listener, error) {
+	lc := net.ListenConfig{KeepAliveConfig: keepAlive(o.KeepAlive), KeepAlive: o.KeepAlive}
+	ln, err := p.sockets.Listen(ctx, &lc, o.Network, o.Addr)
+	if err != nil {
+		return nil, netutil.Cause(err)
+	}
+	return p.Serve(ln, o), nil
+}
+
+// Serve is Listen for a socket that listens already, and whose connections are [Socket]s.
+func (p *Provider) Serve(ln net.Listener, o transport.ListenOptions) transport.Listener {
+	o.Queue.Feed(func() (transport.Conn, error) {
+		c, err := ln.Accept()
+		if err != nil {
+			return nil, netutil.Cause(err)
+		}
+		socket := c.(Socket)
+		if o.Adopted && o.KeepAlive != 0 { // An adopted listener has given the socket settings of its own.
+			_ = socket.SetKeepAliveConfig(keepAlive(o.KeepAlive)) // Package net ignores that error too.
+		}
+		return newConn(socket, &o.Options, &p.traffic), nil
+	})
+	return listener{ln}
+}
+
+// Traffic returns the bytes that the provider's connections have read and written.
+func (p *Provider) Traffic() (read, written int64) { return p.traffic.totals() }
+
+func keepAlive(interval time.Duration) net.KeepAliveConfig {
+	return net.KeepAliveConfig{Enable: interval >= 0, Idle: interval, Interval: interval}
+}
+
+type listener struct{ ln net.Listener }
+
+func (l listener) Addr() netip.AddrPort { return netutil.AddrPort(l.ln.Addr()) }
+func (l listener) Close() error         { return netutil.Cause(l.ln.Close()) }

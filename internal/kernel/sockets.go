@@ -1,0 +1,45 @@
+package kernel
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/transport"
+)
+
+// Sockets makes TCP sockets. The simulation has its own.
+type Sockets interface {
+	Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort) (Socket, error)
+	// Listen returns a listener whose connections are Sockets.
+	Listen(ctx context.Context, lc *net.ListenConfig, network string, addr netip.AddrPort) (net.Listener, error)
+}
+
+// A Socket is what this package uses of a [net.TCPConn].
+type Socket interface {
+	net.Conn
+	transport.Settings
+	io.ReaderFrom
+	syscall.Conn
+	CloseRead() error
+	CloseWrite() error
+}
+
+// PackageNet is the [Sockets] of the running process.
+type PackageNet struct{}
+
+// Dial implements [Sockets].
+func (PackageNet) Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort) (Socket, error) {
+	c, err := d.DialContext(ctx, "tcp", remote.String())
+	if err != nil {
+		return nil, err
+	}
+	return c.(*net.TCPConn), nil
+}
+
+// Listen implements [Sockets].
+func (PackageNet) Listen(ctx context.Context, lc *net.ListenConfig, network string, addr netip.AddrPort) (net.Listener, error) {
+	return lc.Listen(ctx, network, addr.String())
+}

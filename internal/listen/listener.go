@@ -1,0 +1,189 @@
+package listen
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/backlog"
+	"github.com/fabricnet/fabricnet/internal/metrics"
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/transport"
+)
+
+// A Listener is the listeners of several providers on one port number, with one queue.
+// Any goroutine may call its exported methods.
+type Listener struct {
+	binder  *Binder
+	request Request
+	adopted bool
+	queue   *backlog.Queue
+	health  *health
+
+	// These do not change once the Binder has returned the listener.
+	addr    netip.AddrPort       // as asked for, with the port that the first provider got
+	bound   *net.TCPAddr         // as the last provider reports it
+	parts   []transport.Listener // in the order opened
+	skipped transport.Failures
+
+	closed atomic.Bool
+}
+
+func newListener(b *Binder, r Request, addr netip.AddrPort, adopted bool) *Listener {
+	if r.Backlog <= 0 {
+		r.Backlog = defaultBacklog
+	}
+	queue := backlog.New(r.Backlog, b.Registry)
+	return &Listener{binder: b, request: r, adopted: adopted, addr: addr, queue: queue, health: &health{queue: queue, logger: r.Logger}}
+}
+
+// open binds the providers in turn, and passes over those that cannot serve.
+func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
+	// RDMA's ports are one space for both IP versions. So where a program has a listener for
+	// each on one port, as TCP allows, the fabric can serve only the first of them.
+	mayHaveTwin := l.request.Network != "tcp" && l.addr.Port() != 0 && slices.ContainsFunc(list, transport.IsKernel)
+	portHolder := ""
+	for _, p := range list {
+		traits := p.Traits()
+		if traits.TCPPort && portHolder != "" {
+			l.skip(p, provider.Unavailablef("it needs the TCP port, which %s has", portHolder))
+			continue
+		}
+		switch part, err := l.bind(ctx, p); {
+		case err == nil:
+			l.add(p, part, nil)
+			if traits.TCPPort {
+				portHolder = traits.Name
+			}
+		case ctx.Err() != nil:
+			return netutil.ContextError{Err: ctx.Err()}
+		case provider.IsUnavailable(err):
+			l.skip(p, err)
+		case traits.TCPPort, ofi.IsShortage(err): // After a shortage, the listener would lack the fabric for life.
+			return err
+		case l.adopted && errors.Is(err, syscall.EADDRINUSE):
+			l.bindLater(p, err)
+		case errors.Is(err, syscall.EADDRINUSE) && !mayHaveTwin: // Clients would reach the other listener.
+			return err
+		case privileged(l.addr.Port()) && errors.Is(err, syscall.EACCES): // The right to TCP's port can come by other ways.
+			l.skip(p, fmt.Errorf("a port below 1024 needs the capability CAP_NET_BIND_SERVICE: %w", err))
+		default:
+			l.skip(p, err)
+		}
+	}
+	if len(l.parts) == 0 && !l.adopted {
+		return l.skipped.Err()
+	}
+	return nil
+}
+
+func privileged(port uint16) bool { return port > 0 && port < 1024 }
+
+func (l *Listener) bind(ctx context.Context, p transport.Provider) (transport.Listener, error) {
+	if err := p.RuleOut(l.addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
+		return nil, err
+	}
+	if err := p.Check(ctx); err != nil {
+		return nil, err
+	}
+	return p.Listen(ctx, l.optionsFor(p))
+}
+
+// bindLater deals with a provider whose port the adopted listener's predecessor still has.
+func (l *Listener) bindLater(p transport.Provider, inUse error) {
+	if l.binder.System.ForeignNamespace() != "" { // Another goroutine would bind in the process's own namespace.
+		l.skip(p, fmt.Errorf("another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse))
+		return
+	}
+	l.add(p, awaitPort(p, l.optionsFor(p)), awaitedPortError(inUse))
+}
+
+func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
+	r, health, name := &l.request, l.health, p.Traits().Name
+	return transport.ListenOptions{
+		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted,
+		Queue: l.queue, Health: func(err error) { health.set(name, err) },
+	}
+}
+
+// add takes a provider's part. With an error, that is not listening yet.
+func (l *Listener) add(p transport.Provider, part transport.Listener, notYet error) {
+	l.parts = append(l.parts, part)
+	l.addr, l.bound = netip.AddrPortFrom(l.addr.Addr(), part.Addr().Port()), netutil.TCPAddr(part.Addr())
+	l.health.add(p.Traits().Name, notYet)
+}
+
+func (l *Listener) skip(p transport.Provider, why error) {
+	l.skipped = append(l.skipped, transport.Failure{Provider: p.Traits().Name, Err: why})
+}
+
+func (l *Listener) announce() {
+	serving, skipped := l.Status()
+	for _, f := range skipped {
+		metrics.Log(l.request.Logger, slog.LevelInfo, "not listening", "provider", f.Provider, "addr", l.bound, "reason", f.Err.Error())
+	}
+	metrics.Log(l.request.Logger, slog.LevelInfo, "listening", "providers", serving, "addr", l.bound)
+}
+
+// Network returns tcp, tcp4 or tcp6.
+func (l *Listener) Network() string { return l.request.Network }
+
+// Addr returns the listening address, which nobody may modify.
+func (l *Listener) Addr() *net.TCPAddr { return l.bound }
+
+// Status returns the providers that serve now, and why the other listed ones do not.
+func (l *Listener) Status() (serving []string, skipped transport.Failures) {
+	serving, down := l.health.status()
+	return serving, slices.Concat(l.skipped, down)
+}
+
+// Accept waits for the next connection, which the registry lists already.
+func (l *Listener) Accept() (transport.Conn, error) {
+	c, err := l.queue.Accept()
+	if err != nil {
+		return nil, err
+	}
+	label := c.Label()
+	l.binder.Registry.Accepts.Add(label.Provider, "")
+	metrics.Log(l.request.Logger, slog.LevelDebug, "accepted", "provider", label.Provider, "local", label.Local, "remote", label.Remote)
+	return c, nil
+}
+
+// SetDeadline sets the deadline for blocked and future calls of Accept.
+func (l *Listener) SetDeadline(t time.Time) error { return l.queue.SetDeadline(t) }
+
+// Close stops listening. An adopted listener leaves the connections that wait to Accept, for a while.
+func (l *Listener) Close() error {
+	if l.closed.Swap(true) {
+		return net.ErrClosed
+	}
+	if l.adopted {
+		defer l.queue.CloseLater()
+	} else {
+		l.queue.Close()
+	}
+	return l.closeParts()
+}
+
+// abort closes a listener that no program will get.
+func (l *Listener) abort() {
+	l.queue.Close()
+	_ = l.closeParts() // The error that matters is the one that led here.
+}
+
+func (l *Listener) closeParts() error {
+	var errs []error
+	for _, part := range slices.Backward(l.parts) {
+		errs = append(errs, part.Close())
+	}
+	return errors.Join(errs...)
+}

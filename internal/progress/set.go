@@ -1,0 +1,156 @@
+package progress
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/provider"
+)
+
+// A Set is all the shards of one host, and what they share. Any goroutine may call its methods.
+type Set struct {
+	runtime Runtime
+	budget  *budget.Budget
+
+	// pollers counts the goroutines that have polled for longer than freePolling, or have yielded.
+	pollers atomic.Int32
+	// pinnedQueues is the bytes that the shards' completion queues pin, by estimate.
+	pinnedQueues atomic.Int64
+
+	mu      sync.Mutex // The mutex may be taken under a shard's lock, and guards the rest.
+	groups  map[groupKey]*group
+	running []*Shard
+	past    map[string]Counters // of the shards that have closed, by provider
+}
+
+type groupKey struct {
+	provider *provider.Provider
+	device   string
+}
+
+// NewSet returns a set that has no shard yet.
+func NewSet(r Runtime, b *budget.Budget) *Set {
+	return &Set{runtime: r, budget: b, groups: make(map[groupKey]*group), past: make(map[string]Counters)}
+}
+
+// Now reads the host's clock.
+func (set *Set) Now() Time { return set.runtime.Now() }
+
+// Procs returns the host's GOMAXPROCS.
+func (set *Set) Procs() int { return set.runtime.Procs() }
+
+// Budget returns the host's.
+func (set *Set) Budget() *budget.Budget { return set.budget }
+
+// Reserve promises the caller a slot on the path's device. It must follow with
+// [Shard.Admit] or [Shard.Unreserve].
+func (set *Set) Reserve(p *provider.Provider, path ofi.Path) (*Shard, error) {
+	if p.PinsQueues {
+		set.budget.Registered.MeasureQueues()
+	}
+	return set.groupFor(groupKey{p, path.Device()}).reserveOn(set, p, path)
+}
+
+func (set *Set) groupFor(key groupKey) *group {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	if set.groups[key] == nil {
+		set.groups[key] = &group{reusable: true}
+	}
+	return set.groups[key]
+}
+
+// Start runs a shard that Reserve does not find, with every slot reserved.
+// It closes once each reservation has been given up or its member has closed.
+func (set *Set) Start(cfg Config) *Shard {
+	s := newShard(set, cfg)
+	s.reserved = cfg.Size
+	new(group).start(s)
+	return s
+}
+
+// RetireEmpty closes the shards that are kept only for later endpoints, and
+// reports whether there were any. No shard's lock may be held.
+func (set *Set) RetireEmpty() (found bool) {
+	shards, _ := set.snapshot()
+	for _, s := range shards {
+		if done := s.hurry(); done != nil {
+			<-done
+			found = true
+		}
+	}
+	return found
+}
+
+// ReadCounters adds up the shards of each provider, those that have closed too.
+func (set *Set) ReadCounters() map[string]Counters {
+	shards, totals := set.snapshot()
+	for _, s := range shards {
+		s.Lock()
+		s.addTo(totals)
+		inUse, free := s.pool.Count()
+		s.release()
+		total := totals[s.provider.Name]
+		total[BuffersInUse] += int64(inUse)
+		total[BuffersFree] += int64(free)
+		totals[s.provider.Name] = total
+	}
+	return totals
+}
+
+// snapshot takes both at one moment, so that a shard which closes is counted once.
+func (set *Set) snapshot() (running []*Shard, past map[string]Counters) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return slices.Clone(set.running), maps.Clone(set.past)
+}
+
+func (set *Set) add(s *Shard) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.running = append(set.running, s)
+}
+
+// remove keeps the counters of a shard that has closed. It needs that shard's lock.
+func (set *Set) remove(s *Shard) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	s.addTo(set.past)
+	set.running = slices.DeleteFunc(set.running, func(other *Shard) bool { return other == s })
+}
+
+// countLate serves the streams that outlive their shard, with bytes yet to be read.
+func (set *Set) countLate(provider string, c Counter, n int64) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	past := set.past[provider]
+	past[c] += n
+	set.past[provider] = past
+}
+
+func (set *Set) addPinnedQueues(bytes int64) { set.pinnedQueues.Add(bytes) }
+
+// spareQueues returns the bytes that further completion queues may pin.
+func (set *Set) spareQueues() int64 {
+	return set.budget.Registered.QueueAllowance() - set.pinnedQueues.Load()
+}
+
+// mostPollers is half of the cores, because Go polls the network only on a P that has nothing to run.
+func mostPollers(cores int) int32 { return int32(cores+1) / 2 }
+
+func (set *Set) hasRoomToPoll(cores int) bool { return set.pollers.Load() < mostPollers(cores) }
+
+// addPoller counts one more poller, if there is room.
+func (set *Set) addPoller(cores int) bool {
+	if set.pollers.Add(1) > mostPollers(cores) {
+		set.removePoller()
+		return false
+	}
+	return true
+}
+
+func (set *Set) removePoller() { set.pollers.Add(-1) }

@@ -1,0 +1,52 @@
+package provider
+
+import (
+	"slices"
+	"sync"
+)
+
+// A Set is the providers of one host. Any goroutine may call its methods.
+type Set struct {
+	System
+	// Workers run the calls that open an RDM endpoint, which take a thread for tens of milliseconds.
+	Workers *Limiter
+	// Handshakes bounds the RDM endpoints in handshake with other hosts. Each can
+	// take tens of megabytes, and anybody can ask for one.
+	Handshakes *Limiter
+	// resolvers run address resolution, which takes a thread for two seconds when a
+	// host is dead. There are enough for a rack that has lost its power.
+	resolvers *Limiter
+
+	mu        sync.Mutex
+	providers map[choice]*Provider
+}
+
+type choice struct{ name, device string }
+
+// NewSet returns the providers of a system. It asks nothing of that yet.
+func NewSet(s System) *Set {
+	return &Set{
+		System: s, providers: make(map[choice]*Provider),
+		Workers: NewLimiter(16, 2), Handshakes: NewLimiter(16, 4), resolvers: NewLimiter(128, 2),
+	}
+}
+
+// Lookup finds a provider by its name. If it has devices and one is named, the result uses only
+// that one, and is a provider of its own, with its own sessions and shards.
+func (s *Set) Lookup(name, device string) (*Provider, bool) {
+	i := slices.IndexFunc(table, func(k Kind) bool { return k.Name == name })
+	if i < 0 {
+		return nil, false
+	}
+	kind := table[i]
+	if kind.HasDevices {
+		kind.Spec.Adapter = device
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := choice{name, kind.Spec.Adapter}
+	if s.providers[key] == nil {
+		s.providers[key] = &Provider{Kind: kind, Set: s}
+	}
+	return s.providers[key], true
+}

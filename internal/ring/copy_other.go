@@ -1,6 +1,0 @@
-//go:build !amd64
-
-package ring
-
-// copyPastCache is an ordinary copy on this architecture.
-func copyPastCache(dst, src []byte) int { return copy(dst, src) }
