@@ -1,0 +1,146 @@
+package sim
+
+import (
+	"fmt"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// library is a process's libfabric. It has the providers verbs and tcp.
+type library struct{ p *Process }
+
+func (l library) Version() ofi.Version   { return l.p.world.Libfabric }
+func (library) Has(provider string) bool { return provider == "verbs" || provider == "tcp" }
+
+func (l library) Devices(s ofi.Spec) []ofi.Device {
+	if !l.Has(s.Provider) {
+		return nil
+	}
+	return []ofi.Device{{Name: deviceOf(s), Addrs: []netip.Addr{l.p.Addr}}}
+}
+
+func deviceOf(s ofi.Spec) string {
+	if s.KernelSockets {
+		return ""
+	}
+	return "sim0"
+}
+
+func cableOf(s ofi.Spec) Cable {
+	if s.KernelSockets {
+		return Ethernet
+	}
+	return Fabric
+}
+
+func failure(call string, errno syscall.Errno) error {
+	return &ofi.Error{Call: call, Code: ofi.Code(errno)}
+}
+
+func (l library) Resolve(s ofi.Spec, local, remote netip.AddrPort) (ofi.Path, error) {
+	if remote.IsValid() {
+		l.p.Sleep(0, 0)
+	}
+	return &path{process: l.p, spec: s, local: netip.AddrPortFrom(l.p.Addr, local.Port()), remote: remote}, nil
+}
+
+// A path is what an endpoint is opened from.
+type path struct {
+	process       *Process
+	spec          ofi.Spec
+	local, remote netip.AddrPort
+	request       *connection // which is nil on a dialer's path
+}
+
+func (p *path) Device() string                { return deviceOf(p.spec) }
+func (p *path) Remote() netip.AddrPort        { return p.remote }
+func (p *path) SetRemote(addr netip.AddrPort) { p.remote = addr }
+func (*path) SetName(string)                  {}
+func (*path) Free()                           {}
+
+func (p *path) OpenDomain(ops int) (ofi.Domain, error) { return openDomain(p.process, p.spec, ops) }
+
+func (l library) Listen(s ofi.Spec, addr netip.AddrPort, _ int, _ time.Duration) (ofi.Listener, error) {
+	w := l.p.world
+	defer w.lock()()
+	addr = w.ephemeral(addr)
+	ln := &passive{process: l.p, spec: s, addr: addr, port: port{netip.AddrPortFrom(l.p.Addr, addr.Port()), cableOf(s)}}
+	if l.p.dead || !w.bind(ln.port, ln) {
+		return nil, failure("fi_listen", syscall.EADDRINUSE)
+	}
+	ln.key = l.p.track(ln)
+	return ln, nil
+}
+
+// A passive is a passive endpoint. The world's lock guards it.
+type passive struct {
+	process *Process
+	spec    ofi.Spec
+	addr    netip.AddrPort
+	port    port
+	key     uint64
+
+	requests          []*connection
+	changed           cond
+	lost, interrupted bool
+}
+
+func (l *passive) String() string                { return fmt.Sprint("a passive endpoint on ", l.addr) }
+func (l *passive) Addr() netip.AddrPort          { return l.addr }
+func (*passive) OnStranger(func(netip.AddrPort)) {}
+
+func (l *passive) take(c *connection) {
+	l.requests = append(l.requests, c)
+	l.changed.broadcast(l.process.world)
+}
+
+func (l *passive) Next() (ofi.Path, []byte, error) {
+	l.process.Sleep(l.key, 0)
+	defer l.process.world.lock()()
+	for {
+		switch {
+		case l.interrupted:
+			return nil, nil, ofi.ErrInterrupted
+		case l.lost:
+			return nil, nil, failure("fi_eq_read", syscall.ENODEV)
+		case len(l.requests) > 0:
+			c := l.requests[0]
+			l.requests = l.requests[1:]
+			return &path{l.process, l.spec, l.port.addr, c.ends[dialing].local, c}, c.hello, nil
+		}
+		l.changed.wait(l.process, l.key, never)
+	}
+}
+
+func (l *passive) Reject(p ofi.Path, data []byte) {
+	defer l.process.world.lock()()
+	if l.process.dead {
+		data = nil
+	}
+	p.(*path).request.refuse(data)
+}
+
+func (l *passive) Interrupt() {
+	defer l.process.world.lock()()
+	l.interrupted = true
+	l.changed.broadcast(l.process.world)
+}
+
+func (l *passive) sever() {
+	l.lost = true
+	l.process.world.unbind(l.port, l)
+	for _, c := range l.requests {
+		c.refuse(nil)
+	}
+	l.requests = nil
+	l.changed.broadcast(l.process.world)
+}
+
+func (l *passive) Close() {
+	defer l.process.world.lock()()
+	l.sever()
+	l.process.untrack(l)
+}

@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// A Cable is one of the two networks that join all machines.
+type Cable int
+
+// Ethernet carries sockets, and so the provider tcp too. Fabric carries verbs.
+const (
+	Ethernet Cable = iota
+	Fabric
+)
+
+// network is the cables and the ports of a world. The world's lock guards it.
+type network struct {
+	cuts     map[plug]int // how many cuts of each are under way
+	stalled  []*pipe      // that wait for a cut to be mended
+	ports    map[port]any // to a *passive or a *socketListener
+	lastPort uint16
+}
+
+type plug struct {
+	machine netip.Addr
+	cable   Cable
+}
+
+// Each cable has port numbers of its own.
+type port struct {
+	addr  netip.AddrPort
+	cable Cable
+}
+
+// Cut unplugs a machine from a cable until mend is called. Nothing is lost, since both networks send again.
+func (w *World) Cut(machine netip.Addr, cable Cable) (mend func()) {
+	defer w.lock()()
+	if w.cuts == nil {
+		w.cuts = make(map[plug]int)
+	}
+	w.cuts[plug{machine, cable}]++
+	return func() {
+		defer w.lock()()
+		w.cuts[plug{machine, cable}]--
+		stalled := w.stalled
+		w.stalled = nil
+		for _, p := range stalled {
+			p.retry()
+		}
+	}
+}
+
+func (n *network) connected(a, b netip.Addr, cable Cable) bool {
+	return n.cuts[plug{a, cable}]+n.cuts[plug{b, cable}] == 0
+}
+
+// ephemeral gives addr a port if it has none. No port is given out twice.
+func (n *network) ephemeral(addr netip.AddrPort) netip.AddrPort {
+	if addr.Port() != 0 {
+		return addr
+	}
+	n.lastPort++
+	return netip.AddrPortFrom(addr.Addr(), 32768+n.lastPort)
+}
+
+// bind reports false if the port has another listener.
+func (n *network) bind(p port, listener any) bool {
+	if n.ports == nil {
+		n.ports = make(map[port]any)
+	}
+	if n.ports[p] != nil {
+		return false
+	}
+	n.ports[p] = listener
+	return true
+}
+
+func (n *network) unbind(p port, listener any) {
+	if n.ports[p] == listener {
+		delete(n.ports, p)
+	}
+}
+
+// A pipe carries packets one way, reliably and in order. The world's lock guards it.
+type pipe struct {
+	world    *World
+	from, to netip.Addr
+	cable    Cable
+
+	packets []packet
+	lastDue time.Duration
+	moving  bool // An event will look at the first packet.
+}
+
+type packet struct {
+	due time.Duration
+	// arrive reports false if the receiver has no room. The pipe then waits for retry.
+	arrive func() bool
+}
+
+func (w *World) newPipes(a, b netip.Addr, cable Cable) [2]*pipe {
+	return [2]*pipe{{world: w, from: a, to: b, cable: cable}, {world: w, from: b, to: a, cable: cable}}
+}
+
+func (p *pipe) up() bool { return p.world.connected(p.from, p.to, p.cable) }
+
+func (p *pipe) send(size int, arrive func() bool) {
+	w := p.world
+	p.lastDue = max(p.lastDue, w.Now()+w.Latency+w.upTo(w.Latency/4)) + time.Duration(size)*time.Microsecond/time.Duration(w.Rate)
+	p.packets = append(p.packets, packet{p.lastDue, arrive})
+	p.retry()
+}
+
+// signal sends a packet that needs no room.
+func (p *pipe) signal(arrive func()) {
+	p.send(0, func() bool {
+		arrive()
+		return true
+	})
+}
+
+// discard drops the packets that have not arrived.
+func (p *pipe) discard() { p.packets = nil }
+
+func (p *pipe) retry() {
+	if !p.moving && len(p.packets) > 0 {
+		p.moving = true
+		p.world.after(max(p.packets[0].due-p.world.Now(), 0), p.advance)
+	}
+}
+
+func (p *pipe) advance() {
+	p.moving = false
+	switch {
+	case len(p.packets) == 0:
+	case p.packets[0].due > p.world.Now():
+		p.retry()
+	case !p.up():
+		p.world.stall(p)
+	default:
+		first := p.packets[0]
+		p.packets = p.packets[1:]
+		if first.arrive() {
+			p.retry()
+		} else {
+			p.packets = slices.Insert(p.packets, 0, first)
+		}
+	}
+}
+
+func (n *network) stall(p *pipe) { n.stalled = append(n.stalled, p) }

@@ -1,0 +1,49 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"math"
+	"net/netip"
+	"testing/fstest"
+
+	"github.com/fabricnet/fabricnet/internal/ofi"
+)
+
+// system is a process's [provider.System]. Its machine has one address, and reaches every other.
+type system struct{ p *Process }
+
+func (system) Usable() error            { return nil }
+func (system) CheckDescriptors() error  { return nil }
+func (system) Sysfs() fs.FS             { return fstest.MapFS{} }
+func (system) BindsOnlyIPv6() bool      { return false }
+func (system) ForeignNamespace() string { return "" }
+
+func (s system) Woken() { s.p.Sleep(0, 0) }
+
+func (s system) CheckDevices() error {
+	s.p.Sleep(0, 0)
+	if s.p.NoDevice {
+		return errors.New("this host has no RDMA device")
+	}
+	return nil
+}
+
+func (s system) Load() (ofi.Library, error) {
+	s.p.Sleep(0, s.p.LoadTime)
+	return library(s), nil
+}
+
+func (s system) Source(netip.Addr, netip.AddrPort) (netip.Addr, error) { return s.p.Addr, nil }
+func (s system) Prefixes() []netip.Prefix                              { return []netip.Prefix{netip.PrefixFrom(s.p.Addr, 24)} }
+
+// locks is a process's [budget.MemoryLocks].
+type locks struct{ p *Process }
+
+func (l locks) Limit() int64 { return cmp.Or(l.p.LockedLimit, math.MaxInt64) }
+
+func (l locks) Pinned() int64 {
+	defer l.p.world.lock()()
+	return l.p.pinned
+}
