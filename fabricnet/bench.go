@@ -14,65 +14,66 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/fabricnet/internal/bench"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 )
 
-var benchCommand = command{
-	name:     "bench",
-	summary:  "measure a fabric against package net's TCP",
-	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
-	help: `Run each workload on fabricnet and on package net's TCP in turn, and print
+var benchCommand = cmdline.Command{
+	Name:     "bench",
+	Summary:  "measure a fabric against package net's TCP",
+	Synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
+	Help: `Run each workload on fabricnet and on package net's TCP in turn, and print
 medians, means and the ratio by total time. With no address, the server is a
 second process on loopback, or for verbs on an RDMA device. The default run takes
 several minutes, and --sweep makes it three times as long.
 
 Workloads:
 ` + bench.Describe(),
-	run: runBench,
+	Run: runBench,
 }
 
 // floorCommand is what bench runs in a network namespace.
-var floorCommand = command{
-	name: "bench-floor",
-	run:  func(ctx context.Context, _ *flagSet, args []string) error { return bench.PingPong(ctx, args) },
+var floorCommand = cmdline.Command{
+	Name: "bench-floor",
+	Run:  func(ctx context.Context, _ *cmdline.Flags, args []string) error { return bench.PingPong(ctx, args) },
 }
 
 // busyCommand is the other process of the busy-host workload.
-var busyCommand = command{
-	name: "bench-busy",
-	run: func(ctx context.Context, flags *flagSet, args []string) error {
-		if _, err := flags.parse(args, 0); err != nil {
+var busyCommand = cmdline.Command{
+	Name: "bench-busy",
+	Run: func(ctx context.Context, flags *cmdline.Flags, args []string) error {
+		if _, err := flags.ParseArgs(args, 0); err != nil {
 			return err
 		}
 		return bench.KeepBusy(ctx, os.Stdin, os.Stdout)
 	},
 }
 
-func busyProcess(ctx context.Context) *exec.Cmd { return self(ctx, busyCommand.name) }
+func busyProcess(ctx context.Context) *exec.Cmd { return cmdline.Self(ctx, busyCommand.Name) }
 
 // freshCommand is either end of the idle workload.
-var freshCommand = command{
-	name: "bench-fresh",
-	run: func(ctx context.Context, flags *flagSet, args []string) error {
-		providers := flags.providers()
-		if _, err := flags.parse(args, 0); err != nil {
+var freshCommand = cmdline.Command{
+	Name: "bench-fresh",
+	Run: func(ctx context.Context, flags *cmdline.Flags, args []string) error {
+		providers := flags.Providers()
+		if _, err := flags.ParseArgs(args, 0); err != nil {
 			return err
 		}
-		return bench.RunFresh(ctx, providers.config(), os.Stdin, os.Stdout)
+		return bench.RunFresh(ctx, providers.Config(), os.Stdin, os.Stdout)
 	},
 }
 
-func freshProcess(providers *providerList) bench.FreshCommand {
-	args := []string{freshCommand.name}
+func freshProcess(providers *cmdline.ProviderList) bench.FreshCommand {
+	args := []string{freshCommand.Name}
 	if len(*providers) > 0 {
 		args = append(args, "--providers", providers.String())
 	}
-	return func(ctx context.Context) *exec.Cmd { return self(ctx, args...) }
+	return func(ctx context.Context) *exec.Cmd { return cmdline.Self(ctx, args...) }
 }
 
-func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
+func runBench(ctx context.Context, flags *cmdline.Flags, args []string) (err error) {
 	o := bench.Options{Match: regexp.MustCompile(""), Busy: busyProcess}
-	p := newPair(flags)
+	p := cmdline.NewPair(flags)
 	flags.Func("run", "run only the workloads whose names match this `regexp`", func(s string) (err error) {
 		o.Match, err = regexp.Compile(s)
 		return err
@@ -87,11 +88,11 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	asJSON := flags.Bool("json", false, "print JSON")
 	svg := flags.String("svg", "", "plot the ratio by total time against message size in this `file`; implies --sweep")
 	profile := flags.String("cpuprofile", "", "write `PREFIX`.client.pprof and PREFIX.server.pprof")
-	if err := p.parse(args, "cpuprofile"); err != nil {
+	if err := p.ParseArgs(args, "cpuprofile"); err != nil {
 		return err
 	}
-	o.Config, o.Sweep = p.providers.config(), o.Sweep || *svg != ""
-	o.Fresh = freshProcess(p.providers)
+	o.Config, o.Sweep = p.Providers.Config(), o.Sweep || *svg != ""
+	o.Fresh = freshProcess(p.Providers)
 	if err := checkBench(&o, *svg != ""); err != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 	var serverArgs []string
 	if *profile != "" {
 		side := "client"
-		if p.listen != "" {
+		if p.Listen != "" {
 			side = "server"
 		}
 		stop, startErr := startProfile(*profile + "." + side + ".pprof")
@@ -109,29 +110,29 @@ func runBench(ctx context.Context, flags *flagSet, args []string) (err error) {
 		defer func() { err = errors.Join(err, stop()) }()
 		serverArgs = []string{"--cpuprofile", *profile}
 	}
-	if p.listen != "" {
-		ln, err := new(net.ListenConfig).Listen(ctx, "tcp", p.listen)
+	if p.Listen != "" {
+		ln, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Listen)
 		if err != nil {
 			return err
 		}
-		return p.serve(ctx, ln, (&bench.Server{Config: o.Config, Busy: busyProcess, Fresh: o.Fresh}).Serve)
+		return p.Serve(ctx, ln, (&bench.Server{Config: o.Config, Busy: busyProcess, Fresh: o.Fresh}).Serve)
 	}
 
-	if p.address == "" {
+	if p.Address == "" {
 		o.Floor = func(ctx context.Context, args ...string) *exec.Cmd {
-			return self(ctx, append([]string{floorCommand.name}, args...)...)
+			return cmdline.Self(ctx, append([]string{floorCommand.Name}, args...)...)
 		}
 	}
-	return p.withServer(ctx, func(address string) error {
-		o.Unusable = p.unusable
+	return p.WithServer(ctx, func(address string) error {
+		o.Unusable = p.Unusable
 		report, err := measure(ctx, address, o)
 		switch {
 		case report == nil || len(report.Results) == 0:
 			return err
 		case *asJSON:
-			err = errors.Join(err, outputJSON(report))
+			err = errors.Join(err, cmdline.OutputJSON(report))
 		default:
-			err = errors.Join(err, output(report.Table(*counts)))
+			err = errors.Join(err, cmdline.Output(report.Table(*counts)))
 		}
 		if err == nil && *svg != "" {
 			err = os.WriteFile(*svg, []byte(report.SVG()), 0o666)
@@ -146,17 +147,17 @@ func checkBench(o *bench.Options, plot bool) error {
 	}
 	switch names := o.Workloads(); {
 	case o.Repeats < 1:
-		return usagef("--repeats must be at least 1")
+		return cmdline.Usagef("--repeats must be at least 1")
 	case o.Duration <= 0:
-		return usagef("--duration must be positive, such as 500ms")
+		return cmdline.Usagef("--duration must be positive, such as 500ms")
 	case o.IdleConns < 1:
-		return usagef("--idle-conns must be at least 1")
+		return cmdline.Usagef("--idle-conns must be at least 1")
 	case o.Alone && (o.Unix || plot):
-		return usagef("--alone leaves nothing to compare with: drop it, or --unix and --svg")
+		return cmdline.Usagef("--alone leaves nothing to compare with: drop it, or --unix and --svg")
 	case len(names) == 0:
-		return usagef("--run %q matches no workload", o.Match)
+		return cmdline.Usagef("--run %q matches no workload", o.Match)
 	case plot && !slices.ContainsFunc(names, sized):
-		return usagef("--run %q leaves --svg nothing to plot: match sweep/roundtrip or sweep/stream", o.Match)
+		return cmdline.Usagef("--run %q leaves --svg nothing to plot: match sweep/roundtrip or sweep/stream", o.Match)
 	}
 	return nil
 }

@@ -139,8 +139,8 @@ func TestBenchSweepsServices(t *testing.T) {
 
 func TestBusyProcessEndsWithItsParent(t *testing.T) {
 	skipIfShort(t)
-	assert.NotContains(t, cli(t, "--help").succeeds(), busyCommand.name)
-	busy := cli(t, busyCommand.name)
+	assert.NotContains(t, cli(t, "--help").succeeds(), busyCommand.Name)
+	busy := cli(t, busyCommand.Name)
 	busy.Stdout = nil
 	stdin, err := busy.StdinPipe()
 	require.NoError(t, err)

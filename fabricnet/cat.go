@@ -8,27 +8,28 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 )
 
-var catCommand = command{
-	name:     "cat",
-	summary:  "copy standard input and output over a fabric",
-	synopses: []string{"[flags] ADDRESS", "[flags] --listen ADDRESS"},
-	help: `Send standard input over one connection, and write what arrives to standard
+var catCommand = cmdline.Command{
+	Name:     "cat",
+	Summary:  "copy standard input and output over a fabric",
+	Synopses: []string{"[flags] ADDRESS", "[flags] --listen ADDRESS"},
+	Help: `Send standard input over one connection, and write what arrives to standard
 output. The end of the input is passed on as a half-close. cat exits when both
 directions have ended, but does not wait for input from a terminal.
 
   fabricnet cat --listen 192.0.2.1:7000 | tar x
   tar c data | fabricnet cat 192.0.2.1:7000`,
-	run: runCat,
+	Run: runCat,
 }
 
-func runCat(ctx context.Context, flags *flagSet, args []string) error {
-	providers := flags.providers()
+func runCat(ctx context.Context, flags *cmdline.Flags, args []string) error {
+	providers := flags.Providers()
 	listen := flags.String("listen", "", "accept one connection on this `address`")
-	timeout := flags.dialTimeout()
-	addresses, err := flags.parse(args, 1)
+	timeout := dialTimeout(flags)
+	addresses, err := flags.ParseArgs(args, 1)
 	if err != nil {
 		return err
 	}
@@ -36,17 +37,17 @@ func runCat(ctx context.Context, flags *flagSet, args []string) error {
 		addresses = append(addresses, *listen)
 	}
 	if len(addresses) != 1 {
-		return usagef("give either --listen or an address to dial")
+		return cmdline.Usagef("give either --listen or an address to dial")
 	}
-	if err := checkAddresses(addresses...); err != nil {
+	if err := cmdline.CheckAddresses(addresses...); err != nil {
 		return err
 	}
 
 	var c net.Conn
 	if *listen != "" {
-		c, err = acceptOne(ctx, providers.config(), *listen)
+		c, err = acceptOne(ctx, providers.Config(), *listen)
 	} else {
-		c, err = (&fabricnet.Dialer{Config: providers.config(), Timeout: *timeout}).DialContext(ctx, "tcp", addresses[0])
+		c, err = (&fabricnet.Dialer{Config: providers.Config(), Timeout: *timeout}).DialContext(ctx, "tcp", addresses[0])
 	}
 	if err != nil {
 		return err
@@ -58,8 +59,8 @@ func runCat(ctx context.Context, flags *flagSet, args []string) error {
 	return c.Close()
 }
 
-func (f *flagSet) dialTimeout() *time.Duration {
-	return f.duration("timeout", 10*time.Second, "give up on a dial after this `time`; 0 means never")
+func dialTimeout(flags *cmdline.Flags) *time.Duration {
+	return flags.NonNegativeDuration("timeout", 10*time.Second, "give up on a dial after this `time`; 0 means never")
 }
 
 func acceptOne(ctx context.Context, cfg fabricnet.Config, address string) (net.Conn, error) {
@@ -69,7 +70,7 @@ func acceptOne(ctx context.Context, cfg fabricnet.Config, address string) (net.C
 	}
 	defer ln.Close()
 	defer context.AfterFunc(ctx, func() { _ = ln.Close() })()
-	announce(ln)
+	cmdline.Announce(ln)
 	c, err := ln.Accept()
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

@@ -11,48 +11,49 @@ import (
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/check"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
-var checkCommand = command{
-	name:     "check",
-	summary:  "test a fabric and print a verdict",
-	synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
-	help: `Test checksummed transfers, half-close, deadlines and resets, and print a
+var checkCommand = cmdline.Command{
+	Name:     "check",
+	Summary:  "test a fabric and print a verdict",
+	Synopses: []string{"[flags]", "--listen ADDRESS", "[flags] ADDRESS"},
+	Help: `Test checksummed transfers, half-close, deadlines and resets, and print a
 verdict to paste into a bug report. With no address, the server is a second
 process on this host, and verbs is tested on the first RDMA device or on --device.
 To be sure that one provider is tested, list only that one.`,
-	run: runCheck,
+	Run: runCheck,
 }
 
-func runCheck(ctx context.Context, flags *flagSet, args []string) error {
-	p := newPair(flags)
+func runCheck(ctx context.Context, flags *cmdline.Flags, args []string) error {
+	p := cmdline.NewPair(flags)
 	timeout := flags.Duration("timeout", 30*time.Second, "fail a step that takes longer than this `time`")
-	size := flags.size("size", 16<<20, "`bytes` in the largest transfer, such as 4096 or 1MiB")
-	switch err := p.parse(args); {
+	size := flags.Size("size", 16<<20, "`bytes` in the largest transfer, such as 4096 or 1MiB")
+	switch err := p.ParseArgs(args); {
 	case err != nil:
 		return err
 	case *timeout <= 0:
-		return usagef("--timeout must be positive, such as 30s")
+		return cmdline.Usagef("--timeout must be positive, such as 30s")
 	case *size < 1:
-		return usagef("--size must be at least 1")
+		return cmdline.Usagef("--size must be at least 1")
 	}
 
-	if p.listen != "" {
-		ln, err := (&fabricnet.ListenConfig{Config: p.providers.config()}).Listen(ctx, "tcp", p.listen)
+	if p.Listen != "" {
+		ln, err := (&fabricnet.ListenConfig{Config: p.Providers.Config()}).Listen(ctx, "tcp", p.Listen)
 		if err != nil {
 			return err
 		}
 		about := readSystem().text()
-		return p.serve(ctx, ln, func(ctx context.Context, c net.Conn) error {
+		return p.Serve(ctx, ln, func(ctx context.Context, c net.Conn) error {
 			return check.Serve(ctx, c.(*fabricnet.Conn), about)
 		})
 	}
 
 	here := readSystem()
 	fmt.Print(here.text())
-	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.providers.effective().Providers, ","))
-	c := checker{pair: p, size: *size, timeout: *timeout}
-	hasDevice := p.address == "" && len(here.Ports) > 0
+	fmt.Printf("%-16s %s\n\n", "providers", strings.Join(p.Providers.Effective().Providers, ","))
+	c := checker{Pair: p, size: *size, timeout: *timeout}
+	hasDevice := p.Address == "" && len(here.Ports) > 0
 	err := c.checkBest(ctx)
 	if err == nil && hasDevice {
 		err = c.checkDevice(ctx)
@@ -77,7 +78,7 @@ func runCheck(ctx context.Context, flags *flagSet, args []string) error {
 
 // A checker runs the steps on one provider after another.
 type checker struct {
-	*pair
+	*cmdline.Pair
 	size    int
 	timeout time.Duration
 	passed  []fabricnet.Info
@@ -87,18 +88,18 @@ func (c *checker) last() fabricnet.Info { return c.passed[len(c.passed)-1] }
 
 // checkBest runs the steps on the first listed provider that connects.
 func (c *checker) checkBest(ctx context.Context) error {
-	client := &check.Client{Config: c.providers.config(), Size: c.size, Timeout: c.timeout}
+	client := &check.Client{Config: c.Providers.Config(), Size: c.size, Timeout: c.timeout}
 	client.Config.Logger = nil // It would warn of the reset that a step asks for.
-	err := c.withServer(ctx, func(address string) error {
+	err := c.WithServer(ctx, func(address string) error {
 		client.Address = address
-		return runSteps(ctx, client, c.address != "")
+		return runSteps(ctx, client, c.Address != "")
 	})
 	if err != nil {
 		return err
 	}
 	info := client.Info()
 	for i, skip := range info.Skipped {
-		info.Skipped[i].Reason = cmp.Or(c.unusable[skip.Provider], skip.Reason)
+		info.Skipped[i].Reason = cmp.Or(c.Unusable[skip.Provider], skip.Reason)
 	}
 	c.passed = append(c.passed, info)
 	return nil
@@ -112,13 +113,13 @@ func (c *checker) checkDevice(ctx context.Context) error {
 		return nil
 	}
 	for _, skip := range best.Skipped {
-		if onVerbs(skip.Provider) {
+		if cmdline.OnVerbs(skip.Provider) {
 			return fmt.Errorf("only %s was tested, and not this host's RDMA device: %s: %s", best.Provider, skip.Provider, skip.Reason)
 		}
 	}
-	var later providerList
-	for _, name := range c.providers.effective().Providers[len(best.Skipped)+1:] {
-		if onVerbs(name) {
+	var later cmdline.ProviderList
+	for _, name := range c.Providers.Effective().Providers[len(best.Skipped)+1:] {
+		if cmdline.OnVerbs(name) {
 			later = append(later, name)
 		}
 	}
@@ -126,7 +127,7 @@ func (c *checker) checkDevice(ctx context.Context) error {
 		return nil
 	}
 	fmt.Println()
-	c.providers = &later
+	c.Providers = &later
 	return c.checkBest(ctx)
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/check"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
@@ -64,13 +65,13 @@ func TestCheckFindsAFaultyPath(t *testing.T) {
 			t.Cleanup(running.Wait)
 			upstream := listenKernel(t)
 			running.Go(func() {
-				_ = serve(t.Context(), upstream, func(c net.Conn) error {
+				_ = cmdline.Serve(t.Context(), upstream, func(c net.Conn) error {
 					_ = check.Serve(t.Context(), c.(*fabricnet.Conn), "")
 					return nil
 				})
 			})
 			running.Go(func() {
-				_ = serve(t.Context(), ln, func(client net.Conn) error {
+				_ = cmdline.Serve(t.Context(), ln, func(client net.Conn) error {
 					defer client.Close()
 					server, err := net.Dial("tcp", upstream.Addr().String())
 					if err != nil {

@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
-var forwardCommand = command{
-	name:     "forward",
-	summary:  "proxy TCP to a fabric, or a fabric to TCP",
-	synopses: []string{"[flags] --to-fabric LISTEN TARGET", "[flags] --from-fabric LISTEN TARGET"},
-	help: `Accept connections on the address LISTEN, and join each to a new connection to
+var forwardCommand = cmdline.Command{
+	Name:     "forward",
+	Summary:  "proxy TCP to a fabric, or a fabric to TCP",
+	Synopses: []string{"[flags] --to-fabric LISTEN TARGET", "[flags] --from-fabric LISTEN TARGET"},
+	Help: `Accept connections on the address LISTEN, and join each to a new connection to
 TARGET. Half-closes and resets pass through both ways. On SIGTERM or an
 interrupt, stop listening and let open connections finish.
 
@@ -24,39 +25,39 @@ A pair of them carries any TCP program across a fabric:
 
   fabricnet forward --from-fabric 192.0.2.1:7000 127.0.0.1:6379   # beside the server
   fabricnet forward --to-fabric 127.0.0.1:6379 192.0.2.1:7000     # beside the client`,
-	run: runForward,
+	Run: runForward,
 }
 
-func runForward(ctx context.Context, flags *flagSet, args []string) error {
-	providers := flags.providers()
+func runForward(ctx context.Context, flags *cmdline.Flags, args []string) error {
+	providers := flags.Providers()
 	toFabric := flags.Bool("to-fabric", false, "listen on plain TCP, and dial the fabric")
 	fromFabric := flags.Bool("from-fabric", false, "listen on the fabric, and dial plain TCP")
-	drain := flags.duration("drain", 30*time.Second, "reset the connections still open this `time` after a signal")
-	timeout := flags.dialTimeout()
-	addresses, err := flags.parse(args, 2)
+	drain := flags.NonNegativeDuration("drain", 30*time.Second, "reset the connections still open this `time` after a signal")
+	timeout := dialTimeout(flags)
+	addresses, err := flags.ParseArgs(args, 2)
 	switch {
 	case err != nil:
 		return err
 	case *toFabric == *fromFabric:
-		return usagef("give either --to-fabric or --from-fabric")
+		return cmdline.Usagef("give either --to-fabric or --from-fabric")
 	case len(addresses) != 2:
-		return usagef("give the address to listen on, and the one to forward to")
+		return cmdline.Usagef("give the address to listen on, and the one to forward to")
 	}
-	if err := checkAddresses(addresses...); err != nil {
+	if err := cmdline.CheckAddresses(addresses...); err != nil {
 		return err
 	}
 
-	listen := (&fabricnet.ListenConfig{Config: providers.config()}).Listen
+	listen := (&fabricnet.ListenConfig{Config: providers.Config()}).Listen
 	dial := (&net.Dialer{Timeout: *timeout}).DialContext
 	if *toFabric {
 		listen = new(net.ListenConfig).Listen
-		dial = (&fabricnet.Dialer{Config: providers.config(), Timeout: *timeout}).DialContext
+		dial = (&fabricnet.Dialer{Config: providers.Config(), Timeout: *timeout}).DialContext
 	}
 	ln, err := listen(ctx, "tcp", addresses[0])
 	if err != nil {
 		return err
 	}
-	announce(ln)
+	cmdline.Announce(ln)
 	return forward(ctx, ln, *drain, func(ctx context.Context) (net.Conn, error) { return dial(ctx, "tcp", addresses[1]) })
 }
 
@@ -81,7 +82,7 @@ func forward(ctx context.Context, ln net.Listener, drain time.Duration, dial fun
 	})()
 
 	var cut atomic.Int64
-	err := serve(ctx, ln, func(client net.Conn) error {
+	err := cmdline.Serve(ctx, ln, func(client net.Conn) error {
 		target, err := dial(grace)
 		if err != nil {
 			reset(client.(duplex))

@@ -8,18 +8,19 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 )
 
-var infoCommand = command{
-	name:     "info",
-	summary:  "show providers and devices, and why any is unusable",
-	synopses: []string{"[flags] [HOST[:PORT]]"},
-	help: `Show the libfabric version, the providers, the RDMA devices and the memory
+var infoCommand = cmdline.Command{
+	Name:     "info",
+	Summary:  "show providers and devices, and why any is unusable",
+	Synopses: []string{"[flags] [HOST[:PORT]]"},
+	Help: `Show the libfabric version, the providers, the RDMA devices and the memory
 limits. With an address, also show which provider a dial would take, judging by
 this host's routes: nothing connects. The exit status is 1 if no listed provider
 is usable, or none has a route to the address.`,
-	run: runInfo,
+	Run: runInfo,
 }
 
 // A survey is what info finds.
@@ -70,37 +71,37 @@ type device struct {
 	Addrs []netip.Addr `json:"addresses,omitzero"`
 }
 
-func runInfo(ctx context.Context, flags *flagSet, args []string) error {
-	providers := flags.providers()
+func runInfo(ctx context.Context, flags *cmdline.Flags, args []string) error {
+	providers := flags.Providers()
 	asJSON := flags.Bool("json", false, "print JSON")
-	addresses, err := flags.parse(args, 1)
+	addresses, err := flags.ParseArgs(args, 1)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 
-	s := survey{system: readSystem(), Listed: providers.effective().Providers}
+	s := survey{system: readSystem(), Listed: providers.Effective().Providers}
 	for _, p := range fabricnet.Providers(ctx) {
 		s.Providers = append(s.Providers, statusOf(narrow(ctx, p)))
 	}
 	if len(addresses) > 0 {
-		if s.Route, err = findRoute(ctx, providers.config(), addresses[0]); err != nil {
+		if s.Route, err = findRoute(ctx, providers.Config(), addresses[0]); err != nil {
 			return err
 		}
 	}
 
 	if *asJSON {
-		err = outputJSON(s)
+		err = cmdline.OutputJSON(s)
 	} else {
-		err = output(s.text())
+		err = cmdline.Output(s.text())
 	}
 	usable := func(p providerStatus) bool { return p.Usable && slices.Contains(s.Listed, p.Name) }
 	switch {
 	case err != nil:
 		return err
 	case !slices.ContainsFunc(s.Providers, usable):
-		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", providersEnv)
+		return fmt.Errorf("no listed provider is usable: name one that is in --providers or %s", cmdline.ProvidersEnv)
 	case s.Route != nil && s.Route.Provider == "":
 		return fmt.Errorf("no listed provider has a route to %s", s.Route.Address)
 	}

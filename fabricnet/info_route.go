@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
 // A route is the provider that a dial would take, if any.
@@ -24,7 +25,7 @@ func findRoute(ctx context.Context, cfg fabricnet.Config, address string) (*rout
 		name, service = strings.Trim(address, "[]"), "0"
 	}
 	if _, err := net.DefaultResolver.LookupPort(ctx, "tcp", service); err != nil || name == "" {
-		return nil, usagef("bad address %q: write HOST or HOST:PORT, such as 127.0.0.1:7000", address)
+		return nil, cmdline.Usagef("bad address %q: write HOST or HOST:PORT, such as 127.0.0.1:7000", address)
 	}
 	found, err := (&fabricnet.Dialer{Config: cfg}).Route(ctx, "tcp", net.JoinHostPort(name, service))
 	r := &route{Address: formatRemote(found.Remote), Provider: found.Provider, Device: found.Device}

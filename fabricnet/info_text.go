@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 )
 
@@ -32,8 +33,8 @@ func (s *survey) text() string {
 			fmt.Fprintf(&b, "%19s%s\n", "", line)
 		}
 		hasAddress := func(d device) bool { return len(d.Addrs) > 0 }
-		if p.Usable && onVerbs(p.Name) && !slices.ContainsFunc(p.Devices, hasAddress) {
-			fmt.Fprintf(&b, "%17s%v\n", "", errLinkLocal)
+		if p.Usable && cmdline.OnVerbs(p.Name) && !slices.ContainsFunc(p.Devices, hasAddress) {
+			fmt.Fprintf(&b, "%17s%v\n", "", cmdline.ErrLinkLocal)
 		}
 	}
 

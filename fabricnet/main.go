@@ -15,78 +15,49 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"flag"
 	"fmt"
 	"log"
-	"log/slog"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"strings"
-	"syscall"
+
+	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
-// A command is one subcommand.
-type command struct {
-	name     string
-	summary  string // empty for those that only fabricnet itself runs
-	synopses []string
-	help     string
-	run      func(ctx context.Context, flags *flagSet, args []string) error
-}
+var commands = []cmdline.Command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand, floorCommand, busyCommand, freshCommand}
 
-var commands = []command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand, floorCommand, busyCommand, freshCommand}
-
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
-	log.SetFlags(0)
-	log.SetPrefix("fabricnet: ")
-	slog.SetLogLoggerLevel(slog.LevelWarn) // Only the library knows why it refused a client or fell back.
-
-	err := run(ctx, os.Args[1:])
-	if err == nil || errors.Is(err, flag.ErrHelp) {
-		return
-	}
-	if _, ok := errors.AsType[usageError](err); ok {
-		log.Printf("%v\nRun '%s --help' for usage.", err, strings.TrimSuffix(log.Prefix(), ": "))
-		os.Exit(2)
-	}
-	log.Fatal(err)
-}
+func main() { cmdline.Main("fabricnet", run) }
 
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		fmt.Fprintln(os.Stderr, overview())
-		return usagef("missing command")
+		return cmdline.Usagef("missing command")
 	}
 	switch args[0] {
 	case "help", "-h", "-help", "--help":
 		if len(args) == 1 {
-			return output(overview())
+			return cmdline.Output(overview())
 		}
 		args = []string{args[1], "--help"}
 	case "version", "-version", "--version":
-		return output(version() + "\n")
+		return cmdline.Output(version() + "\n")
 	}
 	for _, c := range commands {
-		if c.name == args[0] {
-			log.SetPrefix("fabricnet " + c.name + ": ")
-			return c.run(ctx, newFlagSet(c), args[1:])
+		if c.Name == args[0] {
+			log.SetPrefix("fabricnet " + c.Name + ": ")
+			return c.Run(ctx, cmdline.NewFlags(c, "fabricnet", c.Name), args[1:])
 		}
 	}
-	return usagef("unknown command %q", args[0])
+	return cmdline.Usagef("unknown command %q", args[0])
 }
 
 func overview() string {
 	var b strings.Builder
 	b.WriteString("Usage: fabricnet COMMAND [flags] [arguments]\n\nCommands:\n")
 	for _, c := range commands {
-		if c.summary != "" {
-			fmt.Fprintf(&b, "  %-9s%s\n", c.name, c.summary)
+		if c.Summary != "" {
+			fmt.Fprintf(&b, "  %-9s%s\n", c.Name, c.Summary)
 		}
 	}
 	b.WriteString("\nEach command takes --help. 'fabricnet --version' prints the version.\n")
@@ -99,15 +70,4 @@ func version() string {
 		v = info.Main.Version
 	}
 	return fmt.Sprintf("fabricnet %s %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-}
-
-func output(text string) error {
-	_, err := os.Stdout.WriteString(text)
-	return err
-}
-
-func outputJSON(v any) error {
-	enc := json.NewEncoder(os.Stdout)
-	enc.SetIndent("", "  ")
-	return enc.Encode(v)
 }

@@ -1,4 +1,4 @@
-package main
+package cmdline
 
 import (
 	"context"
@@ -11,22 +11,23 @@ import (
 
 const loopback = "127.0.0.1"
 
-// errLinkLocal is what remains if a usable verbs lists no address. It then serves only
+// ErrLinkLocal is what remains if a usable verbs lists no address. Verbs then serves only
 // the addresses that have a zone.
-var errLinkLocal = errors.New("only on link-local addresses: give a device's interface an IP address")
+var ErrLinkLocal = errors.New("only on link-local addresses: give a device's interface an IP address")
 
-func onVerbs(name string) bool { return strings.HasPrefix(name, "verbs") }
+// OnVerbs reports whether the named provider needs an RDMA device.
+func OnVerbs(name string) bool { return strings.HasPrefix(name, "verbs") }
 
 // selfHost returns the address at which this host reaches itself on a provider,
 // or says why there is none.
 func selfHost(ctx context.Context, name string) (string, error) {
 	p := new(fabricnet.Config).Inspect(ctx, name)
-	if p.Err != nil || !onVerbs(name) {
+	if p.Err != nil || !OnVerbs(name) {
 		return loopback, p.Err
 	}
 	addr := bestAddr(p.Devices)
 	if !addr.IsValid() {
-		return "", errLinkLocal
+		return "", ErrLinkLocal
 	}
 	return addr.String(), nil
 }

@@ -1,4 +1,4 @@
-package main
+package cmdline
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	"github.com/fabricnet/fabricnet"
 )
 
-// announce tells the user where ln listens, and on what.
-func announce(ln net.Listener) {
+// Announce tells the user where ln listens, and on what.
+func Announce(ln net.Listener) {
 	on := "plain TCP"
 	if ln, ok := ln.(*fabricnet.Listener); ok {
 		on = strings.Join(ln.Info().Providers, ", ")
@@ -21,9 +21,9 @@ func announce(ln net.Listener) {
 	log.Printf("listening on %v (%s)", ln.Addr(), on)
 }
 
-// serve runs handle for each connection until ctx ends, and logs its errors.
-// It closes ln, and then waits for the handlers.
-func serve(ctx context.Context, ln net.Listener, handle func(net.Conn) error) error {
+// Serve runs handle for each connection until ctx ends, and logs its errors.
+// Serve closes ln, and then waits for the handlers.
+func Serve(ctx context.Context, ln net.Listener, handle func(net.Conn) error) error {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
 	defer ln.Close()

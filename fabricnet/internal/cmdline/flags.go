@@ -1,4 +1,4 @@
-package main
+package cmdline
 
 import (
 	"errors"
@@ -17,28 +17,32 @@ import (
 // A usageError is a mistake in the command line.
 type usageError struct{ error }
 
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+// Usagef returns an error for which Main exits with status 2.
+func Usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// A flagSet takes flags before, between and after the addresses.
-type flagSet struct {
+// Flags is a set of flags that may come before, between and after the addresses.
+type Flags struct {
 	*flag.FlagSet
-	command command
-	listed  providerList
+	command    Command
+	invocation []string
+	listed     ProviderList
 }
 
-func newFlagSet(c command) *flagSet {
-	flags := flag.NewFlagSet(c.name, flag.ContinueOnError)
+// NewFlags returns an empty set for c. The invocation is the program's name,
+// followed by the arguments that select c.
+func NewFlags(c Command, invocation ...string) *Flags {
+	flags := flag.NewFlagSet(c.Name, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	return &flagSet{FlagSet: flags, command: c}
+	return &Flags{FlagSet: flags, command: c, invocation: invocation}
 }
 
-// parse returns the addresses in args, of which there may be up to most.
+// ParseArgs returns the addresses in args, of which there may be up to most.
 // After printing help, it returns flag.ErrHelp.
-func (f *flagSet) parse(args []string, most int) ([]string, error) {
+func (f *Flags) ParseArgs(args []string, most int) ([]string, error) {
 	var addresses []string
 	for {
 		if err := f.Parse(args); errors.Is(err, flag.ErrHelp) {
-			if err := output(f.help()); err != nil {
+			if err := Output(f.help()); err != nil {
 				return nil, err
 			}
 			return nil, err
@@ -49,35 +53,35 @@ func (f *flagSet) parse(args []string, most int) ([]string, error) {
 			return addresses, f.listed.validate() // The list may come from the environment.
 		}
 		if len(addresses) == most {
-			return nil, usagef("unexpected argument %q", f.Arg(0))
+			return nil, Usagef("unexpected argument %q", f.Arg(0))
 		}
 		addresses, args = append(addresses, f.Arg(0)), f.Args()[1:]
 	}
 }
 
 // only rejects every flag that was given, other than those named.
-func (f *flagSet) only(why string, names ...string) (err error) {
+func (f *Flags) only(why string, names ...string) (err error) {
 	f.Visit(func(given *flag.Flag) {
 		if !slices.Contains(names, given.Name) {
-			err = usagef("--%s has no effect %s", given.Name, why)
+			err = Usagef("--%s has no effect %s", given.Name, why)
 		}
 	})
 	return err
 }
 
-func (f *flagSet) help() string {
+func (f *Flags) help() string {
 	var b strings.Builder
-	for i, synopsis := range f.command.synopses {
+	for i, synopsis := range f.command.Synopses {
 		lead := "Usage:"
 		if i > 0 {
 			lead = ""
 		}
-		fmt.Fprintf(&b, "%-6s fabricnet %s %s\n", lead, f.command.name, synopsis)
+		fmt.Fprintf(&b, "%-6s %s %s\n", lead, strings.Join(f.invocation, " "), synopsis)
 	}
-	fmt.Fprintf(&b, "\n%s\n\nFlags:\n", f.command.help)
+	fmt.Fprintf(&b, "\n%s\n\nFlags:\n", f.command.Help)
 	f.VisitAll(func(each *flag.Flag) {
 		value, usage := flag.UnquoteUsage(each)
-		if usage == "" { // only for fabricnet itself
+		if usage == "" { // Only the program itself passes such a flag.
 			return
 		}
 		if each.DefValue != "" && each.DefValue != "false" {
@@ -88,18 +92,18 @@ func (f *flagSet) help() string {
 	return b.String()
 }
 
-// checkAddresses turns a malformed address into a usage error.
-func checkAddresses(addresses ...string) error {
+// CheckAddresses turns a malformed address into a usage error.
+func CheckAddresses(addresses ...string) error {
 	for _, address := range addresses {
 		if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
-			return usagef("bad address %q: write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000", address)
+			return Usagef("bad address %q: write HOST:PORT, such as 127.0.0.1:7000 or [::1]:7000", address)
 		}
 	}
 	return nil
 }
 
-// duration defines a flag for a time that cannot be negative.
-func (f *flagSet) duration(name string, value time.Duration, usage string) *time.Duration {
+// NonNegativeDuration defines a flag for a time that cannot be negative.
+func (f *Flags) NonNegativeDuration(name string, value time.Duration, usage string) *time.Duration {
 	f.Func(name, fmt.Sprintf("%s (default %v)", usage, value), func(s string) (err error) {
 		if value, err = time.ParseDuration(s); err != nil || value < 0 {
 			return errors.New("want a time such as 500ms or 30s")
@@ -112,8 +116,8 @@ func (f *flagSet) duration(name string, value time.Duration, usage string) *time
 // sizePattern matches a decimal number and its unit, in upper case. K, KB and KiB all mean 1024.
 var sizePattern = regexp.MustCompile(`^([0-9.]+(?:E\+?[0-9]+)?) *(?:([KMGT])I?)?B?$`)
 
-// size defines a flag for a number of bytes, which may have a unit.
-func (f *flagSet) size(name string, value int, usage string) *int {
+// Size defines a flag for a number of bytes, which may have a unit.
+func (f *Flags) Size(name string, value int, usage string) *int {
 	f.Func(name, fmt.Sprintf("%s (default %d)", usage, value), func(s string) error {
 		if parts := sizePattern.FindStringSubmatch(strings.ToUpper(strings.TrimSpace(s))); parts != nil {
 			n, err := strconv.ParseFloat(parts[1], 64)
