@@ -3,15 +3,10 @@
 package main
 
 import (
-	"bufio"
 	"encoding/xml"
-	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,19 +28,18 @@ func quickBench(t *testing.T, args ...string) *process {
 
 func TestBenchRunsEveryWorkload(t *testing.T) {
 	t.Parallel()
-	want, args := (&bench.Options{Match: regexp.MustCompile("")}).Workloads(), []string{"--json", "--idle-conns", "50"}
-	if testing.Short() { // An emulated machine takes too long over these.
-		want = slices.DeleteFunc(want, regexp.MustCompile("^(http-300|many-procs|busy-|beside-bulk|idle)").MatchString)
+	want, args := []string{
+		"roundtrip", "stream-small", "stream-medium", "stream-large", "stream-file", "stream-func",
+		"http", "http-1", "http-300", "http-large", "connect", "connect-4",
+	}, []string{"--json"}
+	if testing.Short() { // An emulated machine takes too long over 300 clients.
+		want = slices.DeleteFunc(want, func(name string) bool { return name == "http-300" })
+		args = append(args, "--run", "^("+strings.Join(want, "|")+")$")
 	}
-	// This one depends on the descriptor limit, and has a test of its own.
-	want = slices.DeleteFunc(want, func(name string) bool { return name == "connect-paced-files" })
-	args = append(args, "--run", "^("+strings.Join(want, "|")+")$")
 	report := decode[bench.Report](t, quickBench(t, args...).succeeds())
 	assert.Empty(t, report.Omitted)
 	assert.Equal(t, testenv.Provider(), report.Provider)
 	assert.True(t, report.OneHost)
-	require.NotNil(t, report.Floor)
-	assert.NotEqual(t, report.Floor.Mean > 0, report.Floor.Omitted != "", "a floor, or why not: %+v", report.Floor)
 
 	var names []string
 	for _, r := range report.Results {
@@ -53,103 +47,24 @@ func TestBenchRunsEveryWorkload(t *testing.T) {
 		require.NotNil(t, r.Net, r.Name)
 		assert.Equal(t, report.Provider == "shm", r.Unix != nil, r.Name)
 		assert.Positive(t, r.Fabricnet.Mean, r.Name)
-		if r.Name != "idle" { // So few connections may take less memory than the runtime frees meanwhile.
-			assert.Equal(t, r.Name != "allocs", r.Ratio > 0, r.Name)
-		}
-		timed := !strings.HasSuffix(r.Name, "paced")
-		assert.Equal(t, timed, r.TotalRatio.Median > 0, r.Name)
-		assert.Equal(t, timed && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
+		assert.Positive(t, r.Ratio, r.Name)
+		assert.Positive(t, r.TotalRatio.Median, r.Name)
+		assert.Equal(t, r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
 		assert.Equal(t, report.Provider != "kernel", r.Fabricnet.Counts.Messages > 0, r.Name)
 	}
 	assert.Equal(t, want, names)
 }
 
-// withFileLimit has p run under "ulimit -n limit".
-func withFileLimit(t *testing.T, limit int, p *process) *process {
-	t.Helper()
-	shell, err := exec.LookPath("sh")
-	require.NoError(t, err)
-	script := fmt.Sprintf(`ulimit -n %d && exec "$@"`, limit)
-	p.Args = slices.Concat([]string{shell, "-c", script, shell, p.Path}, p.Args[1:])
-	p.Path = shell
-	return p
-}
-
-func skipUnlessLinux(t *testing.T) {
-	t.Helper()
-	if runtime.GOOS != "linux" {
-		t.Skip("the idle workload reads /proc")
-	}
-}
-
-func TestBenchCountsWhatIdleConnectionsHold(t *testing.T) {
-	t.Parallel()
-	skipIfShort(t)
-	skipUnlessLinux(t)
-	report := decode[bench.Report](t, quickBench(t, "--json", "--run", "^idle$", "--idle-conns", "200").succeeds())
-	require.Len(t, report.Results, 1)
-	ours, theirs := report.Results[0].Fabricnet.Idle, report.Results[0].Net.Idle
-	assert.Equal(t, 200, ours.Connections)
-	assert.Positive(t, ours.Client.Go)
-	assert.Positive(t, ours.Server.Go)
-	for _, end := range []bench.Footprint{theirs.Client, theirs.Server} {
-		assert.InDelta(t, 1, end.Descriptors, 0.02)
-		assert.Less(t, end.Go, 2048.0, "a goroutine's stack alone is this large")
-	}
-}
-
-func TestBenchLeavesOutWhatTheFileLimitForbids(t *testing.T) {
-	t.Parallel()
-	skipIfShort(t)
-	skipUnlessLinux(t)
-	limited := func(pattern string) *process {
-		return withFileLimit(t, 128, quickBench(t, "--providers", "kernel", "--run", pattern))
-	}
-	stdout := limited("^(roundtrip|idle|connect-paced.*)$").succeeds()
-	assert.Contains(t, stdout, "\nconnect-paced ")
-	assert.Regexp(t, `Left out idle: only \d+ of 3000 connections opened`, stdout)
-	assert.Regexp(t, `Left out connect-paced-files: .*ulimit -n`, stdout)
-
-	_, stderr := limited("files").exits(1)
-	assert.Contains(t, stderr, "cannot run connect-paced-files")
-}
-
-func TestBenchDialsBesideManyFiles(t *testing.T) {
-	t.Parallel()
-	skipIfShort(t)
-	var limit syscall.Rlimit
-	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	if limit.Cur < 16_000 {
-		t.Skipf("only %d files may be open", limit.Cur)
-	}
-	assert.Regexp(t, `\nconnect-paced-files +[\d.]+ .?s CPU +[\d.]+ .?s CPU `, quickBench(t, "--run", "files").succeeds())
-}
-
 func TestBenchSweepsServices(t *testing.T) {
 	t.Parallel()
 	skipIfShort(t)
-	report := decode[bench.Report](t, quickBench(t, "--json", "--sweep", "--run", "^sweep/((http|grpc)/4|http-reply/(64B|1MiB))$").succeeds())
+	report := decode[bench.Report](t, quickBench(t, "--json", "--sweep", "--run", "^sweep/(http/4|http-reply/(64B|1MiB))$").succeeds())
 	var names []string
 	for _, r := range report.Results {
 		names = append(names, r.Name)
 		assert.Positive(t, r.TotalRatio.Median, r.Name)
 	}
-	assert.Equal(t, []string{"sweep/http/4", "sweep/grpc/4", "sweep/http-reply/64B", "sweep/http-reply/1MiB"}, names)
-}
-
-func TestBusyProcessEndsWithItsParent(t *testing.T) {
-	skipIfShort(t)
-	assert.NotContains(t, cli(t, "--help").succeeds(), busyCommand.Name)
-	busy := cli(t, busyCommand.Name)
-	busy.Stdout = nil
-	stdin, err := busy.StdinPipe()
-	require.NoError(t, err)
-	stdout, err := busy.StdoutPipe()
-	require.NoError(t, err)
-	busy.start()
-	awaitLine(t, bufio.NewReader(stdout), "busy")
-	require.NoError(t, stdin.Close())
-	busy.succeeds()
+	assert.Equal(t, []string{"sweep/http/4", "sweep/http-reply/64B", "sweep/http-reply/1MiB"}, names)
 }
 
 func TestBenchServerTakesOneClientAfterAnother(t *testing.T) {
@@ -195,13 +110,6 @@ func TestBenchPlotsASweepAndProfilesBothProcesses(t *testing.T) {
 		require.NoError(t, err)
 		assert.Positive(t, file.Size(), name)
 	}
-}
-
-func TestBenchSaysWhyItHasNoFloor(t *testing.T) {
-	t.Parallel()
-	skipIfShort(t)
-	stdout := quickBench(t, "--run", "^roundtrip").env("PATH=" + t.TempDir()).succeeds()
-	assert.Contains(t, stdout, "No floor: fi_pingpong ")
 }
 
 func TestBenchReportsAnUnusableProvider(t *testing.T) {

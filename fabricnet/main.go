@@ -25,7 +25,7 @@ import (
 	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
-var commands = []cmdline.Command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand, floorCommand, busyCommand, freshCommand}
+var commands = []cmdline.Command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand}
 
 func main() { cmdline.Main("fabricnet", run) }
 
@@ -56,9 +56,7 @@ func overview() string {
 	var b strings.Builder
 	b.WriteString("Usage: fabricnet COMMAND [flags] [arguments]\n\nCommands:\n")
 	for _, c := range commands {
-		if c.Summary != "" {
-			fmt.Fprintf(&b, "  %-9s%s\n", c.Name, c.Summary)
-		}
+		fmt.Fprintf(&b, "  %-9s%s\n", c.Name, c.Summary)
 	}
 	b.WriteString("\nEach command takes --help. 'fabricnet --version' prints the version.\n")
 	return b.String()

@@ -22,7 +22,6 @@ func TestHelpAndVersion(t *testing.T) {
 		assert.Contains(t, help, "--providers LIST")
 		assert.NotContains(t, help, "--second")
 	}
-	assert.NotContains(t, overview, floorCommand.Name)
 	assert.Equal(t, cli(t, "cat", "-h").succeeds(), cli(t, "help", "cat").succeeds())
 	assert.Regexp(t, `^fabricnet \S+ go.* `+runtime.GOOS+"/", cli(t, "--version").succeeds())
 }

@@ -14,14 +14,15 @@ const (
 	rangeBits = 36
 )
 
-// A histogram counts durations in fixed space, so that the timed loops never
+// A Histogram counts durations in fixed space, so that the timed loops never
 // allocate.
-type histogram struct {
+type Histogram struct {
 	count   int
 	buckets [(rangeBits - precision + 1) << precision]uint32
 }
 
-func (h *histogram) add(d time.Duration) {
+// Add counts one operation that took d.
+func (h *Histogram) Add(d time.Duration) {
 	ns := uint64(min(max(d, 0), 1<<rangeBits-1))
 	shift := max(bits.Len64(ns)-precision-1, 0)
 	h.buckets[shift<<precision+int(ns>>shift)]++
@@ -29,16 +30,16 @@ func (h *histogram) add(d time.Duration) {
 }
 
 // take moves other's counts to h.
-func (h *histogram) take(other *histogram) {
+func (h *Histogram) take(other *Histogram) {
 	for i, n := range &other.buckets {
 		h.buckets[i] += n
 	}
 	h.count += other.count
-	*other = histogram{}
+	*other = Histogram{}
 }
 
 // quantile returns the middle of the bucket that holds the q-quantile.
-func (h *histogram) quantile(q float64) time.Duration {
+func (h *Histogram) quantile(q float64) time.Duration {
 	rank := int(math.Ceil(q * float64(h.count)))
 	for i, n := range &h.buckets {
 		if rank -= int(n); rank <= 0 {
@@ -49,6 +50,7 @@ func (h *histogram) quantile(q float64) time.Duration {
 	return 0
 }
 
-func (h *histogram) sample(elapsed time.Duration) sample {
-	return sample{ops: h.count, elapsed: elapsed, p50: h.quantile(0.5), p99: h.quantile(0.99)}
+// Sample describes the operations that were counted.
+func (h *Histogram) Sample(elapsed time.Duration) Sample {
+	return Sample{Ops: h.count, Elapsed: elapsed, P50: h.quantile(0.5), P99: h.quantile(0.99)}
 }

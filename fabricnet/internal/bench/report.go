@@ -1,14 +1,12 @@
 package bench
 
 import (
-	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/fabricnet/fabricnet"
 )
 
 // A Report is the outcome of a run.
@@ -23,8 +21,33 @@ type Report struct {
 	Repeats  int           `json:"repeats"`
 	Duration time.Duration `json:"duration_ns"`
 	Results  []Result      `json:"results"`
-	Floor    *Floor        `json:"floor,omitzero"`
 	Omitted  []Omission    `json:"omitted,omitzero"`
+	Appendix Appendix      `json:"-"`
+}
+
+// An Appendix is a struct whose fields join those of the report in JSON.
+type Appendix interface {
+	// Text returns the lines that end the table.
+	Text(*Report) string
+}
+
+// MarshalJSON adds the fields of the appendix.
+func (r *Report) MarshalJSON() ([]byte, error) {
+	type plain Report
+	return joinObjects((*plain)(r), r.Appendix)
+}
+
+// joinObjects encodes the fields of two structs as one object. The second may be nil.
+func joinObjects(first, second any) ([]byte, error) {
+	head, err := json.Marshal(first)
+	if err != nil || second == nil {
+		return head, err
+	}
+	tail, err := json.Marshal(second)
+	if err != nil || string(tail) == "{}" {
+		return head, err
+	}
+	return slices.Concat(head[:len(head)-1], []byte(","), tail[1:]), nil
 }
 
 // An Omission is a workload that was selected but could not run.
@@ -55,7 +78,7 @@ type Result struct {
 	Name      string   `json:"name"`
 	About     string   `json:"about"`
 	Size      int      `json:"size"`
-	Unit      unit     `json:"unit"`
+	Unit      string   `json:"unit"`
 	Fabricnet *Figures `json:"fabricnet"`
 	Net       *Figures `json:"net,omitzero"`
 	Unix      *Figures `json:"unix,omitzero"`
@@ -68,7 +91,7 @@ type Result struct {
 	TotalRatio     TotalRatio `json:"total_ratio,omitzero"`
 	UnixTotalRatio TotalRatio `json:"unix_total_ratio,omitzero"`
 
-	series string
+	workload Workload
 }
 
 // A TotalRatio says how many times as fast fabricnet was by total time. Each
@@ -93,16 +116,13 @@ type Figures struct {
 
 	MeanTrials []float64 `json:"mean_trials_ns"` // the values that Mean is the median of
 
-	Bulk float64 `json:"bulk_bytes_per_second,omitzero"` // of the streams beside the operations
-	Idle *Idle   `json:"idle,omitzero"`
+	Detail any `json:"-"` // is a struct from the workload's Summarize
 }
 
-// Idle is what idle connections cost.
-type Idle struct {
-	Connections int       `json:"connections"`
-	SetUp       float64   `json:"setup_ns"` // of all, one after another
-	Client      Footprint `json:"client"`   // for each connection
-	Server      Footprint `json:"server"`
+// MarshalJSON adds the fields of the detail.
+func (f *Figures) MarshalJSON() ([]byte, error) {
+	type plain Figures
+	return joinObjects((*plain)(f), f.Detail)
 }
 
 // Counts measure fabricnet's work in terms that hold on an emulated device too.
@@ -113,148 +133,4 @@ type Counts struct {
 	Wakeups     float64 `json:"wakeups"`
 	Sleeps      float64 `json:"sleeps"`
 	Copied      float64 `json:"copied_bytes"`
-}
-
-// A unit is what a workload is judged by.
-type unit string
-
-const (
-	latency     unit = "ns"
-	bandwidth   unit = "B/s"
-	rate        unit = "op/s"
-	coreShare   unit = "cores"
-	allocations unit = "allocs"
-	cpuTime     unit = "cpu-ns"
-	memory      unit = "B"
-)
-
-func (w *workload) value(s sample) float64 {
-	perSecond := float64(s.ops) / max(s.elapsed, 1).Seconds()
-	switch w.unit {
-	case latency:
-		return float64(s.p50)
-	case bandwidth:
-		return perSecond * float64(w.Size)
-	case coreShare:
-		return float64(s.usage.CPU) / float64(s.elapsed)
-	case allocations: // A round trip is a Read and a Write in each process.
-		return float64(s.usage.Allocs) / float64(2*s.ops)
-	case cpuTime:
-		return float64(s.usage.CPU) / float64(s.ops)
-	case memory:
-		return max(s.client.bytes(), s.server.bytes())
-	default:
-		return perSecond
-	}
-}
-
-func (u unit) ratio(ours, theirs *Figures) float64 {
-	switch {
-	case theirs == nil || u == allocations || ours.Value == 0 || theirs.Value == 0:
-		return 0
-	case u == bandwidth || u == rate:
-		return ours.Value / theirs.Value
-	default:
-		return theirs.Value / ours.Value
-	}
-}
-
-// timed reports whether the transport decides how long the operations take.
-// In a paced workload the clock does.
-func (u unit) timed() bool { return u != coreShare && u != cpuTime }
-
-func (u unit) totalRatio(ours, theirs *Figures) TotalRatio {
-	if theirs == nil || !u.timed() {
-		return TotalRatio{}
-	}
-	ratios := make([]float64, len(ours.MeanTrials))
-	for i, mean := range ours.MeanTrials {
-		ratios[i] = theirs.MeanTrials[i] / mean
-	}
-	return TotalRatio{Median: median(ratios), Low: slices.Min(ratios), High: slices.Max(ratios), Trials: ratios}
-}
-
-func summarize(w workload, samples map[transport][]sample) Result {
-	r := Result{
-		Name: w.name, About: w.about, Size: w.Size, Unit: w.unit, series: w.series,
-		Fabricnet: w.figures(samples[viaFabric]),
-		Net:       w.figures(samples[viaTCP]),
-		Unix:      w.figures(samples[viaUnix]),
-	}
-	r.Ratio, r.UnixRatio = w.unit.ratio(r.Fabricnet, r.Net), w.unit.ratio(r.Fabricnet, r.Unix)
-	r.TotalRatio, r.UnixTotalRatio = w.unit.totalRatio(r.Fabricnet, r.Net), w.unit.totalRatio(r.Fabricnet, r.Unix)
-	ours := samples[viaFabric]
-	r.Fabricnet.Counts = &Counts{
-		Messages:    perOp(ours, func(s sample) int64 { return s.usage.Messages }),
-		Copied:      perOp(ours, func(s sample) int64 { return s.usage.Copied }),
-		Completions: perOp(ours, func(s sample) int64 { return s.usage.Completions }),
-		Calls:       perOp(ours, func(s sample) int64 { return s.usage.Calls }),
-		Wakeups:     perOp(ours, func(s sample) int64 { return s.usage.Wakeups }),
-		Sleeps:      perOp(ours, func(s sample) int64 { return s.usage.Sleeps }),
-	}
-	return r
-}
-
-func (w *workload) figures(samples []sample) *Figures {
-	if len(samples) == 0 {
-		return nil
-	}
-	values := collect(samples, w.value)
-	means := collect(samples, func(s sample) float64 { return float64(max(s.elapsed, 1)) / float64(s.ops) })
-	return &Figures{
-		Value:  median(values),
-		Trials: values,
-		Mean:   median(means),
-		P99:    median(collect(samples, func(s sample) float64 { return float64(s.p99) })),
-		CPU:    perOp(samples, func(s sample) int64 { return s.usage.CPU }),
-
-		MeanTrials: means,
-
-		Bulk: median(collect(samples, func(s sample) float64 { return float64(s.bulk) / max(s.elapsed, 1).Seconds() })),
-		Idle: w.idle(samples),
-	}
-}
-
-func (w *workload) idle(samples []sample) *Idle {
-	if w.unit != memory {
-		return nil
-	}
-	medians := func(end func(sample) Footprint) Footprint {
-		return Footprint{
-			Go:          median(collect(samples, func(s sample) float64 { return end(s).Go })),
-			Outside:     median(collect(samples, func(s sample) float64 { return end(s).Outside })),
-			Descriptors: median(collect(samples, func(s sample) float64 { return end(s).Descriptors })),
-		}
-	}
-	return &Idle{
-		Connections: samples[0].ops,
-		SetUp:       median(collect(samples, func(s sample) float64 { return float64(s.elapsed) })),
-		Client:      medians(func(s sample) Footprint { return s.client }),
-		Server:      medians(func(s sample) Footprint { return s.server }),
-	}
-}
-
-func perOp(samples []sample, total func(sample) int64) float64 {
-	return median(collect(samples, func(s sample) float64 { return float64(total(s)) / float64(s.ops) }))
-}
-
-func collect(samples []sample, f func(sample) float64) []float64 {
-	values := make([]float64, len(samples))
-	for i, s := range samples {
-		values[i] = f(s)
-	}
-	return values
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func skips(info fabricnet.Info, unusable map[string]string) []string {
-	var list []string
-	for _, s := range info.Skipped {
-		list = append(list, s.Provider+": "+cmp.Or(unusable[s.Provider], s.Reason))
-	}
-	return list
 }

@@ -5,102 +5,74 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
-	"sync"
 
 	"github.com/fabricnet/fabricnet"
 )
 
-// A session is the client's side of one trial.
-type session struct {
-	spec
-	ctx      context.Context
-	config   fabricnet.Config
-	provider string // that every fabricnet connection must take, once known
-	address  string
-	conns    connSet
+// A Session is the client's side of one trial.
+type Session struct {
+	*Client
+	Context   context.Context // ends with the trial, or when that stalls
+	Size      int             // is the workload's
+	Transport Transport
+	Host      string // is the server's
+
+	address string
+	held    closerSet
 }
 
-// dial returns a connection that is closed with the session at the latest.
-func (s *session) dial() (c net.Conn, err error) {
+// Dial returns a connection that is closed with the session at the latest.
+func (s *Session) Dial() (c net.Conn, err error) {
 	switch s.Transport {
-	case viaFabric:
-		c, err = (&fabricnet.Dialer{Config: s.config}).DialContext(s.ctx, "tcp", s.address)
-	case viaTCP:
-		c, err = new(net.Dialer).DialContext(s.ctx, "tcp", s.address)
-	case viaUnix:
-		c, err = new(net.Dialer).DialContext(s.ctx, "unix", s.address)
+	case ViaFabric:
+		c, err = (&fabricnet.Dialer{Config: s.Config}).DialContext(s.Context, "tcp", s.address)
+	case ViaTCP:
+		c, err = new(net.Dialer).DialContext(s.Context, "tcp", s.address)
+	case ViaUnix:
+		c, err = new(net.Dialer).DialContext(s.Context, "unix", s.address)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.conns.add(c)
-	if info, ok := fabricnet.InfoOf(c); ok && s.provider != "" && info.Provider != s.provider {
+	s.Hold(c)
+	if info, ok := fabricnet.InfoOf(c); ok && s.Provider != "" && info.Provider != s.Provider {
 		return nil, fmt.Errorf("a connection took %s, and the first took %s %v: name one in --providers",
-			info.Provider, s.provider, skips(info, nil))
+			info.Provider, s.Provider, skips(info, nil))
 	}
 	return c, nil
 }
 
-// dialAhead opens n connections for a client that dials on demand, and so
-// might still be connecting after the warm-up. The client calls dial for them.
-func (s *session) dialAhead(n int) (dial func() (net.Conn, error), err error) {
-	ready := make(chan net.Conn, n)
-	for range n {
-		c, err := s.dial()
-		if err != nil {
-			return nil, err
-		}
-		ready <- c
+// Hold has c closed with the session, ahead of whatever was held before it.
+func (s *Session) Hold(c io.Closer) { s.held.add(c) }
+
+// Release closes c before the session ends, and forgets it.
+func (s *Session) Release(c io.Closer) { s.held.release(c) }
+
+// Time warms up with load, and then meters a second call of it.
+func (s *Session) Time(load Load) (Sample, error) {
+	if _, err := load(s.Duration / 5); err != nil {
+		return Sample{}, err
 	}
-	return func() (net.Conn, error) {
-		select {
-		case c := <-ready:
-			return c, nil
-		default:
-			return s.dial()
-		}
-	}, nil
+	return s.Meter(load)
 }
 
-// A connSet closes a trial's connections together, which ends blocked calls
-// without the cost of deadlines in the timed loops.
-type connSet struct {
-	mu     sync.Mutex
-	conns  []io.Closer
-	closed bool
+// Meter calls load once, and adds what both processes used meanwhile to its sample.
+func (s *Session) Meter(load Load) (Sample, error) {
+	before, err := s.usage()
+	if err != nil {
+		return Sample{}, err
+	}
+	sample, err := load(s.Duration)
+	if err != nil {
+		return Sample{}, err
+	}
+	after, err := s.usage()
+	sample.Usage = after.plus(-1, before)
+	return sample, err
 }
 
-func (s *connSet) add(c io.Closer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		_ = c.Close()
-		return
-	}
-	s.conns = append(s.conns, c)
-}
-
-// release closes c and forgets it, so that a trial of many short connections
-// does not grow the heap. Those are found near the end.
-func (s *connSet) release(c io.Closer) {
-	_ = c.Close() // The set may have closed it already.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i, held := range slices.Backward(s.conns) {
-		if held == c {
-			s.conns = slices.Delete(s.conns, i, i+1)
-			return
-		}
-	}
-}
-
-func (s *connSet) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A client is added after its connection, and must end before it.
-	for _, c := range slices.Backward(s.conns) {
-		_ = c.Close() // Some workloads close their own.
-	}
-	s.conns, s.closed = nil, true
+// Ask calls the workload's Answer in the server, and decodes the result into the
+// value that answer points to.
+func (s *Session) Ask(answer any) error {
+	return s.server.call(request{Op: opAsk}, &reply{Answer: answer})
 }

@@ -7,19 +7,19 @@ import (
 	"github.com/fabricnet/fabricnet/fabricnet/internal/host"
 )
 
-// usage holds a process's counters.
-type usage struct {
+// Usage holds a process's counters.
+type Usage struct {
 	CPU                                           int64 // nanoseconds
 	Allocs                                        int64
 	Messages, Completions, Calls, Wakeups, Sleeps int64
 	Copied                                        int64 // bytes
 }
 
-func readUsage() usage {
+func readUsage() Usage {
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
 	m := fabricnet.ReadMetrics()
-	return usage{
+	return Usage{
 		CPU:         int64(host.CPUTime()),
 		Allocs:      int64(mem.Mallocs),
 		Messages:    m.MessagesSent,
@@ -32,7 +32,7 @@ func readUsage() usage {
 }
 
 // plus returns u + k*v.
-func (u usage) plus(k int64, v usage) usage {
+func (u Usage) plus(k int64, v Usage) Usage {
 	u.CPU += k * v.CPU
 	u.Allocs += k * v.Allocs
 	u.Messages += k * v.Messages

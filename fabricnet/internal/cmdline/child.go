@@ -2,6 +2,7 @@ package cmdline
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -50,7 +51,7 @@ func StartChild(ctx context.Context, cmd *exec.Cmd) (line string, stop func() er
 	})
 	defer context.AfterFunc(ctx, func() { _ = stop() })()
 	if line, err = bufio.NewReader(stdout).ReadString('\n'); err != nil {
-		return "", nil, errors.Join(ErrSilentChild, stop())
+		return "", nil, errors.Join(cmp.Or(context.Cause(ctx), ErrSilentChild), stop())
 	}
 	return strings.TrimSpace(line), stop, nil
 }

@@ -69,7 +69,7 @@ func (p *Pair) Serve(ctx context.Context, ln net.Listener, handle func(context.C
 	})
 }
 
-// WithServer calls f with the server's address. If the user gave none, it
+// WithServer calls f with the server's address. If the user gave none, WithServer
 // runs a second process, with the extra arguments, for that long.
 func (p *Pair) WithServer(ctx context.Context, f func(address string) error, extra ...string) error {
 	if p.Address != "" {

@@ -1,4 +1,4 @@
-package bench
+package main
 
 import (
 	"fmt"
@@ -8,19 +8,19 @@ import (
 	"strings"
 )
 
-// A Footprint is what a process holds, or one connection's share of that.
-type Footprint struct {
+// A footprint is what a process holds, or one connection's share of that.
+type footprint struct {
 	Go          float64 `json:"go_bytes"`      // live heap and stacks
 	Outside     float64 `json:"outside_bytes"` // resident, and not the Go runtime's
 	Descriptors float64 `json:"descriptors"`
 }
 
-func (f Footprint) bytes() float64 { return f.Go + f.Outside }
+func (f footprint) bytes() float64 { return f.Go + f.Outside }
 
 // since shares the growth from before among n connections. What has shrunk
 // counts as nothing, so that it cannot hide the growth of another part.
-func (f Footprint) since(before Footprint, n int) Footprint {
-	return Footprint{
+func (f footprint) since(before footprint, n int) footprint {
+	return footprint{
 		Go:          max(f.Go-before.Go, 0) / float64(n),
 		Outside:     max(f.Outside-before.Outside, 0) / float64(n),
 		Descriptors: max(f.Descriptors-before.Descriptors, 0) / float64(n),
@@ -28,18 +28,18 @@ func (f Footprint) since(before Footprint, n int) Footprint {
 }
 
 // readFootprint works only on Linux.
-func readFootprint() (Footprint, error) {
-	// It takes two collections to empty a sync.Pool.
+func readFootprint() (footprint, error) {
+	// Two collections are needed to empty a sync.Pool.
 	runtime.GC()
 	debug.FreeOSMemory()
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
 	resident, err := residentBytes()
 	if err != nil {
-		return Footprint{}, err
+		return footprint{}, err
 	}
 	files, err := os.ReadDir("/proc/self/fd")
-	return Footprint{
+	return footprint{
 		Go:          float64(mem.HeapAlloc + mem.StackInuse),
 		Outside:     resident - float64(mem.Sys-mem.HeapReleased),
 		Descriptors: float64(len(files)),

@@ -1,4 +1,4 @@
-package bench
+package workload
 
 import (
 	"bytes"
@@ -11,31 +11,38 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/bench"
 )
 
-// A stream is timed until the receiver confirms the last byte, so that buffers
-// add nothing to the figure.
+// endMark is the last byte of a stream, and appears nowhere else in it.
+const endMark = 0xff
 
-func stream(s *session) (load, error) {
-	c, err := s.dial()
+// Stream returns a workload that makes writes of size bytes. A stream is timed until
+// the receiver confirms the last byte, so that buffers add nothing to the figure.
+func Stream(name, about string, size int) bench.Workload {
+	return bench.Workload{Name: name, About: about, Size: size, Unit: bench.Bandwidth, Server: bench.Each(Sink), Client: plainStream}
+}
+
+func plainStream(s *bench.Session) (bench.Sample, error) {
+	c, err := s.Dial()
 	if err != nil {
-		return nil, err
+		return bench.Sample{}, err
 	}
-	buf := payload(s.Size)
-	return markedStream(c, s.Size, func() error {
+	buf := Payload(s.Size)
+	return s.Time(markedStream(c, s.Size, func() error {
 		_, err := c.Write(buf)
 		return err
-	}), nil
+	}))
 }
 
 // builtStream has the sender build every byte, in the connection's own buffer if it lends one.
-func builtStream(s *session) (load, error) {
-	c, err := s.dial()
+func builtStream(s *bench.Session) (bench.Sample, error) {
+	c, err := s.Dial()
 	if err != nil {
-		return nil, err
+		return bench.Sample{}, err
 	}
 	// Building is a copy from a block that stays in cache, as an encoder's tables would.
-	block := payload(4 << 10)
+	block := Payload(4 << 10)
 	build := func(buf []byte) int {
 		for rest := buf; len(rest) > 0; {
 			rest = rest[copy(rest, block):]
@@ -47,7 +54,7 @@ func builtStream(s *session) (load, error) {
 	if lender, ok := c.(*fabricnet.Conn); ok {
 		write = func(n int) (int, error) { return lender.WriteFunc(n, build) }
 	}
-	return markedStream(c, s.Size, func() error {
+	return s.Time(markedStream(c, s.Size, func() error {
 		for left := s.Size; left > 0; {
 			n, err := write(left)
 			if err != nil {
@@ -56,56 +63,56 @@ func builtStream(s *session) (load, error) {
 			left -= n
 		}
 		return nil
-	}), nil
+	}))
 }
 
 // markedStream returns a load that calls write, which sends size bytes, and then sends endMark.
-func markedStream(c net.Conn, size int, write func() error) load {
-	return func(d time.Duration) (sample, error) {
+func markedStream(c net.Conn, size int, write func() error) bench.Load {
+	return func(d time.Duration) (bench.Sample, error) {
 		return timeStream(c, d, size, write, func() (int, error) { return c.Write([]byte{endMark}) })
 	}
 }
 
 // timeStream calls write for d, and then end, which returns the bytes that it has added.
-func timeStream(c net.Conn, d time.Duration, size int, write func() error, end func() (int, error)) (sample, error) {
+func timeStream(c net.Conn, d time.Duration, size int, write func() error, end func() (int, error)) (bench.Sample, error) {
 	// Reading the clock costs about as much as a small write.
 	batch := min(max(64<<10/size, 1), 256)
 	writes, start := 0, time.Now()
 	for ; writes == 0 || time.Since(start) < d; writes += batch {
 		for range batch {
 			if err := write(); err != nil {
-				return sample{}, err
+				return bench.Sample{}, err
 			}
 		}
 	}
 	extra, err := end()
 	if err != nil {
-		return sample{}, err
+		return bench.Sample{}, err
 	}
 	var got int64
 	if err := binary.Read(c, binary.BigEndian, &got); err != nil {
-		return sample{}, err
+		return bench.Sample{}, err
 	}
 	if sent := int64(writes)*int64(size) + int64(extra); got != sent {
-		return sample{}, fmt.Errorf("sent %d bytes, but the server read %d", sent, got)
+		return bench.Sample{}, fmt.Errorf("sent %d bytes, but the server read %d", sent, got)
 	}
-	return sample{ops: writes, elapsed: time.Since(start)}, nil
+	return bench.Sample{Ops: writes, Elapsed: time.Since(start)}, nil
 }
 
 // fileStream sends a file over and over with io.Copy, on a connection for each run.
-func fileStream(s *session) (load, error) {
+func fileStream(s *bench.Session) (bench.Sample, error) {
 	f, err := os.CreateTemp("", "fabricnet")
 	if err != nil {
-		return nil, err
+		return bench.Sample{}, err
 	}
-	s.conns.add(tempFile{f})
-	if _, err := f.Write(payload(s.Size)); err != nil {
-		return nil, err
+	s.Hold(tempFile{f})
+	if _, err := f.Write(Payload(s.Size)); err != nil {
+		return bench.Sample{}, err
 	}
-	return func(d time.Duration) (sample, error) {
-		c, err := s.dial()
+	return s.Time(func(d time.Duration) (bench.Sample, error) {
+		c, err := s.Dial()
 		if err != nil {
-			return sample{}, err
+			return bench.Sample{}, err
 		}
 		return timeStream(c, d, s.Size, func() error {
 			if _, err := f.Seek(0, io.SeekStart); err != nil {
@@ -114,7 +121,7 @@ func fileStream(s *session) (load, error) {
 			_, err := io.Copy(c, f)
 			return err
 		}, func() (int, error) { return 0, c.(interface{ CloseWrite() error }).CloseWrite() })
-	}, nil
+	})
 }
 
 type tempFile struct{ *os.File }
@@ -122,7 +129,7 @@ type tempFile struct{ *os.File }
 func (f tempFile) Close() error { return errors.Join(f.File.Close(), os.Remove(f.Name())) }
 
 // drain discards one stream with io.Copy, and answers its end with its length.
-func drain(c net.Conn, _ spec) {
+func drain(c net.Conn, _ int) {
 	var n int64
 	var err error
 	if _, lends := c.(*fabricnet.Conn); lends {
@@ -135,9 +142,28 @@ func drain(c net.Conn, _ spec) {
 	}
 }
 
-// scan is sink for a receiver that looks at every byte, in the connection's own
+// Sink discards streams, and answers the end of each with its length.
+func Sink(c net.Conn, size int) {
+	buf := make([]byte, min(max(size, 64<<10), 1<<20))
+	var total uint64
+	for {
+		n, err := io.ReadAtLeast(c, buf, 1)
+		if err != nil {
+			return
+		}
+		total += uint64(n)
+		if buf[n-1] == endMark {
+			if err := binary.Write(c, binary.BigEndian, total); err != nil {
+				return
+			}
+			total = 0
+		}
+	}
+}
+
+// scan is Sink for a receiver that looks at every byte, in the connection's own
 // buffer if it lends one.
-func scan(c net.Conn, sp spec) {
+func scan(c net.Conn, size int) {
 	var total uint64
 	ended := false
 	look := func(data []byte) int {
@@ -145,7 +171,7 @@ func scan(c net.Conn, sp spec) {
 		ended = bytes.IndexByte(data, endMark) >= 0
 		return len(data)
 	}
-	buf := make([]byte, min(sp.Size, 256<<10))
+	buf := make([]byte, min(size, 256<<10))
 	read := func() (int, error) {
 		n, err := c.Read(buf)
 		return look(buf[:n]), err
@@ -164,4 +190,14 @@ func scan(c net.Conn, sp spec) {
 			total = 0
 		}
 	}
+}
+
+// Payload returns a message that was written to on every page. Untouched pages
+// would all be the kernel's one zero page, which is unfairly quick to copy from.
+func Payload(size int) []byte {
+	p := make([]byte, size)
+	for i := range p {
+		p[i] = byte(i % endMark)
+	}
+	return p
 }

@@ -1,4 +1,4 @@
-package bench
+package main
 
 import (
 	"context"
@@ -9,6 +9,9 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/fabricnet/fabricnet/fabricnet/internal/bench"
+	"github.com/fabricnet/fabricnet/fabricnet/internal/workload"
 )
 
 // uploadMethod is a method whose client streams bytes, and whose server answers with their number.
@@ -29,35 +32,35 @@ var uploadMethod = grpc.StreamDesc{
 	},
 }
 
-func serveGRPCSink(ln *trialServer, _ spec) {
+func serveGRPCSink(ln *bench.Listener) {
 	srv := grpc.NewServer()
 	defer srv.Stop()
 	srv.RegisterService(&grpc.ServiceDesc{ServiceName: "bench", Streams: []grpc.StreamDesc{uploadMethod}}, nil)
 	_ = srv.Serve(ln)
 }
 
-func grpcStream(s *session) (load, error) {
-	conn, err := s.dialGRPC()
+func grpcStream(s *bench.Session) (bench.Sample, error) {
+	conn, err := dialGRPC(s)
 	if err != nil {
-		return nil, err
+		return bench.Sample{}, err
 	}
-	message := wrapperspb.Bytes(payload(s.Size))
-	return func(d time.Duration) (sample, error) {
+	message := wrapperspb.Bytes(workload.Payload(s.Size))
+	return s.Time(func(d time.Duration) (bench.Sample, error) {
 		stream, err := conn.NewStream(context.Background(), &uploadMethod, "/bench/"+uploadMethod.StreamName)
 		sent, start := 0, time.Now()
 		for ; err == nil && (sent == 0 || time.Since(start) < d); sent++ {
 			err = stream.SendMsg(message)
 		}
 		if err != nil {
-			return sample{}, err
+			return bench.Sample{}, err
 		}
 		var got wrapperspb.Int64Value
 		if err := errors.Join(stream.CloseSend(), stream.RecvMsg(&got)); err != nil {
-			return sample{}, err
+			return bench.Sample{}, err
 		}
 		if want := int64(sent) * int64(s.Size); got.Value != want {
-			return sample{}, fmt.Errorf("sent %d bytes, but the server read %d", want, got.Value)
+			return bench.Sample{}, fmt.Errorf("sent %d bytes, but the server read %d", want, got.Value)
 		}
-		return sample{ops: sent, elapsed: time.Since(start)}, nil
-	}, nil
+		return bench.Sample{Ops: sent, Elapsed: time.Since(start)}, nil
+	})
 }

@@ -1,4 +1,4 @@
-package bench
+package main
 
 import (
 	"os"
@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet/fabricnet/internal/bench"
 )
 
 func TestOneCoreConfinesEveryThreadAndIsUndone(t *testing.T) {
@@ -26,7 +28,7 @@ func TestOneCoreConfinesEveryThreadAndIsUndone(t *testing.T) {
 		}
 	}
 	procs := runtime.GOMAXPROCS(0)
-	restore, err := spec{OneCore: true}.confine()
+	restore, err := oneCore(t.Context(), bench.End{})
 	require.NoError(t, err)
 	expect(1, 1)
 	require.NoError(t, restore())

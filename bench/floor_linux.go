@@ -1,4 +1,4 @@
-package bench
+package main
 
 import (
 	"context"
@@ -29,9 +29,9 @@ func startIsolated(cmd *exec.Cmd) error {
 	return cmd.Start()
 }
 
-// PingPong runs both sides of fi_pingpong with args over loopback, and prints
-// the client's output. It refuses to run outside a fresh network namespace.
-func PingPong(ctx context.Context, args []string) error {
+// runPingPong runs both sides of fi_pingpong with args over loopback, and prints
+// the client's output. The function refuses to run outside a fresh network namespace.
+func runPingPong(ctx context.Context, args []string) error {
 	const port = 7471 // Every port is free here.
 	if err := raiseLoopback(); err != nil {
 		return err
@@ -75,7 +75,7 @@ func raiseLoopback() error {
 		return err
 	}
 	if slices.ContainsFunc(links, func(link net.Interface) bool { return link.Flags&net.FlagUp != 0 }) {
-		return errors.New("not in a fresh network namespace: run 'fabricnet bench', which makes one")
+		return errors.New("not in a fresh network namespace: only the roundtrip workload starts this process")
 	}
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
