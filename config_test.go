@@ -93,6 +93,7 @@ func TestAbsentProviderListsThosePresent(t *testing.T) {
 }
 
 func TestErrorSaysWhenFIProviderHidesAProvider(t *testing.T) {
+	testenv.Once(t)
 	// libfabric reads the variable once.
 	if rerun(t, "env", "FI_PROVIDER=sockets") {
 		checkBothFail(t, on("tcp"), "no usable provider", "FI_PROVIDER")
@@ -209,6 +210,7 @@ func TestConnHasNoDescriptor(t *testing.T) {
 }
 
 func TestMemoryLimitThatMakesNoSenseFailsWhereverAFabricIsListed(t *testing.T) {
+	testenv.Once(t)
 	if testenv.Provider() != "tcp" {
 		t.Skip("it is the same on every provider")
 	}

@@ -156,6 +156,7 @@ func (s *spy) ReadFrom(r io.Reader) (int64, error) {
 }
 
 func TestKernelProviderShowsItsSocketToACopy(t *testing.T) {
+	testenv.Once(t)
 	assert.Zero(t, copyFile(t, kernelPair, copySize))
 	c, _ := kernelPair(t)
 	var sink spy
@@ -165,6 +166,7 @@ func TestKernelProviderShowsItsSocketToACopy(t *testing.T) {
 }
 
 func TestCopyBeginsWithWhatReadFuncHasLeft(t *testing.T) {
+	testenv.Once(t)
 	for _, pair := range []string{"fabric", "kernel"} {
 		sender, in := pairs[pair](t)
 		data := randomBytes(copySize)

@@ -41,10 +41,16 @@ func wrappedPair(t *testing.T) (a, b net.Conn) {
 
 // onTCPAndOurs runs test on package net's connections, and then on each kind of this package's.
 func onTCPAndOurs(t *testing.T, test func(*testing.T, pairFunc)) {
-	t.Run("tcp", func(t *testing.T) { test(t, pairs["tcp"]) })
-	t.Run("kernel", func(t *testing.T) { test(t, kernelPair) })
+	once := func(pair pairFunc) func(*testing.T) {
+		return func(t *testing.T) {
+			testenv.Once(t)
+			test(t, pair)
+		}
+	}
+	t.Run("tcp", once(pairs["tcp"]))
+	t.Run("kernel", once(kernelPair))
 	t.Run("fabric", func(t *testing.T) { test(t, providerPair) })
-	t.Run("pooled", func(t *testing.T) { test(t, dialPooledPair) })
+	t.Run("pooled", once(dialPooledPair))
 }
 
 // withEveryOtherEnd is onTCPAndOurs for a copy between two connections.
@@ -147,6 +153,7 @@ func TestCopyGoesOnAfterItsDeadlineWithoutAHole(t *testing.T) {
 }
 
 func TestCopyToAPeerThatDiesLeavesTheRestInItsSource(t *testing.T) {
+	testenv.Once(t)
 	data := randomBytes(1 << 20)
 	onEveryExactSource(t, data, func(t *testing.T, _, peer net.Conn, r io.Reader, send func() (int64, error)) {
 		died := run(func() error {
@@ -174,6 +181,7 @@ func TestCopyReportsTheErrorOfItsFile(t *testing.T) {
 }
 
 func TestRelayGoesOnAfterItsReadDeadlineWithoutAHole(t *testing.T) {
+	testenv.Once(t)
 	data := randomBytes(300 << 10)
 	test := func(t *testing.T, source, sink pairFunc) {
 		sender, in := source(t)
@@ -212,6 +220,7 @@ func feed(c net.Conn) <-chan error {
 }
 
 func TestRelayEndsAtItsWriteDeadlineAndCountsWhatArrives(t *testing.T) {
+	testenv.Once(t)
 	inBothDirections(t, func(t *testing.T, source, sink pairFunc) {
 		sender, in := source(t)
 		out, receiver := sink(t)
@@ -436,6 +445,7 @@ func heapOfIdle(t *testing.T, source, sink pairFunc, relay func(out, in net.Conn
 }
 
 func TestIdleRelayHoldsNoMoreThanOnTCP(t *testing.T) {
+	testenv.Once(t)
 	const slack = 16 << 10
 	byCopy := func(out, in net.Conn) { _, _ = io.Copy(out, in) }
 	byReadFunc := func(out, in net.Conn) {

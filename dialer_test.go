@@ -105,6 +105,7 @@ func traced(t *testing.T, dial dialFunc, address string) (events []string) {
 }
 
 func TestTraceOfADialIsThatOfPackageNet(t *testing.T) {
+	testenv.Once(t)
 	resolver := nameServer(t, testenv.Host())
 	plain, err := net.Listen("tcp", testenv.Addr())
 	require.NoError(t, err)

@@ -155,6 +155,7 @@ func TestLoggerGetsConnectionEvents(t *testing.T) {
 }
 
 func TestNoLoggerMeansSilence(t *testing.T) {
+	testenv.Once(t)
 	if !rerun(t, "env") { // The default logger is the whole process's.
 		return
 	}
@@ -168,6 +169,7 @@ func TestNoLoggerMeansSilence(t *testing.T) {
 }
 
 func TestWaitsAreTraceRegions(t *testing.T) {
+	testenv.Once(t)
 	if trace.IsEnabled() {
 		t.Skip("the tracer is in use")
 	}

@@ -20,9 +20,7 @@ import (
 // withLibrary is rerun with another libfabric.so.1, which build makes in dir.
 func withLibrary(t *testing.T, build func(dir, library string)) bool {
 	t.Helper()
-	if testenv.OnVerbs() {
-		t.Skip("it is the same on every provider")
-	}
+	testenv.Once(t)
 	dir := t.TempDir()
 	build(dir, filepath.Join(dir, "libfabric.so.1"))
 	return rerun(t, "env", "LD_LIBRARY_PATH="+dir)
@@ -142,9 +140,7 @@ func TestDefaultLoadsNothingWithoutAnRDMADevice(t *testing.T) {
 }
 
 func TestStaticProgramFindsTheFabricUnavailable(t *testing.T) {
-	if testenv.Provider() != "tcp" || os.Getenv("LD_LIBRARY_PATH") != "" {
-		t.Skip("it is the same on every provider and libfabric")
-	}
+	testenv.Once(t)
 	program := filepath.Join(t.TempDir(), "http")
 	out, err := exec.Command("go", "build", "-o", program, "-ldflags=-linkmode=external -extldflags=-static", "./examples/http").CombinedOutput()
 	require.NoError(t, err, "%s", out)

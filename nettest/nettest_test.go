@@ -17,10 +17,14 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // Kernel TCP is the oracle: the suite asks for nothing that it does not do.
 func TestKernelTCP(t *testing.T) {
+	testenv.Once(t)
 	nettest.Suite{Listen: net.Listen, Dial: new(net.Dialer).DialContext}.Run(t)
 }
 
-func TestKernelProvider(t *testing.T) { suiteOn(t, "kernel", "").Run(t) }
+func TestKernelProvider(t *testing.T) {
+	testenv.Once(t)
+	suiteOn(t, "kernel", "").Run(t)
+}
 
 func TestFabric(t *testing.T) {
 	testenv.Listen(t).Close() // Skips, or fails in CI, if the provider is missing.

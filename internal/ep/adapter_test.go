@@ -123,3 +123,23 @@ func TestEndpointIsNotClosedWhileItIsEnabled(t *testing.T) {
 		assert.ErrorContains(t, bindErr, "fi_cq_read")
 	})
 }
+
+// Its slot was reserved while the queue still worked, and nothing reports the failure twice.
+func TestEndpointDoesNotJoinAShardWhoseQueueHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFake(0)
+		defer done()
+		raw, _ := f.Connect(f.domains[0], f.domains[1])
+		raw.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
+		synctest.Wait()
+
+		f.shards[0].Lock()
+		defer f.shards[0].Unlock()
+		_, err := ep.New(f.shards[0])
+		require.ErrorContains(t, err, "fi_cq_read")
+		f.shards[1].Lock()
+		defer f.shards[1].Unlock()
+		f.shards[1].Unreserve() // The failed call has given up the first shard's reservation.
+		f.unused--
+	})
+}

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"errors"
 	"flag"
 	"runtime"
 	"testing"
@@ -52,6 +53,7 @@ func underFloodLimit(t *testing.T) bool {
 }
 
 func TestUnacceptedConnectionsStayWithinTheMemoryLimit(t *testing.T) {
+	testenv.Once(t)
 	if !underFloodLimit(t) {
 		return
 	}
@@ -84,6 +86,7 @@ func TestUnacceptedConnectionsStayWithinTheMemoryLimit(t *testing.T) {
 }
 
 func TestWritesToAPausedPeerStayWithinTheMemoryLimit(t *testing.T) {
+	testenv.Once(t)
 	if !underFloodLimit(t) {
 		return
 	}
@@ -92,12 +95,9 @@ func TestWritesToAPausedPeerStayWithinTheMemoryLimit(t *testing.T) {
 	conns := dialInTurns(t, p.addr, n, 8)
 	p.pause(t)
 	flows := make([]flow, n)
-	for i, c := range conns {
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(stretch(500*time.Millisecond))))
-		flows[i].seed = i
-	}
-	_ = repeat(n, n, func(i int) error {
-		for flows[i].write(conns[i], 8*kib) == nil {
+	_ = repeat(n, n, func(i int) (err error) {
+		for flows[i].seed = i; err == nil; { // Each write has its own time, so that only a full connection ends the loop.
+			err = errors.Join(conns[i].SetWriteDeadline(time.Now().Add(stretch(500*time.Millisecond))), flows[i].write(conns[i], 8*kib))
 		}
 		return nil
 	})

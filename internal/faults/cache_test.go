@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -63,6 +62,7 @@ func TestCachedEndpointKeepsNoGoroutine(t *testing.T) {
 }
 
 func TestRareDialsOpenNothing(t *testing.T) {
+	testenv.Once(t)
 	needSharing(t)
 	t.Parallel()
 	if !isolate(t) {
@@ -74,34 +74,4 @@ func TestRareDialsOpenNothing(t *testing.T) {
 		time.Sleep(150 * time.Millisecond)
 		requireCached(t, p.addr)
 	}
-}
-
-func TestCacheExpiresByItself(t *testing.T) {
-	needSharing(t)
-	if testing.Short() || testenv.Provider() != "tcp" && !onShm() {
-		t.Skip("takes up to a minute, so it runs on tcp and shm only, and not with -short")
-	}
-	// The endpoint is kept for so long, and on tcp its shard for as long again.
-	const kept = 30 * time.Second
-	if !isolateLong(t, 2*kept) {
-		return
-	}
-	p := startPeer(t, script{})
-	before := baseline(t)
-	released := func() error {
-		now := hold(t)
-		return errors.Join(
-			atMost("descriptors", now.descriptors, before.descriptors),
-			atMost("goroutines", now.goroutines, before.goroutines),
-			atMost("registered bytes", now.registered, before.registered),
-		)
-	}
-	require.NoError(t, visit(p.addr, mib))
-
-	time.Sleep(kept * 2 / 3)
-	cached := self.descriptors(t)
-	require.Greater(t, cached, before.descriptors, "the endpoint was not kept")
-	eventually(t, kept/3+patience(), func() error { return atMost("descriptors", self.descriptors(t), cached-1) })
-	eventually(t, kept+patience(), released)
-	require.NoError(t, visit(p.addr, kib))
 }

@@ -7,15 +7,12 @@ import (
 	"flag"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
@@ -83,29 +80,6 @@ func isolate(t *testing.T, options ...childOption) bool {
 	cmd := isolated(t, 3*patience(), options)
 	out, err := cmd.CombinedOutput()
 	adoptResult(t, cmd, string(out), err)
-	return false
-}
-
-// isolateLong is t.Parallel and isolate, for a test that waits for long. Its
-// child starts at once, and so waits while the serial tests run.
-func isolateLong(t *testing.T, wait time.Duration) bool {
-	t.Helper()
-	if isChild(t) {
-		return true
-	}
-	// A pipe would need a goroutine, whose end the serial tests would see.
-	out, err := os.Create(filepath.Join(t.TempDir(), "output"))
-	require.NoError(t, err)
-	defer out.Close()
-	cmd := isolated(t, wait+3*patience(), nil)
-	cmd.Stdout, cmd.Stderr = out, out
-	require.NoError(t, cmd.Start())
-
-	t.Parallel()
-	ended := cmd.Wait()
-	report, err := os.ReadFile(out.Name())
-	require.NoError(t, err)
-	adoptResult(t, cmd, string(report), ended)
 	return false
 }
 

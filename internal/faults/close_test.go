@@ -65,6 +65,7 @@ func TestHalfCloseNeverCutsAnEchoShort(t *testing.T) {
 }
 
 func TestEchoByCopyEndsWhenItsClientHalfClosesAndExits(t *testing.T) {
+	testenv.Once(t)
 	t.Parallel()
 	ln := testenv.Listen(t)
 	p := startPeer(t, script{Role: halfClosing, Size: 500_000, Addr: ln.Addr().String(), Dials: 1})

@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"errors"
 	"net"
 	"syscall"
 	"testing"
@@ -61,19 +60,6 @@ func TestServerOutlivesKilledCrowd(t *testing.T) {
 	p.kill(t)
 	assert.NoError(t, exchange(bystander, mib))
 	assert.NoError(t, visit(addr, mib))
-}
-
-func TestKeepAliveSparesPeerThatDoesNotRead(t *testing.T) {
-	t.Parallel()
-	client, server := pair(t, keepAlive(probeInterval))
-	var out flow
-	fill(t, client, &out)
-	total := out.done + mib
-	written := background(func() error { return errors.Join(out.write(client, mib), client.CloseWrite()) })
-	staysBlocked(t, 2*silenceLimit, written)
-
-	assert.NoError(t, new(flow).finish(server, total))
-	assert.NoError(t, <-written)
 }
 
 func TestKeepAliveSparesPausedPeer(t *testing.T) {

@@ -86,6 +86,7 @@ func TestWriteCloseExitReachesAComputingReceiver(t *testing.T) {
 
 // A wait for the paused clients would take a second, and the context would expire.
 func TestShutdownDoesNotWaitForIdleClients(t *testing.T) {
+	testenv.Once(t)
 	clients := scaled(count(400, 40), 4)
 	idle := make(chan struct{}, clients)
 	server := &http.Server{

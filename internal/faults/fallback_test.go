@@ -168,6 +168,7 @@ func TestShortTimeoutGetsPastASilentProviderAndLearns(t *testing.T) {
 // A dial that is kept waiting on a shared endpoint opens another. If that work paused
 // its stopwatch, a fallback would blame this process, and not remember the silence.
 func TestSilenceGoesOnWhileADialOpensAnotherEndpoint(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	if onRDM() || testenv.Exclusive() {
 		t.Skip("only a shared MSG endpoint is replaced before the listener has answered")

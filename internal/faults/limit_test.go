@@ -37,6 +37,7 @@ func requireRefusal(t *testing.T, field string, err error) {
 }
 
 func TestEachLimitRefusesByNameUntilThereIsRoom(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	t.Parallel()
 	const limit = 2
@@ -76,6 +77,7 @@ func TestEachLimitRefusesByNameUntilThereIsRoom(t *testing.T) {
 }
 
 func TestIdleEndpointIsEvictedBeforeARefusal(t *testing.T) {
+	testenv.Once(t)
 	needSharing(t)
 	t.Parallel()
 	if !isolate(t) { // Other tests' dials would push the idle endpoint out of the cache.

@@ -164,6 +164,7 @@ func TestCloseAmidDialsLeavesNoneHanging(t *testing.T) {
 }
 
 func TestFullBacklogRefusesUntilAccept(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	t.Parallel()
 	const backlog = 4

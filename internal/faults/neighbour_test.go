@@ -57,6 +57,7 @@ func TestStalledReadersSpareTheirNeighbours(t *testing.T) {
 }
 
 func TestResetSparesNeighbours(t *testing.T) {
+	testenv.Once(t)
 	t.Parallel()
 	for _, byServer := range []bool{false, true} {
 		besideNeighbour(t, func(resetter, other *fabricnet.Conn) func() {
@@ -72,6 +73,7 @@ func TestResetSparesNeighbours(t *testing.T) {
 }
 
 func TestHalfCloseSparesNeighbours(t *testing.T) {
+	testenv.Once(t)
 	t.Parallel()
 	besideNeighbour(t, func(client, server *fabricnet.Conn) func() {
 		require.NoError(t, errors.Join(new(flow).write(client, kib), client.CloseWrite()))
@@ -84,6 +86,7 @@ func TestHalfCloseSparesNeighbours(t *testing.T) {
 }
 
 func TestDeadlineSparesNeighbours(t *testing.T) {
+	testenv.Once(t)
 	t.Parallel()
 	besideNeighbour(t, func(client, server *fabricnet.Conn) func() {
 		for _, c := range []*fabricnet.Conn{client, server} {
@@ -100,6 +103,7 @@ func TestDeadlineSparesNeighbours(t *testing.T) {
 }
 
 func TestKeepAliveTimeoutSparesNeighbourWithoutKeepAlive(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	if !privateNetwork(t) {
 		return

@@ -18,6 +18,7 @@ import (
 )
 
 func TestKeepAliveSettersDecideWhoNoticesAPartition(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	if !privateNetwork(t) {
 		return
@@ -47,6 +48,7 @@ func TestKeepAliveSettersDecideWhoNoticesAPartition(t *testing.T) {
 }
 
 func TestWriteBufferIsWhatWaitsForAPausedPeer(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	for _, size := range []int{16 * kib, 128 * kib} {
 		p := startPeer(t, script{Role: ignoring})

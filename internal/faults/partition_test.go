@@ -70,6 +70,7 @@ func TestShortPartitionHeals(t *testing.T) {
 
 // http.Server closes its connections in turn, holding a mutex.
 func TestClosingUnreachableConnectionsSharesOneWait(t *testing.T) {
+	testenv.Once(t)
 	if !privateNetwork(t) {
 		return
 	}

@@ -131,6 +131,7 @@ func TestChildKeepsNoPortOrConnectionAlive(t *testing.T) {
 }
 
 func TestDroppedConnIsReclaimed(t *testing.T) {
+	testenv.Once(t)
 	checkLeaks(t)
 	ln := testenv.Listen(t)
 	dropped, err := tryDial(keepAlive(probeInterval), ln.Addr().String())
@@ -152,6 +153,7 @@ func TestDroppedConnIsReclaimed(t *testing.T) {
 }
 
 func TestDroppedListenerIsReclaimed(t *testing.T) {
+	testenv.Once(t)
 	checkLeaks(t)
 	listen := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen
 	dropped, err := listen(t.Context(), "tcp", testenv.Addr())

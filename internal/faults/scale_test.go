@@ -37,6 +37,7 @@ func useCrowd(t *testing.T, conns []*fabricnet.Conn) {
 }
 
 func TestTensOfThousandsOfConnectionsCostNoDescriptor(t *testing.T) {
+	testenv.Once(t)
 	needSharing(t)
 	if testenv.Provider() == "verbs" {
 		t.Skip("an endpoint on verbs costs locked memory, and no descriptor")
@@ -61,6 +62,7 @@ func TestTensOfThousandsOfConnectionsCostNoDescriptor(t *testing.T) {
 
 // The larger burst is more than the listener's backlog.
 func TestBurstsOfSharedDialsSucceed(t *testing.T) {
+	testenv.Once(t)
 	needSharing(t)
 	if !isolate(t) { // The race detector keeps what so many goroutines take.
 		return

@@ -49,6 +49,7 @@ func TestEitherEndCanDeclineToShare(t *testing.T) {
 }
 
 func TestVariableTurnsSharingOffAtEitherEnd(t *testing.T) {
+	testenv.Once(t)
 	needFabric(t)
 	t.Parallel()
 	if !isolate(t) {
@@ -96,6 +97,7 @@ func TestNamedLocalPortGetsItsOwnEndpoint(t *testing.T) {
 // requirePortTaken names the port of one of two shared connections in a dial.
 func requirePortTaken(t *testing.T, which int) {
 	t.Helper()
+	testenv.Once(t)
 	needSharing(t)
 	if !privateNetwork(t) {
 		return
@@ -135,6 +137,7 @@ func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
 
 // The listener's limit counts the endpoints: those that the session has not taken are left.
 func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
+	testenv.Once(t)
 	needSharing(t)
 	t.Parallel()
 	if !isolate(t) {
@@ -171,6 +174,7 @@ func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
 }
 
 func TestBusySessionServesDialsWhenNoFurtherEndpointCanBeHad(t *testing.T) {
+	testenv.Once(t)
 	if onKernel() || testenv.Exclusive() {
 		t.Skip("applies to shared endpoints only")
 	}

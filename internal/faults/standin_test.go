@@ -101,6 +101,7 @@ func withAdapters(t *testing.T, class, adapter string) (lib ofitest.StandIn, ok 
 }
 
 func TestProvidersThatNeedHardwareKeepToTheirRules(t *testing.T) {
+	testenv.Once(t)
 	needTCPProvider(t)
 	for name, host := range map[string]struct{ class, adapter, device string }{
 		"efa": {"infiniband", "efa_1", "efa_1-rdm"},
@@ -122,6 +123,7 @@ func TestProvidersThatNeedHardwareKeepToTheirRules(t *testing.T) {
 }
 
 func TestStrayErrorOnEFAResetsItsConnections(t *testing.T) {
+	testenv.Once(t)
 	needTCPProvider(t)
 	lib, ok := withStandIn(t)
 	if !ok {

@@ -72,6 +72,7 @@ func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
 }
 
 func TestAcceptOnKernelReportsAShortageOnlyWhileItLasts(t *testing.T) {
+	testenv.Once(t)
 	needOneRun(t)
 	t.Parallel()
 	if !isolate(t) {

@@ -314,7 +314,9 @@ func (e *end) abort() {
 func (e *end) close() {
 	e.history.update(func(now time.Duration) { e.finishing, e.closing.from = min(e.finishing, now), min(e.closing.from, now) })
 	if e.conn.Close() == nil {
-		e.history.update(func(now time.Duration) { e.closing.to = now })
-		e.history.logf("%v has closed, from %v; aborted: %t", e, e.closing.from, e.aborted)
+		e.history.update(func(now time.Duration) {
+			e.closing.to = now
+			e.history.logf("%v has closed, from %v; aborted: %t", e, e.closing.from, e.aborted)
+		})
 	}
 }

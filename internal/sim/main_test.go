@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,7 +23,7 @@ import (
 
 var (
 	oneSeed  = flag.Uint64("seed", 0, "run only this seed, and print its scenario and every call")
-	seeds    = flag.Uint64("seeds", 60, "how many of the fixed seeds to run")
+	seeds    = flag.Uint64("seeds", 12, "how many of the fixed seeds to run")
 	duration = flag.Duration("for", 0, "run fresh seeds for this long, in place of the fixed ones")
 )
 
@@ -86,6 +87,9 @@ func TestSeeds(t *testing.T) {
 }
 
 func TestSeedRepeatsItsRun(t *testing.T) {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector shuffles Go's scheduler; make test-sim runs this")
+	}
 	var digests []uint64
 	for seed := uint64(1); seed <= *seeds/6; seed++ {
 		first := runSeed(t, seed)

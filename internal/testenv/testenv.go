@@ -47,6 +47,15 @@ func Host() string {
 // Addr returns Host with port 0.
 func Addr() string { return net.JoinHostPort(Host(), "0") }
 
+// Once skips a test whose outcome depends on neither the provider nor its sharing of endpoints,
+// in a run that only repeats the tests for another. FABRICNET_TEST_AGAIN=1 marks such a run.
+func Once(t testing.TB) {
+	t.Helper()
+	if os.Getenv("FABRICNET_TEST_AGAIN") != "" {
+		t.Skip("it is the same on every provider, and FABRICNET_TEST_AGAIN is set")
+	}
+}
+
 // Missing skips a test for want of something that CI must have, and fails it there.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()

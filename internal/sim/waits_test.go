@@ -1,0 +1,172 @@
+package sim_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/sim"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// These tests wait out the library's real time limits, which takes no time here.
+
+// A pair is a client and a server, on machines of their own.
+type pair struct {
+	t              *testing.T
+	world          *sim.World
+	config         fabricnet.Config
+	client, server *sim.Process
+	listener       net.Listener
+	opened         []io.Closer
+}
+
+// onBothProviders runs test with a listener that is open, and then closes all.
+func onBothProviders(t *testing.T, keepAlive time.Duration, test func(t *testing.T, p *pair)) {
+	physics := sim.Physics{Latency: 5 * time.Microsecond, Rate: 10_000, Pace: time.Microsecond, SocketBuffer: 256 << 10, Libfabric: ofi.Oldest}
+	for _, provider := range []string{"verbs", "tcp"} {
+		t.Run(provider, func(t *testing.T) {
+			simulate(t, 1, physics, func(t *testing.T, w *sim.World) {
+				p := &pair{
+					t: t, world: w, config: fabricnet.Config{Providers: []string{provider}, KeepAlive: keepAlive},
+					client: w.Start(sim.Spec{Name: "client", Addr: machine(1), Procs: 2}),
+					server: w.Start(sim.Spec{Name: "server", Addr: machine(2), Procs: 2}),
+				}
+				var err error
+				p.listener, err = (&fabricnet.ListenConfig{Config: p.config}).Listen(p.server.Context(), "tcp", "192.0.2.2:80")
+				require.NoError(t, err)
+				defer func() {
+					for _, c := range append(p.opened, p.listener) {
+						_ = c.Close() // The test may have closed it.
+					}
+				}()
+				test(t, p)
+			})
+		})
+	}
+}
+
+func (p *pair) connect() (client, server net.Conn) {
+	client, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
+	require.NoError(p.t, err)
+	server, err = p.listener.Accept()
+	require.NoError(p.t, err)
+	p.opened = append(p.opened, client, server)
+	return client, server
+}
+
+func (p *pair) sleep(d time.Duration) { p.world.Sleep(0, d) }
+
+func (p *pair) transfer(from, to net.Conn, size int) {
+	p.t.Helper()
+	written := inBackground(from, noise[:size])
+	got := make([]byte, size)
+	_, err := io.ReadFull(to, got)
+	require.NoError(p.t, errors.Join(err, <-written))
+	require.True(p.t, bytes.Equal(noise[:size], got))
+}
+
+func inBackground(c net.Conn, data []byte) <-chan error {
+	written := make(chan error, 1)
+	go func() {
+		_, err := c.Write(data)
+		written <- err
+	}()
+	return written
+}
+
+// fill writes until the connection takes no more, and returns the count.
+func (p *pair) fill(c net.Conn) int {
+	require.NoError(p.t, c.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+	n, err := c.Write(noise)
+	require.ErrorIs(p.t, err, os.ErrDeadlineExceeded)
+	require.NoError(p.t, c.SetWriteDeadline(time.Time{}))
+	return n
+}
+
+func TestCachedEndpointExpiresByItself(t *testing.T) {
+	const kept = 30 * time.Second // The endpoint's shard is then kept for as long again.
+	onBothProviders(t, 0, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		p.transfer(client, server, 1<<20)
+		require.NoError(t, errors.Join(client.Close(), server.Close()))
+
+		p.sleep(kept - time.Second)
+		require.Equal(t, 1, p.client.Endpoints(), "the endpoint was not kept")
+		p.sleep(3 * time.Second)
+		require.Zero(t, p.client.Endpoints())
+		p.sleep(kept)
+		require.Empty(t, p.client.Holdings())
+
+		client, server = p.connect()
+		p.transfer(client, server, 1000)
+	})
+}
+
+func TestCloseGivesUpOnAStoppedPeer(t *testing.T) {
+	onBothProviders(t, 0, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		p.transfer(client, server, 1)
+		defer p.server.Pause()()
+		p.fill(client)
+
+		began := p.world.Now()
+		require.NoError(t, client.Close())
+		assert.Less(t, p.world.Now()-began, 1100*time.Millisecond)
+		p.sleep(3 * time.Minute)
+		assert.Empty(t, p.client.Holdings())
+	})
+}
+
+func TestUnacknowledgedSendTimesOutWithoutKeepAlive(t *testing.T) {
+	onBothProviders(t, -1, func(t *testing.T, p *pair) {
+		idle, idleServer := p.connect()
+		sending, _ := p.connect()
+		p.sleep(time.Second)
+		mendEthernet, mendFabric := p.world.Cut(p.server.Addr, sim.Ethernet), p.world.Cut(p.server.Addr, sim.Fabric)
+		began := p.world.Now()
+		require.NoError(t, <-inBackground(sending, noise[:1]))
+		_, err := sending.Read(make([]byte, 1))
+		assert.ErrorIs(t, err, syscall.ETIMEDOUT)
+		assert.InDelta(t, 2*time.Minute, p.world.Now()-began, float64(10*time.Second))
+
+		mendEthernet()
+		mendFabric()
+		p.transfer(idle, idleServer, 1000) // A connection that has sent nothing outlasts the cut.
+	})
+}
+
+func TestKeepAliveSparesAPeerThatDoesNotRead(t *testing.T) {
+	onBothProviders(t, 0, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		n := p.fill(client)
+		written := inBackground(client, noise[n:n+1<<20])
+		p.sleep(10 * time.Minute)
+		require.Empty(t, written)
+
+		got := make([]byte, n+1<<20)
+		_, err := io.ReadFull(server, got)
+		require.NoError(t, errors.Join(err, <-written))
+		assert.True(t, bytes.Equal(noise[:len(got)], got))
+	})
+}
+
+func TestDialToAPausedListenerFailsAtTheHandshakeTimeout(t *testing.T) {
+	onBothProviders(t, 0, func(t *testing.T, p *pair) {
+		defer p.server.Pause()()
+		began := p.world.Now()
+		_, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
+		assert.ErrorContains(t, err, "is a fabricnet listener with this provider there?")
+		assert.InDelta(t, wire.HandshakeTimeout, p.world.Now()-began, float64(time.Second))
+	})
+}
