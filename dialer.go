@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/dial"
 	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
 // A Dialer holds options for connecting to an address. The zero value is
@@ -91,11 +92,9 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
-	c, skipped, err := h.Dialer.Dial(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	return newConn(h.Registry, c, skipped), nil
+	var conn net.Conn
+	err = h.Dialer.Dial(ctx, req, func(c transport.Conn, skipped transport.Failures) { conn = newConn(h.Registry, c, skipped) })
+	return conn, err
 }
 
 func (d *Dialer) request(h *host.Host, network, address string) (dial.Request, error) {

@@ -128,11 +128,9 @@ func (l *Listener) Accept() (net.Conn, error) {
 	if !l.ok() {
 		return nil, syscall.EINVAL
 	}
-	c, err := l.bound.Accept()
-	if err = l.wrap("accept", err); err != nil {
-		return nil, err
-	}
-	return newConn(l.registry, c, nil), nil
+	var conn net.Conn
+	err := l.bound.Accept(func(c transport.Conn) { conn = newConn(l.registry, c, nil) })
+	return conn, l.wrap("accept", err)
 }
 
 // Close stops listening, ends blocked Accept calls and resets the connections

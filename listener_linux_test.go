@@ -94,6 +94,17 @@ func TestAdoptDropsTheListenersDeadline(t *testing.T) {
 	exchange(t, c, accept(t, ln))
 }
 
+func TestClosingTheAdoptedSocketItselfEndsAccept(t *testing.T) {
+	plain := listenTCP(t)
+	ln := adopt(t, on("kernel"), plain)
+	require.NoError(t, ln.SetDeadline(time.Now().Add(time.Minute)))
+	require.NoError(t, plain.Close())
+	for range 2 {
+		_, err := ln.Accept()
+		require.ErrorIs(t, err, net.ErrClosed)
+	}
+}
+
 func TestClosedListenerCannotBeAdopted(t *testing.T) {
 	plain := listenTCP(t)
 	require.NoError(t, plain.Close())

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http/httptrace"
 	"os"
 	"runtime"
 	"runtime/trace"
@@ -373,6 +374,22 @@ func TestListKeepsNoDroppedConnectionAlive(t *testing.T) {
 		_, err = server.Read(make([]byte, 1))
 		require.ErrorIs(t, err, io.EOF)
 	}
+}
+
+func TestPanicInADialsHookLeaksNoConnection(t *testing.T) {
+	ln := testenv.Listen(t)
+	before := len(fabricnet.Connections())
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{ConnectDone: func(_, _ string, _ error) { panic("hook") }})
+	require.Panics(t, func() {
+		_, _ = (&fabricnet.Dialer{Config: testenv.Config()}).DialContext(ctx, "tcp", ln.Addr().String())
+	})
+	server := accept(t, ln)
+	eventually(t, func() bool {
+		runtime.GC()
+		return len(fabricnet.Connections()) == before+1
+	})
+	_, err := server.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
 }
 
 func TestPlainClientsOfAFabricAreLoggedRarely(t *testing.T) {

@@ -6,6 +6,7 @@ package backlog
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -133,7 +134,7 @@ func (q *Queue) Deliver(c transport.Conn) bool {
 	return q.push(result{conn: c, reserved: true})
 }
 
-// Feed starts a goroutine that queues what next returns, until that is [net.ErrClosed] or the
+// Feed starts a goroutine that queues what next returns, until that is [io.EOF] or the
 // queue closes. Errors reach Accept too, so it reports EMFILE as package net does, and
 // its caller sets the pace of the next try.
 func (q *Queue) Feed(next func() (transport.Conn, error)) {
@@ -142,7 +143,7 @@ func (q *Queue) Feed(next func() (transport.Conn, error)) {
 		defer q.update(func() { q.feeders-- })
 		for {
 			switch c, err := next(); {
-			case errors.Is(err, net.ErrClosed), err != nil && !q.offerError(err):
+			case errors.Is(err, io.EOF), err != nil && !q.offerError(err):
 				return
 			case err == nil && !q.offer(c):
 				reset(c)
@@ -172,7 +173,7 @@ func (q *Queue) offerError(err error) bool {
 	if q.accepting > len(q.ready) {
 		return q.push(result{err: err})
 	}
-	for calls := q.calls; !q.closed && q.calls == calls; {
+	for calls := q.calls; !q.closed && !q.closing && q.calls == calls; {
 		q.changed.Wait()
 	}
 	return !q.closed

@@ -38,13 +38,13 @@ type Request struct {
 	Resolver      *net.Resolver
 }
 
-// Dial returns a connection that the registry lists, and why the providers before its own did not
-// carry it. Its error is a *[net.OpError].
-func (d *Dialer) Dial(ctx context.Context, req Request) (transport.Conn, transport.Failures, error) {
+// Dial gives own a connection that the registry lists, and why the providers before its own did not carry it.
+// That comes before the program's hooks and logger run, so that a panic there leaks nothing. The error is a *[net.OpError].
+func (d *Dialer) Dial(ctx context.Context, req Request, own func(transport.Conn, transport.Failures)) error {
 	ctx, trace := takeConnectTrace(ctx, req.Network)
 	r, err := newRoute(ctx, d, req, trace)
 	if err != nil {
-		return nil, nil, &net.OpError{Op: "dial", Net: req.Network, Err: err}
+		return &net.OpError{Op: "dial", Net: req.Network, Err: err}
 	}
 	c, skipped, err := r.dial(ctx)
 	if err != nil {
@@ -52,14 +52,16 @@ func (d *Dialer) Dial(ctx context.Context, req Request) (transport.Conn, transpo
 			err = netutil.ContextError{Err: ctx.Err()}
 		}
 		trace.end(nil, err)
-		return nil, nil, &net.OpError{Op: "dial", Net: req.Network, Source: req.LocalAddr, Addr: netutil.TCPAddr(r.remotes[0]), Err: err}
+		return &net.OpError{Op: "dial", Net: req.Network, Source: req.LocalAddr, Addr: netutil.TCPAddr(r.remotes[0]), Err: err}
 	}
+	d.registry.AddDialed(c, skipped)
+	own(c, skipped)
+	r.noteFallbacks(c, skipped)
 	trace.end(c, nil)
 	label := c.Label()
-	d.registry.AddDialed(c, skipped)
 	d.registry.Dials.Add(label.Provider, "")
 	metrics.Log(req.Logger, slog.LevelDebug, "connected", "provider", label.Provider, "local", label.Local, "remote", label.Remote)
-	return c, skipped, nil
+	return nil
 }
 
 // A Plan is the way that a dial would take. It has no Provider if there is none.

@@ -100,7 +100,6 @@ func (r *route) dial(ctx context.Context) (transport.Conn, transport.Failures, e
 	if len(attempts) > 1 {
 		r.dialer.deadPaths.remove(r.path(r.providers[winner]))
 	}
-	r.noteFallbacks(decided.conn, fails[:winner])
 	return decided.conn, fails[:winner], nil
 }
 

@@ -4,8 +4,10 @@ package kernel
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -71,8 +73,12 @@ func (p *Provider) Listen(ctx context.Context, o transport.ListenOptions) (trans
 
 // Serve is Listen for a socket that listens already, and whose connections are [Socket]s.
 func (p *Provider) Serve(ln net.Listener, o transport.ListenOptions) transport.Listener {
+	l := &listener{ln: ln}
 	o.Queue.Feed(func() (transport.Conn, error) {
 		c, err := ln.Accept()
+		if err != nil && l.closed.Load() { // If the program has closed an adopted socket itself, Accept has to say so.
+			return nil, io.EOF
+		}
 		if err != nil {
 			return nil, netutil.Cause(err)
 		}
@@ -82,7 +88,7 @@ func (p *Provider) Serve(ln net.Listener, o transport.ListenOptions) transport.L
 		}
 		return newConn(socket, &o.Options, &p.traffic), nil
 	})
-	return listener{ln}
+	return l
 }
 
 // Traffic returns the bytes that the provider's connections have read and written.
@@ -92,7 +98,14 @@ func keepAlive(interval time.Duration) net.KeepAliveConfig {
 	return net.KeepAliveConfig{Enable: interval >= 0, Idle: interval, Interval: interval}
 }
 
-type listener struct{ ln net.Listener }
+type listener struct {
+	ln     net.Listener
+	closed atomic.Bool
+}
 
-func (l listener) Addr() netip.AddrPort { return netutil.AddrPort(l.ln.Addr()) }
-func (l listener) Close() error         { return netutil.Cause(l.ln.Close()) }
+func (l *listener) Addr() netip.AddrPort { return netutil.AddrPort(l.ln.Addr()) }
+
+func (l *listener) Close() error {
+	l.closed.Store(true)
+	return netutil.Cause(l.ln.Close())
+}

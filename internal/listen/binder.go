@@ -95,7 +95,7 @@ func (b *Binder) Adopt(ctx context.Context, r Request, ln *net.TCPListener) (*Li
 		l.abort()
 		return nil, err
 	}
-	l.add(b.Kernel, b.Kernel.Serve(ln, l.optionsFor(b.Kernel)), nil)
+	l.add(b.Kernel, b.Kernel.Serve(ln, l.optionsFor(b.Kernel)))
 	l.announce()
 	return l, nil
 }

@@ -60,7 +60,7 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 		}
 		switch part, err := l.bind(ctx, p); {
 		case err == nil:
-			l.add(p, part, nil)
+			l.add(p, part)
 			if traits.TCPPort {
 				portHolder = traits.Name
 			}
@@ -104,7 +104,8 @@ func (l *Listener) bindLater(p transport.Provider, inUse error) {
 		l.skip(p, fmt.Errorf("another listener has the port, and only a listener in the process's own network namespace can wait for it: %w", inUse))
 		return
 	}
-	l.add(p, awaitPort(p, l.optionsFor(p)), awaitedPortError(inUse))
+	l.health.add(p.Traits().Name, awaitedPortError(inUse)) // That comes first, or it could overwrite the news of a bind.
+	l.parts = append(l.parts, awaitPort(p, l.optionsFor(p)))
 }
 
 func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
@@ -115,11 +116,11 @@ func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
 	}
 }
 
-// add takes a provider's part. With an error, that is not listening yet.
-func (l *Listener) add(p transport.Provider, part transport.Listener, notYet error) {
+// add takes the part of a provider that is listening.
+func (l *Listener) add(p transport.Provider, part transport.Listener) {
 	l.parts = append(l.parts, part)
 	l.addr, l.bound = netip.AddrPortFrom(l.addr.Addr(), part.Addr().Port()), netutil.TCPAddr(part.Addr())
-	l.health.add(p.Traits().Name, notYet)
+	l.health.add(p.Traits().Name, nil)
 }
 
 func (l *Listener) skip(p transport.Provider, why error) {
@@ -146,16 +147,18 @@ func (l *Listener) Status() (serving []string, skipped transport.Failures) {
 	return serving, slices.Concat(l.skipped, down)
 }
 
-// Accept waits for the next connection, which the registry lists already.
-func (l *Listener) Accept() (transport.Conn, error) {
+// Accept waits for the next connection, which the registry lists already. own gets it before
+// the program's logger runs, so that a panic there leaks nothing.
+func (l *Listener) Accept(own func(transport.Conn)) error {
 	c, err := l.queue.Accept()
 	if err != nil {
-		return nil, err
+		return err
 	}
+	own(c)
 	label := c.Label()
 	l.binder.Registry.Accepts.Add(label.Provider, "")
 	metrics.Log(l.request.Logger, slog.LevelDebug, "accepted", "provider", label.Provider, "local", label.Local, "remote", label.Remote)
-	return c, nil
+	return nil
 }
 
 // SetDeadline sets the deadline for blocked and future calls of Accept.
