@@ -17,14 +17,14 @@ type Conn struct {
 	// Nothing below refers back to the Conn, so one that its program has dropped can be reclaimed.
 	t        transport.Conn
 	label    *transport.Label
-	skipped  transport.Failures
+	skipped  *transport.Failures // A pointer keeps the type comparable.
 	registry *metrics.Registry
 	cleanup  runtime.Cleanup
 }
 
 // newConn takes a connection that the registry lists.
 func newConn(registry *metrics.Registry, t transport.Conn, skipped transport.Failures) *Conn {
-	c := &Conn{t: t, label: t.Label(), skipped: skipped, registry: registry}
+	c := &Conn{t: t, label: t.Label(), skipped: &skipped, registry: registry}
 	c.cleanup = runtime.AddCleanup(c, func(t transport.Conn) {
 		registry.Remove(t)
 		t.Abandon()

@@ -37,7 +37,7 @@ func (c *Conn) Info() Info {
 	if !c.ok() {
 		return Info{}
 	}
-	return newInfo(c.label, c.skipped)
+	return newInfo(c.label, *c.skipped)
 }
 
 func newInfo(label *transport.Label, skipped transport.Failures) Info {

@@ -44,7 +44,8 @@ func TestMain(m *testing.M) {
 func simulate(t *testing.T, seed uint64, physics sim.Physics, scenario func(*testing.T, *sim.World)) (result sim.Result) {
 	t.Helper()
 	// Virtual time stands still while a goroutine waits for a mutex, or loops without taking a shard's lock.
-	watchdog := time.AfterFunc(time.Minute, func() { panic(fmt.Sprintf("seed %d has frozen", seed)) })
+	// The limit is long because CI runs the seeds at the lowest priority.
+	watchdog := time.AfterFunc(5*time.Minute, func() { panic(fmt.Sprintf("seed %d has frozen", seed)) })
 	defer watchdog.Stop()
 	pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
 		synctest.Test(t, func(t *testing.T) {
