@@ -37,14 +37,14 @@ type Metrics struct {
 	BytesRead, BytesWritten        int64         // on every provider
 	BytesCopied                    int64         // by fabricnet itself, on fabrics
 	MessagesSent, MessagesReceived int64         // on fabrics, credit and probes included
-	Completions                    int64         // read from completion queues
+	Completions                    int64         // read from completion queues, and polls of shm's rings that found news
 	Calls                          int64         // into libfabric to post, poll and prepare to sleep
 	Blocked                        time.Duration // that writes have waited for credit
 	Spins                          int64         // waits that ended while polling
 	Sleeps                         int64         // waits that parked their goroutine
 	Wakeups                        int64         // of the progress goroutines
 
-	BuffersInUse, BuffersFree int64 // in the pools now
+	BuffersInUse, BuffersFree int64 // in the pools of libfabric's providers now
 	RegisteredBytes           int64 // now
 	BufferedBytes             int64 // set aside now for unread and unsent data
 	MemoryLimit               int64 // see SetMemoryLimit

@@ -88,10 +88,11 @@ func TestMessagesAndMemoryAreCounted(t *testing.T) {
 	assert.GreaterOrEqual(t, now.MessagesSent-before.MessagesSent, int64(2*rounds))
 	assert.GreaterOrEqual(t, now.MessagesReceived-before.MessagesReceived, int64(2*rounds))
 	assert.GreaterOrEqual(t, now.Completions-before.Completions, int64(2*rounds))
-	assert.Greater(t, now.Calls, before.Calls)
+	onLibfabric := testenv.Provider() != "shm"
+	assert.True(t, now.Calls > before.Calls || !onLibfabric)
 	assert.Greater(t, now.Spins+now.Sleeps, before.Spins+before.Sleeps)
 	assert.GreaterOrEqual(t, now.Connections, int64(2))
-	assert.Positive(t, now.BuffersInUse)
+	assert.True(t, now.BuffersInUse > 0 || !onLibfabric)
 	assert.Positive(t, now.RegisteredBytes)
 	assert.LessOrEqual(t, now.RegisteredBytes, now.MemoryLimit)
 }

@@ -123,6 +123,11 @@ func (l *Ledger) AddBorrowers(n int64) { l.borrowers.Add(n) }
 // Borrowers returns that count.
 func (l *Ledger) Borrowers() int64 { return l.borrowers.Load() }
 
+// FairShare returns the bytes that each of them may borrow.
+func (l *Ledger) FairShare(pins bool) int {
+	return int(min(l.Lendable(pins)/max(l.Borrowers(), 1), math.MaxInt32))
+}
+
 var errAllLent = errors.New("all the registered memory that may be lent is in use")
 
 // Take makes the claim, and calls register for it without the lock.

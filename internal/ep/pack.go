@@ -5,6 +5,20 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
+// packer has the links that wait to send. They are served in turn, and those with a
+// short frame first, so that no request waits for other links' bulk data.
+type packer struct {
+	short, long ring.Ring[*Link]
+	// hurried has the links that Hurry has let go ahead. They also stay in the queue of their usual turn.
+	hurried     ring.Ring[*Link]
+	parcelWaits bool // The last message went ahead of a parcel.
+	// lastFramed is the last message that has been packed, and lastPayload the last with a payload.
+	lastFramed, lastPayload uint64
+}
+
+// LastPayload returns the last message that has been packed with a payload.
+func (e *Endpoint) LastPayload() uint64 { return e.lastPayload }
+
 // enqueue gives l a turn to send, unless it has one coming.
 func (e *Endpoint) enqueue(l *Link) {
 	if !l.queued {
@@ -13,9 +27,8 @@ func (e *Endpoint) enqueue(l *Link) {
 	}
 }
 
-func (e *Endpoint) hasFrames() bool {
-	return e.steps.Len()+e.short.Len()+e.long.Len() > 0 || e.returnsDue()
-}
+// HasFrames reports whether any link waits for its turn.
+func (e *Endpoint) HasFrames() bool { return e.steps.Len()+e.short.Len()+e.long.Len() > 0 }
 
 // pending returns the size of the frame that l could send now, or 0.
 func (l *Link) pending() int {
@@ -25,15 +38,11 @@ func (l *Link) pending() int {
 	return l.stream.Pending()
 }
 
-// backlog returns about how many bytes of frames are pending, up to limit.
-func (e *Endpoint) backlog(limit int) int {
+// Backlog returns about how many bytes of frames are pending, up to limit.
+func (e *Endpoint) Backlog(limit int) int {
 	total := (wire.PrefixLen + wire.StepLen) * e.steps.Len()
 	total += backlogOf(&e.short, limit-total)
-	total += backlogOf(&e.long, limit-total)
-	if total > 0 || e.returnsDue() {
-		total += returnLen * e.returns.Len()
-	}
-	return total
+	return total + backlogOf(&e.long, limit-total)
 }
 
 // backlogOf also drops from the front of the queue the links that have nothing to send.
@@ -53,13 +62,15 @@ func backlogOf(queue *ring.Ring[*Link], limit int) (total int) {
 // frameOverhead is what precedes the payload of a stream's frame.
 const frameOverhead = wire.PrefixLen + wire.FrameHeaderLen
 
-// pack fills body with frames: the steps, and then one from each link in turn.
-// It stops at a parcel that fits a message of its own, of the given limit.
-func (e *Endpoint) pack(body []byte, limit int) int {
+// MinBody is the least room in which Pack is sure to put something.
+const MinBody = wire.PrefixLen + minFrame
+
+// Pack fills the body of the given message with frames: the steps, and then one from each link
+// in turn. It stops at a parcel that fits a message of its own, of the given limit. It returns
+// the length, and may release the lock.
+func (e *Endpoint) Pack(message uint64, body []byte, limit int) int {
+	e.lastFramed = message
 	n := e.packSteps(body)
-	if e.returns.Len() > 0 {
-		n += e.packReturns(body[n:])
-	}
 	hasRoom := func() bool { return e.roomForFrame(body[n:]) }
 
 	// Short frames leave half of the message to the long ones, or they could starve them.
@@ -81,9 +92,6 @@ func (e *Endpoint) pack(body []byte, limit int) int {
 		}
 		l := e.long.Pop()
 		n += e.packFrame(body[n:], l, l.pending())
-		if e.turnBytes >= e.provider.MaxInFlight { // The peer can start on what references name.
-			break
-		}
 	}
 	return n
 }
@@ -102,7 +110,7 @@ func (e *Endpoint) packSteps(body []byte) (n int) {
 // Filling a frame may release the lock. A link that opens meanwhile must wait
 // for the next message, or its frame would overtake its last step.
 func (e *Endpoint) roomForFrame(rest []byte) bool {
-	return len(rest) >= wire.PrefixLen+minFrame && e.steps.Len() == 0
+	return len(rest) >= MinBody && e.steps.Len() == 0
 }
 
 // packFrame takes the turn of a link that has left its queue, and has so much pending.
@@ -111,18 +119,12 @@ func (e *Endpoint) packFrame(room []byte, l *Link, pending int) int {
 	if pending == 0 {
 		return 0
 	}
-	return e.fillFrame(room, l, pending)
+	return e.fillFrame(room, l)
 }
 
 // fillFrame puts l's next frame in room, and returns its size.
-func (e *Endpoint) fillFrame(room []byte, l *Link, pending int) int {
-	l.last = e.outbound.Sent() // Status must not miss the frame while the lock is released.
-	if e.area != nil && pending > wire.FrameHeaderLen+minReference {
-		n, ok := e.packReference(room, l)
-		if ok || l.pending() == 0 { // Looking for a buffer may have released the lock.
-			return n
-		}
-	}
+func (e *Endpoint) fillFrame(room []byte, l *Link) int {
+	l.last = e.lastFramed // Status must not miss the frame while the lock is released.
 	n, h, ack := l.stream.Fill(room[frameOverhead:])
 	return e.sealFrame(room[:frameOverhead+n], l, h, ack)
 }
@@ -131,13 +133,21 @@ func (e *Endpoint) fillFrame(room []byte, l *Link, pending int) int {
 func (e *Endpoint) sealFrame(frame []byte, l *Link, h wire.FrameHeader, ack bool) int {
 	wire.PutPrefix(frame, l.id, len(frame)-wire.PrefixLen)
 	h.Put(frame[wire.PrefixLen:])
-	l.last = e.outbound.Sent()
+	l.last, l.peerKnows = e.lastFramed, l.peerKnows || l.endsWith(h)
 	l.sent++
-	l.noteFrame(h, len(frame) > frameOverhead)
-	l.peerKnows = l.peerKnows || l.endsWith(h)
+	payload := len(frame) > frameOverhead
+	if payload {
+		l.lastPayload, e.lastPayload = l.last, l.last
+	}
+	if h.Last() {
+		e.closing.Push(waiter{l.id, l.last})
+		ack = ack && !e.durable
+	}
 	if ack {
-		e.askAck = true
-		e.ackWaiters.Push(ackWaiter{l.id, l.last})
+		e.ackWaiters.Push(waiter{l.id, l.last})
+	}
+	if ack || (payload || l.received > 0) && e.roundTrip.due(e.shard.PolledAt()) {
+		e.lane.AskAck()
 	}
 	if l.pending() > 0 {
 		e.enqueue(l)

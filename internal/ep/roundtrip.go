@@ -6,41 +6,32 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-// roundTrip times the peer's answers, one at a time. Only the least time says
+// A roundTrip times the peer's acknowledgements, one at a time. Only the least time says
 // how long the path is: others include queues, and a peer that was busy.
 type roundTrip struct {
-	timed     uint64 // the count of messages up to the one that is being timed, or 0
-	timedFrom progress.Time
-	leastTime time.Duration // It is 0 before the first answer.
-	lastTime  time.Duration // of the last answer
+	timed       uint64 // the message that is being timed, or 0
+	timedFrom   progress.Time
+	least, last time.Duration // They are 0 before the first answer.
 }
 
-// startTiming follows a message that asks for an answer.
-func (e *Endpoint) startTiming() {
-	if e.timed == 0 {
-		e.timed, e.timedFrom = e.outbound.Sent(), e.shard.Now()
+func (r *roundTrip) start(message uint64, now progress.Time) {
+	if r.timed == 0 {
+		r.timed, r.timedFrom = message, now
 	}
 }
 
-func (e *Endpoint) endTiming() {
-	if e.timed == 0 || e.timed > e.outbound.Acked() {
+func (r *roundTrip) end(acked uint64, now progress.Time) {
+	if r.timed == 0 || r.timed > acked {
 		return
 	}
-	took := max(e.shard.PolledAt()-e.timedFrom, 1)
-	if e.leastTime == 0 || took < e.leastTime {
-		e.leastTime = took
-		e.refit()
+	r.timed, r.last = 0, max(now-r.timedFrom, 1)
+	if r.least == 0 || r.last < r.least {
+		r.least = r.last
 	}
-	e.timed, e.lastTime = 0, took
 }
 
-// timingDue reports whether a stream's frame should ask for an answer, so
+// due reports whether a stream's frame should ask for an acknowledgement, so
 // that a busy endpoint's estimate is recent.
-func (e *Endpoint) timingDue() bool {
-	return e.timed == 0 && (e.lastTime == 0 || e.shard.PolledAt()-e.timedFrom >= retimeEvery)
-}
-
-// pathBytes returns what has to be in flight to fill the path.
-func (e *Endpoint) pathBytes() int {
-	return int(min(e.leastTime, time.Second)/time.Microsecond) * pathRate
+func (r *roundTrip) due(now progress.Time) bool {
+	return r.timed == 0 && (r.last == 0 || now-r.timedFrom >= retimeEvery)
 }

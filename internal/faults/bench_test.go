@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
@@ -95,18 +94,11 @@ func BenchmarkStream(b *testing.B) {
 	}
 }
 
-func sharedMemoryInUse(b *testing.B) float64 {
-	var fs unix.Statfs_t
-	require.NoError(b, unix.Statfs("/dev/shm", &fs))
-	return float64(fs.Blocks-fs.Bfree) * float64(fs.Bsize)
-}
-
 // Each figure is that of the worse end; the listener's includes a goroutine
 // for each connection. The targets on tcp are 64 KiB for each connection, 3%
-// of a core, 32 threads and 2 x-alone. On shm, 1,000 may take 64 MiB of /dev/shm.
+// of a core, 32 threads and 2 x-alone.
 func BenchmarkIdleConnections(b *testing.B) {
 	const keepAlivePeriod, rounds = 15 * time.Second, 20_000
-	shared := sharedMemoryInUse(b)
 	p := startPeer(b, script{})
 	busy, msg := testenv.Dial(b, p.addr), make([]byte, 64)
 	roundTrips(b, busy, msg, rounds/10)
@@ -114,11 +106,8 @@ func BenchmarkIdleConnections(b *testing.B) {
 
 	debug.FreeOSMemory()
 	ours, theirs := self.resident(b), p.resident(b)
-	for i := 1; i <= *idleConns; i++ {
+	for range *idleConns {
 		roundTrips(b, testenv.Dial(b, p.addr), msg, 1)
-		if i == 1000 {
-			shared = sharedMemoryInUse(b) - shared
-		}
 	}
 
 	ourCPU, theirCPU := self.cpu(b), p.cpu(b)
@@ -135,7 +124,4 @@ func BenchmarkIdleConnections(b *testing.B) {
 	b.ReportMetric(float64(max(self.threads(b), p.threads(b))), "threads")
 	b.ReportMetric(float64(beside)/rounds, "ns/roundtrip")
 	b.ReportMetric(float64(beside)/float64(alone), "x-alone")
-	if onShm() && *idleConns >= 1000 {
-		b.ReportMetric(shared/mib, "shm-MiB/1000conns")
-	}
 }

@@ -45,6 +45,8 @@ func ownNetwork(cmd *exec.Cmd) {
 	}
 }
 
+func ownMounts(cmd *exec.Cmd) { cmd.SysProcAttr.Unshareflags |= syscall.CLONE_NEWNS }
+
 // unprivileged subjects the child to the limits that root is exempt from.
 func unprivileged(cmd *exec.Cmd) {
 	const nobody = 65534

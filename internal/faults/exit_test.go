@@ -18,7 +18,9 @@ import (
 )
 
 // hostKeepsMessages reports whether a paused peer's host takes messages beyond their credit.
-func hostKeepsMessages(t testing.TB) bool { return onKernel() || testenv.Fabric(t).Overdraft }
+func hostKeepsMessages(t testing.TB) bool {
+	return onKernel() || onShm() || testenv.Fabric(t).Overdraft
+}
 
 func requireChecked(t *testing.T, receiver *peer, conns int) {
 	t.Helper()
@@ -33,7 +35,7 @@ func TestWriteCloseExitReachesAPausedReceiver(t *testing.T) {
 		t.Run(fmt.Sprintf("%d times %d bytes", c.conns, c.size), func(t *testing.T) {
 			receiver := startPeer(t, script{Role: checking, Size: c.size})
 			sender := startPeer(t, script{Role: leaving, Size: c.size, Addr: receiver.addr, Dials: c.conns, Cued: true})
-			receiver.pauseAtRest(t)
+			receiver.pause(t)
 			sender.cue(t)
 			if hostKeepsMessages(t) || c.size == 0 {
 				assert.Zero(t, sender.wait(t))
@@ -46,30 +48,6 @@ func TestWriteCloseExitReachesAPausedReceiver(t *testing.T) {
 			requireChecked(t, receiver, c.conns)
 		})
 	}
-}
-
-// On shm, a process that ends during a send leaves all that is in the peer's region unreadable.
-func TestNoWriteEndangersWhatACloseLeftWithThePeer(t *testing.T) {
-	needShm(t)
-	needSharing(t)
-	t.Parallel()
-	const size = 100
-	receiver := startPeer(t, script{Role: checking, Size: size})
-	closed, open := dial(t, receiver.addr), dial(t, receiver.addr)
-	require.NoError(t, open.SetNoDelay(true))
-	receiver.pauseAtRest(t)
-	require.NoError(t, new(flow).write(closed, size))
-	require.NoError(t, closed.Close())
-
-	var out flow
-	for range 2 { // The first becomes a message, which waits in the endpoint.
-		require.NoError(t, out.write(open, size/2))
-	}
-	assert.Equal(t, size/2, statusOf(t, open).Unsent)
-	receiver.resume(t)
-	eventually(t, patience(), func() error { return atMost("unsent bytes", statusOf(t, open).Unsent, 0) })
-	require.NoError(t, open.Close())
-	requireChecked(t, receiver, 2)
 }
 
 // Each turn that the receiver's goroutines wait for takes about two seconds.

@@ -169,7 +169,7 @@ func TestShortTimeoutGetsPastASilentProviderAndLearns(t *testing.T) {
 // its stopwatch, a fallback would blame this process, and not remember the silence.
 func TestSilenceGoesOnWhileADialOpensAnotherEndpoint(t *testing.T) {
 	testenv.Once(t)
-	needFabric(t)
+	needLibfabric(t)
 	if onRDM() || testenv.Exclusive() {
 		t.Skip("only a shared MSG endpoint is replaced before the listener has answered")
 	}

@@ -25,7 +25,7 @@ type hardship struct {
 }
 
 func hardships() []hardship {
-	all := []hardship{
+	return []hardship{
 		{"calm", false, func(*testing.T, *rand.Rand, *peer) func() { return func() {} }},
 		{"busy goroutines", false, busyGoroutines},
 		{"busy neighbours", false, busyNeighbours},
@@ -38,10 +38,6 @@ func hardships() []hardship {
 			return server.leaveDescriptors(t, rng.IntN(12))
 		}},
 	}
-	if onShm() {
-		all = append(all, hardship{"a full /dev/shm", true, func(t *testing.T, _ *rand.Rand, _ *peer) func() { return fillShm(t) }})
-	}
-	return all
 }
 
 func busyGoroutines(t *testing.T, rng *rand.Rand, _ *peer) (end func()) {

@@ -4,75 +4,19 @@ package faults
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/host"
-	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
 // These tests are about what a dial on shm costs on a large host.
-
-// vacantAddr returns an address that nothing listens on.
-func vacantAddr(t *testing.T) *net.TCPAddr {
-	ln := testenv.Listen(t)
-	require.NoError(t, ln.Close())
-	return ln.Addr().(*net.TCPAddr)
-}
-
-func TestRefusedDialsShareOneListOfTheHostsSockets(t *testing.T) {
-	needShm(t)
-	if !privateNetwork(t) {
-		return
-	}
-	const dials = 50
-	openUnrelated(t, 4000)
-	addr := vacantAddr(t).String()
-	list, err := os.ReadFile("/proc/net/unix")
-	require.NoError(t, err)
-	before := self.bytesRead(t)
-	for range dials {
-		require.ErrorIs(t, visit(addr, 1), syscall.ECONNREFUSED)
-	}
-	require.NoError(t, atMost("lists read", (self.bytesRead(t)-before)/len(list), dials/5))
-}
-
-func TestListenerBehindASquatterIsFoundJustAfterARefusal(t *testing.T) {
-	needShm(t)
-	needRoot(t)
-	if !privateNetwork(t) {
-		return
-	}
-	openUnrelated(t, 15000) // The dialer would keep its list for seconds.
-	addr := vacantAddr(t)
-	squatter := startPeer(t, script{Squat: fmt.Sprintf("@fabricnet/0/127.0.0.1/%d", addr.Port)}, unprivileged)
-	require.ErrorIs(t, visit(addr.String(), 1), syscall.ECONNREFUSED)
-	startPeer(t, script{Addr: addr.String()})
-	require.NoError(t, visit(addr.String(), 1))
-	squatter.kill(t)
-	require.NoError(t, visit(addr.String(), 1))
-}
-
-func TestListenerIsFoundAfterItsSquatterHasLeft(t *testing.T) {
-	needShm(t)
-	needRoot(t)
-	if !privateNetwork(t) {
-		return
-	}
-	addr := vacantAddr(t)
-	squatter := startPeer(t, script{Squat: fmt.Sprintf("@fabricnet/0/127.0.0.1/%d", addr.Port)}, unprivileged)
-	startPeer(t, script{Addr: addr.String()})
-	squatter.kill(t)
-	eventually(t, patience(), func() error { return visit(addr.String(), 1) })
-}
 
 func TestHostsAddressesAreToldFromOthersWithoutAList(t *testing.T) {
 	needShm(t)

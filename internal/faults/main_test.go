@@ -130,12 +130,19 @@ func atMost[T int | int64](what string, got, limit T) error {
 
 func onKernel() bool { return testenv.Provider() == "kernel" }
 func onShm() bool    { return testenv.Provider() == "shm" }
-func onRDM() bool    { return onShm() || strings.HasSuffix(testenv.Provider(), "ofi_rxm") }
+func onRDM() bool    { return strings.Contains(testenv.Provider(), ";ofi_rx") }
 
 func needFabric(t testing.TB) {
 	t.Helper()
 	if onKernel() {
 		t.Skip("does not apply to kernel TCP")
+	}
+}
+
+func needLibfabric(t testing.TB) {
+	t.Helper()
+	if onKernel() || onShm() {
+		t.Skipf("%s does not use libfabric", testenv.Provider())
 	}
 }
 
@@ -157,7 +164,7 @@ func needTCPHandshake(t testing.TB) {
 
 func needOwnRings(t testing.TB) {
 	t.Helper()
-	if onKernel() || onRDM() {
+	if onKernel() || onShm() || onRDM() {
 		t.Skipf("a connection on %s has no rings of its own", testenv.Provider())
 	}
 }

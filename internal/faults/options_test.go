@@ -49,7 +49,7 @@ func TestKeepAliveSettersDecideWhoNoticesAPartition(t *testing.T) {
 
 func TestWriteBufferIsWhatWaitsForAPausedPeer(t *testing.T) {
 	testenv.Once(t)
-	needFabric(t)
+	needLibfabric(t)
 	for _, size := range []int{16 * kib, 128 * kib} {
 		p := startPeer(t, script{Role: ignoring})
 		c := dial(t, p.addr)

@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,22 +130,6 @@ func (p *peer) pause(t testing.TB) {
 		err = unix.Waitid(unix.P_PID, int(p.process), new(unix.Siginfo), unix.WSTOPPED, nil)
 	}
 	require.NoError(t, err)
-}
-
-// pauseAtRest pauses a peer once all its threads sleep. One that stops while it polls
-// on shm keeps its region locked, and takes no message.
-func (p *peer) pauseAtRest(t testing.TB) {
-	t.Helper()
-	eventually(t, patience(), func() error {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.process))
-		for _, thread := range threads {
-			if stat, err := os.ReadFile(thread); err != nil || !strings.Contains(string(stat), ") S ") {
-				return fmt.Errorf("%s does not sleep", thread)
-			}
-		}
-		return nil
-	})
-	p.pause(t)
 }
 
 func (p *peer) resume(t testing.TB) {

@@ -50,6 +50,8 @@ const (
 	pouring          // writes without end
 	sinking          // discards what comes, and closes at EOF
 	leaving          // writes Size bytes of the zero flow, closes and exits
+	reporting        // is leaving, but says so after each Close, and stays
+	visiting         // exchanges one byte, closes and exits
 	halfClosing      // writes Size bytes of the zero flow, half-closes, prints whether it could, and never reads
 	checking         // reads Size bytes of the zero flow and EOF, and prints whether it could
 	browsing         // prints the reply to one HTTP request, and then is checking
@@ -113,6 +115,9 @@ func (s script) dial() error {
 	s.begin()
 	if s.Role == leaving {
 		s.leave(conns...)
+	}
+	if s.Role == reporting {
+		return s.report(conns)
 	}
 	for _, c := range conns {
 		go s.play(c)
@@ -212,6 +217,11 @@ func (s script) play(c net.Conn) {
 		discard(c)
 	case leaving:
 		s.leave(c)
+	case visiting:
+		if err := errors.Join(exchange(c, 1), c.Close()); err != nil {
+			log.Fatal("peer: ", err)
+		}
+		os.Exit(0)
 	case halfClosing:
 		fmt.Println(errors.Join(new(flow).write(c, s.Size), c.(*fabricnet.Conn).CloseWrite()))
 		select {}
@@ -242,6 +252,16 @@ func browse(c net.Conn) any {
 		return err
 	}
 	return string(body)
+}
+
+func (s script) report(conns []net.Conn) error {
+	for _, c := range conns {
+		if err := errors.Join(new(flow).write(c, s.Size), c.Close()); err != nil {
+			return err
+		}
+		fmt.Println("closed")
+	}
+	return nil
 }
 
 // leave never returns.

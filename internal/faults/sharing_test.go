@@ -138,6 +138,7 @@ func TestConnectionsToOneProcessShareOneEndpoint(t *testing.T) {
 // The listener's limit counts the endpoints: those that the session has not taken are left.
 func TestBusySessionOpensFurtherEndpoints(t *testing.T) {
 	testenv.Once(t)
+	needLibfabric(t)
 	needSharing(t)
 	t.Parallel()
 	if !isolate(t) {

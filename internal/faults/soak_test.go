@@ -41,24 +41,16 @@ type soak struct {
 	bytes, finished, closed, orphaned, refused, timeouts atomic.Int64
 }
 
-// isolateSoak is isolate for as long as the soak takes, with a /dev/shm to fill.
+// isolateSoak is isolate for as long as the soak takes.
 func isolateSoak(t *testing.T) bool {
-	var options []childOption
-	if onShm() {
-		needRoot(t)
-		options = append(options, ownMounts)
+	if isChild(t) {
+		return true
 	}
-	if !isChild(t) {
-		cmd := isolated(t, *soakFor+3*patience(), options)
-		out, err := cmd.CombinedOutput()
-		adoptResult(t, cmd, string(out), err)
-		t.Logf("%s", out)
-		return false
-	}
-	if onShm() {
-		mountShm(t, "64g")
-	}
-	return true
+	cmd := isolated(t, *soakFor+3*patience(), nil)
+	out, err := cmd.CombinedOutput()
+	adoptResult(t, cmd, string(out), err)
+	t.Logf("%s", out)
+	return false
 }
 
 func TestSoak(t *testing.T) {

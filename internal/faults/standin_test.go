@@ -30,7 +30,7 @@ func withStandIn(t *testing.T, options ...childOption) (lib ofitest.StandIn, ok 
 	if isChild(t) {
 		return ofitest.StandIn(os.Getenv(standInEnv)), true
 	}
-	needFabric(t)
+	needLibfabric(t)
 	if testenv.OnVerbs() {
 		t.Skip("the guest is too slow to compile the stand-in")
 	}

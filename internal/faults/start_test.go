@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"syscall"
 	"testing"
 	"time"
@@ -50,9 +49,10 @@ func (p process) leaveDescriptors(t *testing.T, n int) (restore func()) {
 }
 
 func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
+	needLibfabric(t)
 	needOneRun(t)
 	t.Parallel()
-	if !isolate(t) {
+	if !isolate(t, withEnv("FABRICNET_PROVIDERS="+testenv.Provider()+",kernel")) {
 		return
 	}
 	addr := startPeer(t, script{}).addr
@@ -60,7 +60,7 @@ func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
 		restore := self.leaveDescriptors(t, free)
 		_, dialErr := tryDial(testenv.Config(), addr)
 		// It must not settle for kernel for the rest of its life.
-		_, listenErr := (&fabricnet.ListenConfig{Config: providers("shm", "kernel")}).Listen(t.Context(), "tcp", testenv.Addr())
+		_, listenErr := (&fabricnet.ListenConfig{}).Listen(t.Context(), "tcp", testenv.Addr())
 		restore()
 		for _, err := range []error{dialErr, listenErr} {
 			require.ErrorIs(t, err, syscall.EMFILE)
@@ -98,24 +98,16 @@ func TestAcceptOnKernelReportsAShortageOnlyWhileItLasts(t *testing.T) {
 }
 
 func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
-	needShm(t)
+	needTCPProvider(t)
 	needOneRun(t)
 	t.Parallel()
-	ownMounts := func(cmd *exec.Cmd) { cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS }
-	if !isolate(t, ownNetwork, ownMounts) {
+	if !isolate(t, ownNetwork) {
 		return
 	}
-	require.NoError(t, unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k"))
-	ln, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", testenv.Addr())
-	if err == nil {
-		require.NoError(t, ln.Close())
-		t.Skip("this libfabric offers shm however little room there is")
-	}
-	require.ErrorContains(t, err, "/dev/shm")
-	_, err = tryDial(testenv.Config(), fixedAddr())
-	require.ErrorContains(t, err, "/dev/shm")
+	_, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", testenv.Addr())
+	require.ErrorContains(t, err, "a network interface that is up")
 
-	require.NoError(t, unix.Mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=1t"))
+	run(t, "ip link set lo up")
 	_, err = tryDial(testenv.Config(), fixedAddr())
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	require.NoError(t, visit(serve(t, testenv.Listen(t), echo), kib))

@@ -32,6 +32,7 @@ var layers = [][]string{
 	{"internal/transport"},
 	{"internal/stream", "internal/session"},
 	{"internal/ep/msg", "internal/ep/rdm"},
+	{"internal/ep/ofilane", "internal/ep/shm"},
 	{"internal/ep"},
 	{"internal/progress"},
 	{"internal/wire", "internal/provider"},
@@ -97,8 +98,7 @@ var processWide = map[string][]string{
 	"internal/provider": {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
 	"internal/lend":     {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
 	"internal/stream":   {"chunks", "smallChunks"},
-	"internal/ep/rdm":   {"sweepShared", "suffixed", "anyFamily", "wakeByte"}, // They concern the machine's /dev/shm and /proc.
-	"internal/progress": {"holds"},                                            // It is built only with the tag locktime.
+	"internal/progress": {"holds"}, // It is built only with the tag locktime.
 }
 
 func TestStateBelongsToAHost(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/dial"
+	"github.com/fabricnet/fabricnet/internal/ep/shm"
 	"github.com/fabricnet/fabricnet/internal/fabric"
 	"github.com/fabricnet/fabricnet/internal/kernel"
 	"github.com/fabricnet/fabricnet/internal/listen"
@@ -27,6 +28,7 @@ type Machine struct {
 	Runtime progress.Runtime
 	System  provider.System
 	Sockets kernel.Sockets
+	Shared  shm.System
 	Locks   budget.MemoryLocks
 	// Process tells the host from others, in its greetings.
 	Process uint64
@@ -51,7 +53,7 @@ func New(m Machine) *Host {
 		Kernel: kernel.New(m.Sockets, m.System), Registry: new(metrics.Registry),
 	}
 	h.Shards = progress.NewSet(m.Runtime, h.Budget)
-	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Process), Streams: stream.NewSet(h.Budget), Registry: h.Registry}
+	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Process), Streams: stream.NewSet(h.Budget), Registry: h.Registry}
 	h.Dialer = dial.NewDialer(m.System, h.Registry)
 	h.Binder = &listen.Binder{System: m.System, Kernel: h.Kernel, Registry: h.Registry}
 	return h
@@ -60,7 +62,7 @@ func New(m Machine) *Host {
 // The process's host is made as the program starts. At first use, it might get the
 // clock and the channels of a testing/synctest bubble.
 var process = New(Machine{
-	Runtime: progress.GoRuntime(), System: new(provider.OS), Sockets: kernel.PackageNet{}, Locks: budget.ProcessLocks{},
+	Runtime: progress.GoRuntime(), System: new(provider.OS), Sockets: kernel.PackageNet{}, Shared: shm.OS{}, Locks: budget.ProcessLocks{},
 	Process: rand.Uint64(), // A random number tells nothing about the host.
 })
 

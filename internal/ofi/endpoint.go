@@ -13,7 +13,6 @@ import "C"
 
 import (
 	"net/netip"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -31,14 +30,11 @@ type endpoint struct {
 	watched   bool        // sock is among d.hangups
 }
 
-// rdmOpen keeps two saves and restores of the signal handlers from overlapping.
-var rdmOpen sync.Mutex
-
 func (d *domain) Open(from Path) (Endpoint, error) {
 	p := from.(*path)
 	var ep *C.struct_fid_ep
 	open := func() (err error) {
-		ep, err = create("fi_endpoint", func(out **C.struct_fid_ep) C.int { return C.fn_endpoint(d.domain, p.info, out) })
+		ep, err = create("fi_endpoint", func(out **C.struct_fid_ep) C.int { return C.fi_endpoint(d.domain, p.info, out, nil) })
 		return err
 	}
 
@@ -47,9 +43,7 @@ func (d *domain) Open(from Path) (Endpoint, error) {
 	switch {
 	case d.spec.RDM:
 		// It cannot be undone: ofi_rxm 1.17 crashes when an unbound endpoint closes.
-		rdmOpen.Lock()
 		err = fd.KeepFromChildren(fd.Call{Key: callKey{"endpoint", d.spec, d.device}, Open: open})
-		rdmOpen.Unlock()
 	case d.spec.KernelSockets && p.info.handle == nil:
 		sock, err = fd.CaptureSocket(open, func() { C.fi_close(&ep.fid) })
 	default:
@@ -89,9 +83,6 @@ func (e *endpoint) Enable() error {
 	if err != nil {
 		return err
 	}
-	if e.d.spec.SparseFile {
-		return e.enableInFile()
-	}
 	enable := func() error { return check("fi_enable", C.fn_enable(e.ep)) }
 	if e.d.spec.RDM {
 		// It cannot be undone: see abandonQueue.
@@ -112,11 +103,6 @@ func (e *endpoint) Connect(data []byte) error {
 // insert adds the peer to the address vector. The provider reads as much as
 // it expects, so a peer's short name is padded and a string is terminated.
 func (e *endpoint) insert(name []byte) error {
-	if e.d.spec.SparseFile { // Sending writes to the peer's file, which the peer may have left sparse.
-		if err := e.d.spec.allocateQueues(name); err != nil {
-			return err
-		}
-	}
 	padded := make([]byte, len(name)+C.FN_CM_DATA)
 	copy(padded, name)
 	var peer C.fi_addr_t

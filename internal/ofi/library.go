@@ -173,11 +173,6 @@ func (p *path) SetRemote(remote netip.AddrPort) {
 	setAddr(&p.info.dest_addr, &p.info.dest_addrlen, remote)
 }
 
-func (p *path) SetName(name string) {
-	C.free(p.info.src_addr)
-	p.info.src_addr, p.info.src_addrlen = unsafe.Pointer(C.CString(name)), C.size_t(len(name)+1)
-}
-
 func (p *path) Free() { C.fn_freeinfo(p.info) }
 
 func sourceOf(info *C.struct_fi_info) netip.AddrPort {

@@ -104,18 +104,6 @@ void fn_freeinfo(struct fi_info *info) { lib.freeinfo(info); }
 int fn_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric) { return lib.fabric(attr, fabric, NULL); }
 const char *fn_strerror(int code) { return lib.strerror ? lib.strerror(code) : "unknown"; }
 
-int fn_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep) {
-	if (info->ep_attr->type != FI_EP_RDM)
-		return fi_endpoint(domain, info, ep, NULL);
-
-	// shm installs signal handlers with its first endpoint, and efa uses shm.
-	struct handlers handlers;
-	save_handlers(&handlers);
-	int ret = fi_endpoint(domain, info, ep, NULL);
-	restore_handlers(&handlers);
-	return ret;
-}
-
 int64_t fn_heap_in_use(void) {
 #if __GLIBC_PREREQ(2, 33)
 	struct mallinfo2 m = mallinfo2();

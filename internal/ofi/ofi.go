@@ -70,14 +70,11 @@ type Spec struct {
 	// Directed is set if others than the peer can reach an RDM endpoint, so
 	// that its receives have to name their sender.
 	Directed bool
-	// SparseFile is set if an endpoint's queues lie in a file in /dev/shm that has
-	// its name, and whose pages the provider does not allocate.
-	SparseFile bool
 	// StrayErrors is set if the provider aborts the process for an error that
 	// belongs to no operation, unless the endpoint has an event queue.
 	StrayErrors bool
 	// RemoteOnly is set if the provider would otherwise reach peers on this host through
-	// an shm endpoint of its own, which has none of the guards that ours have.
+	// libfabric's shm, which takes over signals and loses messages when a peer dies.
 	RemoteOnly bool
 	// RescanFrom, if set, is the first release in which the provider can be asked to
 	// look for adapters again. Earlier ones list them once in a process.
@@ -110,8 +107,6 @@ type Path interface {
 	Remote() netip.AddrPort
 	// SetRemote sets the address to connect to, on a path that was resolved without.
 	SetRemote(netip.AddrPort)
-	// SetName names the endpoint, on a provider whose addresses are strings.
-	SetName(string)
 	// OpenDomain opens a domain on the path's device, with queues that hold
 	// the completions of ops operations, numbered from 0.
 	OpenDomain(ops int) (Domain, error)
@@ -229,7 +224,7 @@ type Endpoint interface {
 	// Acknowledged returns the bytes that the peer's kernel has, or else 0.
 	Acknowledged() uint64
 	// Flushed reports whether the kernel has put all completed sends on the wire.
-	// It needs Spec.KernelSockets, or a mailbox, which says whether the peer has them.
+	// It needs Spec.KernelSockets.
 	Flushed() bool
 
 	// Close disconnects. Completions and events may still be queued after it.

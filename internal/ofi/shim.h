@@ -51,9 +51,7 @@ int fn_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric);
 const char *fn_strerror(int code);
 int64_t fn_heap_in_use(void);
 
-int fn_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep);
 int fn_enable(struct fid_ep *ep);
-int fn_enable_sparse(struct fid_ep *ep);
 void *fn_map(size_t size);
 int fn_poll(uintptr_t cq, uintptr_t contexts, size_t ops, struct fn_completion *out, size_t max);
 int fn_event(struct fid_eq *eq, struct fn_event *out);

@@ -43,6 +43,13 @@ func (s *Shard) Count(c Counter, n int64) {
 	s.counters[c] += n
 }
 
+// countCall precedes a call on the shard's queues.
+func (s *Shard) countCall() {
+	if s.domain != nil {
+		s.counters[Calls]++
+	}
+}
+
 // NoteBlocked and NoteUnblocked count the time between them, while it passes.
 func (s *Shard) NoteBlocked(now Time) {
 	s.counters[blockedWrites]++

@@ -1,4 +1,4 @@
-// Package progress drives libfabric's queues: it decides who polls, for how
+// Package progress drives libfabric's queues and the shared rings: it decides who polls, for how
 // long, and who is woken. It knows nothing of messages.
 //
 // A [Shard] is one domain with one lock and at most one goroutine. Each of its

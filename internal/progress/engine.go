@@ -136,15 +136,15 @@ func (s *Shard) DoubtReturn() { s.demand.doubt() }
 
 // arm turns wake-ups on, and reports false if there is work already.
 func (s *Shard) arm() bool {
-	s.counters[Calls]++
+	s.countCall()
 	s.mode, s.wakeUps, s.pollDue = armed, true, false
-	return s.domain.Arm()
+	return s.queues.Arm()
 }
 
 func (s *Shard) disarm() {
 	if s.wakeUps {
 		s.wakeUps = false
-		s.domain.Disarm()
+		s.queues.Disarm()
 	}
 }
 
@@ -169,8 +169,8 @@ func (s *Shard) setAlarm(at Time) {
 	case s.dormant:
 		s.timer.Reset(at - s.clock())
 	case at == Never:
-		s.domain.SetAlarm(time.Time{})
+		s.queues.SetAlarm(time.Time{})
 	default:
-		s.domain.SetAlarm(time.Now().Add(at - s.clock()))
+		s.queues.SetAlarm(time.Now().Add(at - s.clock()))
 	}
 }

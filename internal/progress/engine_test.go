@@ -56,7 +56,7 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 		m.shard = NewSet(runtime, budget.New(budget.ProcessLocks{})).Start(Config{Provider: p, Domain: m.domain, Size: 1})
 		m.locked(func() {
 			m.slot = m.shard.Admit(m)
-			m.slot.Bind(m.raw)
+			m.slot.Bind(m.raw.ID())
 		})
 		synctest.Wait()
 		test(t, m)

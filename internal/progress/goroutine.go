@@ -17,7 +17,7 @@ func (s *Shard) run() {
 		return next != sleep
 	}
 	for {
-		s.domain.Sleep(step)
+		s.queues.Sleep(step)
 		if next == exit {
 			return
 		}
@@ -65,7 +65,7 @@ func (s *Shard) work(round int) (eventsLeft bool) {
 	case s.mode == callerPolls || s.mode == leased && now < s.leaseEnd():
 		// Callers read the completions, but may not get to the events.
 		s.ReadEvents()
-		_, eventsLeft = s.domain.Ready()
+		_, eventsLeft = s.queues.Ready()
 		s.Flush()
 		s.CloseEnded()
 		return eventsLeft
@@ -85,7 +85,7 @@ func (s *Shard) work(round int) (eventsLeft bool) {
 	// Providers do a bounded amount of work in a call, and may leave their
 	// descriptor readable with no new edge to come: so ask that too.
 	idle := s.arm()
-	work, events := s.domain.Ready()
+	work, events := s.queues.Ready()
 	s.eventsDue = s.eventsDue || events || !idle
 	if !s.eventsDue {
 		s.eventsAt = now

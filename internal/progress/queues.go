@@ -34,8 +34,8 @@ func (s *Shard) ReadEventsSoon() { s.eventsDue = true }
 func (s *Shard) PolledAt() Time { return s.polledAt }
 
 func (s *Shard) readCompletions(now Time) bool {
-	n := s.domain.Poll(s.completions[:])
-	s.counters[Calls]++
+	n := s.queues.Poll(s.completions[:])
+	s.countCall()
 	s.pollDue = n == len(s.completions)
 	if n == 0 {
 		return false
@@ -77,7 +77,7 @@ func (s *Shard) ReadEvents() (found bool) {
 		s.pollDue = true
 	}
 	for more := true; more; {
-		e, ok := s.domain.Event()
+		e, ok := s.queues.Event()
 		if !ok {
 			break
 		}

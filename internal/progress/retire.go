@@ -74,7 +74,7 @@ func (s *Shard) retire() {
 // close frees a retired shard. Its lock lives on for the streams that had it.
 func (s *Shard) close() {
 	s.pool.Flush()
-	s.domain.Close()
+	s.queues.Close()
 	s.set.remove(s)
 	s.closed = true
 	s.endHurry()

@@ -16,6 +16,7 @@ type Set struct {
 	runtime Runtime
 	budget  *budget.Budget
 
+	opened atomic.Uint64 // the shards so far
 	// pollers counts the goroutines that have polled for longer than freePolling, or have yielded.
 	pollers atomic.Int32
 	// pinnedQueues is the bytes that the shards' completion queues pin, by estimate.
@@ -67,8 +68,16 @@ func (set *Set) groupFor(key groupKey) *group {
 // Start runs a shard that Reserve does not find, with every slot reserved.
 // It closes once each reservation has been given up or its member has closed.
 func (set *Set) Start(cfg Config) *Shard {
+	s := set.StartLocked(cfg)
+	s.release()
+	return s
+}
+
+// StartLocked is Start, and returns with the lock. So nobody polls the shard before it has its members.
+func (set *Set) StartLocked(cfg Config) *Shard {
 	s := newShard(set, cfg)
 	s.reserved = cfg.Size
+	s.mu.Lock()
 	new(group).start(s)
 	return s
 }

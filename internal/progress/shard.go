@@ -1,6 +1,8 @@
 package progress
 
 import (
+	"time"
+
 	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/copier"
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -13,10 +15,24 @@ type Config struct {
 	Provider *provider.Provider
 	Device   string
 	// Domain becomes the shard's. It must have room for Size slots: see [Ops].
+	// A shard that does not use libfabric has only Queues, and its pool stays empty.
 	Domain ofi.Domain
+	Queues Queues
 	Size   int
 	// Expecting, if set, reports whether a completion is due that no wake-up will announce.
 	Expecting func() bool
+}
+
+// Queues are what a shard polls and sleeps on. [ofi.Domain] describes the methods.
+type Queues interface {
+	Poll(out []ofi.Completion) int
+	Event() (ofi.Event, bool)
+	Arm() bool
+	Disarm()
+	Ready() (work, events bool)
+	Sleep(step func() bool)
+	SetAlarm(time.Time)
+	Close()
 }
 
 // Ops returns the number of operations that a domain needs for so many slots.
@@ -26,6 +42,8 @@ func Ops(p *provider.Provider, slots int) int { return slots * 2 * p.Spec.Depth 
 type Shard struct {
 	provider   *provider.Provider
 	device     string
+	id         uint64
+	queues     Queues
 	domain     ofi.Domain
 	size       int // the most slots
 	opsPerSlot int
@@ -72,15 +90,22 @@ type Shard struct {
 
 func newShard(set *Set, cfg Config) *Shard {
 	s := &Shard{
-		provider: cfg.Provider, device: cfg.Device, domain: cfg.Domain,
+		provider: cfg.Provider, device: cfg.Device, id: set.opened.Add(1), queues: cfg.Queues, domain: cfg.Domain,
 		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, set: set, runtime: &set.runtime, clock: set.runtime.Now,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
 		due: Never, trimAt: Never, retirement: retirement{retireAt: Never},
 		engine: engine{wakeUps: true, alarm: Never}, dormancy: dormancy{dormantAt: Never},
 	}
-	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, s.domain.Traits().Pins)
+	pins := false
+	if s.domain != nil {
+		s.queues, pins = s.domain, s.domain.Traits().Pins
+	}
+	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, pins)
 	return s
 }
+
+// ID tells the shard from the others of its host. It needs no lock.
+func (s *Shard) ID() uint64 { return s.id }
 
 // Provider returns the shard's provider.
 func (s *Shard) Provider() *provider.Provider { return s.provider }

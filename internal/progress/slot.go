@@ -52,9 +52,9 @@ func (s *Shard) Admit(m Member) *Slot {
 	return slot
 }
 
-// Bind has the member get the events of a libfabric endpoint.
-func (sl *Slot) Bind(ep ofi.Endpoint) {
-	sl.endpoint = ep.ID()
+// Bind has the member get the events that name the endpoint.
+func (sl *Slot) Bind(endpoint uintptr) {
+	sl.endpoint = endpoint
 	sl.shard.byEndpoint[sl.endpoint] = sl
 }
 

@@ -94,6 +94,9 @@ func (p *Provider) Devices(ctx context.Context) ([]Device, error) {
 	if err := p.Check(ctx); err != nil {
 		return nil, err
 	}
+	if p.SharedMemory {
+		return nil, nil
+	}
 	devices := p.Library().Devices(p.Spec)
 	devices = slices.DeleteFunc(devices, func(d Device) bool { return !p.Uses(d.Name) })
 	if !p.OnVerbs {

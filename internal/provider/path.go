@@ -72,10 +72,7 @@ func (p *Provider) Resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 
 func (p *Provider) resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 	queryLocks := p.QueryLocksFrom != ofi.Version{} && !p.Library().Version().Before(p.QueryLocksFrom)
-	switch {
-	case p.SharedMemory:
-		return p.ResolveLocal(netip.Addr{})
-	case !queryLocks && !p.Spec.AdapterByInterface:
+	if !queryLocks && !p.Spec.AdapterByInterface {
 		return p.Library().Resolve(p.Spec, local, remote)
 	}
 	source, err := p.Set.Source(local.Addr(), remote)
@@ -91,9 +88,6 @@ func (p *Provider) resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 
 // ResolveLocal finds the device that has one of this host's addresses.
 func (p *Provider) ResolveLocal(ip netip.Addr) (ofi.Path, error) {
-	if p.SharedMemory {
-		ip = netip.Addr{}
-	}
 	path, err := p.Library().Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
 	if err == nil && !p.Uses(path.Device()) {
 		defer path.Free()
@@ -124,6 +118,9 @@ func (p *Provider) DeviceOf(path ofi.Path) string {
 func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device string, err error) {
 	if err := p.Check(ctx); err != nil {
 		return "", err
+	}
+	if p.SharedMemory {
+		return "", p.CheckHost(remote.Addr(), syscall.ENETUNREACH)
 	}
 	return Blocking(ctx, p, remote.Addr(), func() (string, error) {
 		local, err := p.LocalFor(netip.AddrPort{}, remote)

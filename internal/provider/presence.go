@@ -40,7 +40,7 @@ func Unavailablef(format string, args ...any) error {
 const absenceMemory = time.Second
 
 // presence is what is known of whether this host has a provider. Only success is
-// known for good: an interface comes up, and /dev/shm gets room again.
+// known for good: an interface may come up at any time.
 type presence struct {
 	lib       atomic.Pointer[ofi.Library] // It is set once the provider has been found.
 	softIWARP atomic.Bool
@@ -65,10 +65,10 @@ type search struct {
 // cannot serve ip. It comes before Check, so that a process loads the library only where that
 // has work. The errno is as for [Provider.CheckHost].
 func (p *Provider) RuleOut(ip netip.Addr, errno syscall.Errno) error {
-	if err := p.Set.Usable(); err != nil {
+	if err := p.Set.Usable(!p.SharedMemory); err != nil {
 		return &UnavailableError{err}
 	}
-	if p.SharedMemory && p.found() { // The routing table is too slow to ask at each dial.
+	if p.SharedMemory { // The routing table is too slow to ask at each dial.
 		return nil
 	}
 	return p.CheckHost(ip, errno)
@@ -78,7 +78,7 @@ func (p *Provider) RuleOut(ip netip.Addr, errno syscall.Errno) error {
 // unless it can tell without. Its other errors are shortages, and those of ctx. It must
 // succeed before the provider is used. After a failure, the next call looks again.
 func (p *Provider) Check(ctx context.Context) error {
-	if err := p.Set.Usable(); err != nil {
+	if err := p.Set.Usable(!p.SharedMemory); err != nil {
 		return &UnavailableError{err}
 	}
 	if p.found() {
@@ -94,7 +94,7 @@ func (p *Provider) Check(ctx context.Context) error {
 	}
 }
 
-func (p *Provider) found() bool { return p.presence.lib.Load() != nil }
+func (p *Provider) found() bool { return p.SharedMemory || p.presence.lib.Load() != nil }
 
 // Absence returns Check's *UnavailableError, if it has just given one. It never waits.
 func (p *Provider) Absence() error {

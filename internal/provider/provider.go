@@ -1,4 +1,4 @@
-// Package provider is the table of libfabric's providers, and what can be asked
+// Package provider is the table of the fabric providers, and what can be asked
 // of one before there is an endpoint. Other code asks for a named behaviour,
 // and never which provider it has.
 package provider
@@ -15,7 +15,7 @@ type Provider struct {
 	presence presence
 }
 
-// A Kind is a libfabric provider, and what has to be known about it.
+// A Kind is a provider, and what has to be known about it.
 type Kind struct {
 	Name string
 	// Spec is what the binding has to know.
@@ -46,7 +46,7 @@ type Behaviour struct {
 	OnVerbs bool
 	// NoLoopback is set if loopback addresses cannot be used.
 	NoLoopback bool
-	// SharedMemory is set if only processes of this host can be reached.
+	// SharedMemory is set for the provider that has rings of our own, and no libfabric. It reaches only processes of this host.
 	SharedMemory bool
 	// IPEndpoints is set if an RDM endpoint has an IP address, which is then
 	// that of its control socket.
@@ -78,9 +78,6 @@ type Behaviour struct {
 	// EventsMoveData is set if reading events does the provider's other work
 	// too: it takes handshakes a step further, and may queue completions.
 	EventsMoveData bool
-	// InjectPushesBack is set if the provider refuses injected messages when
-	// the peer is behind. Others may queue them without limit.
-	InjectPushesBack bool
 	// Overdraft is set if the peer's host keeps a message for which no receive is
 	// posted yet, even after its sender has exited.
 	Overdraft bool

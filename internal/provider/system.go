@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -16,8 +17,9 @@ import (
 
 // A System is what providers ask of libfabric and of the operating system. The simulation has its own.
 type System interface {
-	// Usable returns why the caller can use no fabric at all, or nil. It costs next to nothing.
-	Usable() error
+	// Usable returns why the caller can use no provider that needs libfabric, or none that does
+	// without. It costs next to nothing.
+	Usable(libfabric bool) error
 	// CheckDevices returns why verbs cannot work, if that is plain without loading libfabric.
 	CheckDevices() error
 	// CheckDescriptors returns an error if too few descriptors are free for a provider to start.
@@ -53,12 +55,18 @@ var errInBubble = errors.New("a fabric cannot be used inside a testing/synctest 
 	"since its connections share goroutines and timers with the rest of the process")
 
 // Usable implements [System].
-func (*OS) Usable() error {
+func (*OS) Usable(libfabric bool) error {
 	// Only in a bubble does the time lack the monotonic reading, which Round strips.
 	if now := time.Now(); now == now.Round(0) { //nolint:staticcheck // Equal would ignore that reading.
 		return errInBubble
 	}
-	return ofi.CheckBuild()
+	if libfabric {
+		return ofi.CheckBuild()
+	}
+	if runtime.GOOS != "linux" {
+		return errors.New("shared memory is supported on Linux only, and not on " + runtime.GOOS)
+	}
+	return nil
 }
 
 // CheckDevices implements [System]. It also keeps libfabric from listing the adapters while

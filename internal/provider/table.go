@@ -37,23 +37,18 @@ var table = []Kind{
 		Needs:     needs("a network interface that is up"),
 	},
 	{
-		Name: "shm",
-		Spec: ofi.Spec{Provider: "shm", RDM: true, Depth: 256, QueueSize: 1024, NoWait: true, SparseFile: true},
-		Behaviour: Behaviour{
-			SharedMemory: true, InjectPushesBack: true, WakesByEvent: true, Overdraft: true,
-			// Larger messages need the right to ptrace the peer, and outlive it badly.
-			MaxMessage: 4 << 10,
-			// Its messages are too small to be copied without the lock, so turns are short.
-			MaxInFlight: 64 << 10,
-		},
-		// Only processes of the listener's own user can ask for one.
-		Endpoints: EndpointLimits{PerSession: 4, Idle: 8, PerHost: 1024, PerListener: 1024},
-		Needs:     needs("16 MiB free in /dev/shm for each CPU"),
+		Name:      "shm",
+		Spec:      ofi.Spec{Depth: 1}, // It does not use libfabric, and all its news are one operation.
+		Behaviour: Behaviour{SharedMemory: true, WakesByEvent: true, MaxInFlight: 64 << 10},
+		// Each takes three descriptors, and up to 16 of the 65,530 mappings that Linux allows a process.
+		Endpoints: EndpointLimits{PerSession: 4, Idle: 256, PerHost: 4096, PerListener: 4096},
 	},
 	networkRDM("tcp;ofi_rxm", "a network interface that is up",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, LeaksWhileConnecting: true}),
 	networkRDM("verbs;ofi_rxm", "an RDMA device",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, OnVerbs: true, NoLoopback: true, ClosesOnlyQuiet: true}),
+	// It is for tests. Like efa it has packets, manual progress and no wait descriptor, but it needs no adapter.
+	networkRDM("udp;ofi_rxd", "a network interface that is up", Behaviour{IPEndpoints: true}),
 	// efa's queues count packets of 8 KiB. A peer that overran them would also make releases
 	// 1.17 and 1.22 loop in fi_close. Only later ones have a wait descriptor, which has never been run.
 	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, RemoteOnly: true, NoWait: true, QueueSize: 256}),

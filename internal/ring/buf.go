@@ -39,6 +39,18 @@ type Buf struct {
 // A home is where a buffer goes back to.
 type home interface{ takeBack(*Buf) }
 
+// NewBuf returns a buffer of memory that is no pool's. Its Release calls release.
+func NewBuf(bytes []byte, release func(*Buf)) *Buf {
+	return &Buf{Bytes: bytes, home: homeFunc(release)}
+}
+
+type homeFunc func(*Buf)
+
+func (f homeFunc) takeBack(b *Buf) { f(b) }
+
+// Reuse precedes each use of a buffer. Unless ClearFor follows, it may then hold anybody's bytes.
+func (b *Buf) Reuse() { b.owner, b.lastOwner = 0, b.owner }
+
 // Size returns the size that b was asked for by.
 func (b *Buf) Size() int { return len(b.Bytes) - Headroom }
 

@@ -104,15 +104,15 @@ func (p *Pool) BorrowFree(size int) *Buf {
 	return nil
 }
 
-// Lendable returns how many bytes all pools like this one may lend together.
-func (p *Pool) Lendable() int64 { return p.ledger.Lendable(p.pins) }
+// FairShare is [budget.Ledger.FairShare] for pools like this one.
+func (p *Pool) FairShare() int { return p.ledger.FairShare(p.pins) }
 
 // arenaSize returns the bytes of the next arena for buffers that lie stride apart.
 func (p *Pool) arenaSize(class, stride int) int {
 	if class == 0 {
 		return minArena // Endpoints keep these for life, so a large arena would never be free.
 	}
-	most := min(maxArena+maxArena/MaxBuf*cacheLine, p.Lendable()/arenaShare, p.ledger.Unlent(p.pins))
+	most := min(maxArena+maxArena/MaxBuf*cacheLine, p.ledger.Lendable(p.pins)/arenaShare, p.ledger.Unlent(p.pins))
 	bufs := min(max(firstArenaBufs, p.bufs[class]), int(most)/stride)
 	size := max(bufs*stride, stride, minArena)
 	return (size + pageSize - 1) &^ (pageSize - 1)
@@ -169,7 +169,7 @@ func (p *Pool) take(class int) *Buf {
 	a.used = true
 	p.inUse++
 	p.free--
-	b.owner, b.lastOwner = 0, b.owner
+	b.Reuse()
 	return b
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/budget"
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/progress"
@@ -36,7 +37,6 @@ type fake struct {
 	*ofitest.Fabric
 	raw       [2]*ofitest.Endpoint // the dialer's, and the listener's
 	domains   [2]*ofitest.Domain
-	areas     [2]*ofitest.Area
 	endpoints [2]*ep.Endpoint
 
 	// Both ends are on one host.
@@ -60,7 +60,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	f.budget = budget.New(budget.ProcessLocks{})
 	runtime := progress.GoRuntime()
 	runtime.Now = f.Now
-	f.sessions, f.streams = NewSet(progress.NewSet(runtime, f.budget), 1), stream.NewSet(f.budget)
+	f.sessions, f.streams = NewSet(progress.NewSet(runtime, f.budget), nil, 1), stream.NewSet(f.budget)
 	f.gate = newGate(f.sessions, fakeProvider, ListenOptions{Acceptor: f})
 	f.domains = [2]*ofitest.Domain{f.NewDomain(), f.NewDomain()}
 	f.raw[0], f.raw[1] = f.Connect(f.domains[0], f.domains[1])
@@ -80,22 +80,17 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	return f
 }
 
-// withAreas has large payloads go by reference, as on shm.
-func withAreas(f *fake) { f.areas = ofitest.ShareMemory(f.domains[0], f.domains[1]) }
-
 func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
 	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1})
 	shard.Lock()
 	defer shard.Unlock()
-	e, err := ep.New(shard)
+	lane, err := ofilane.New(shard)
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(e.Bind(f.raw[end]), e.PostReceives()))
-	if f.areas[end] != nil {
-		e.UseArea(f.areas[end])
-	}
-	e.Greeted(wire.Greet(wire.Hello, e.Offer())) // The peer offers as much.
+	require.NoError(t, errors.Join(lane.Bind(f.raw[end]), lane.PostReceives()))
+	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
+	e := lane.Endpoint()
 	e.Await(ep.Handshake{Done: func(error) { connected(e) }})
-	e.Open()
+	lane.Open()
 	f.endpoints[end] = e
 }
 

@@ -68,7 +68,10 @@ func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, erro
 		return nil, err
 	}
 	listen := msg.Listen
-	if p.Spec.RDM {
+	switch {
+	case p.SharedMemory:
+		listen = set.shared.Listen
+	case p.Spec.RDM:
 		listen = rdm.Listen
 	}
 	g := newGate(set, p, o)

@@ -216,12 +216,7 @@ func runModel(t *rapid.T) {
 	m := &model{fake: newFake(t,
 		rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.SampledFrom([]int{3, 1000}).Draw(t, "backlog"),
 		stream.Config{Spin: rapid.SampledFrom([]time.Duration{-1, stream.DefaultSpin}).Draw(t, "spin")},
-		func(f *fake) {
-			f.budget.SetLimit(limit)
-			if rapid.Bool().Draw(t, "areas") {
-				withAreas(f)
-			}
-		},
+		func(f *fake) { f.budget.SetLimit(limit) },
 	)}
 	idle := m.buffersInUse()
 	resume := sync.OnceFunc(func() {
@@ -270,7 +265,7 @@ func runModel(t *rapid.T) {
 	require.Zero(t, m.conns(), "ports")
 	require.Zero(t, m.endpoints[0].Load()+m.endpoints[1].Load(), "links")
 
-	for range 40 { // The rings shrink, and every reference goes back.
+	for range 40 { // The rings shrink.
 		time.Sleep(100 * time.Millisecond)
 		m.pump()
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/fabricnet/fabricnet/internal/ep/shm"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
 )
@@ -12,6 +13,7 @@ import (
 // Any goroutine may call its methods.
 type Set struct {
 	shards  *progress.Set
+	shared  shm.Connector
 	process uint64
 
 	mu    sync.Mutex // The mutex also guards every session's state.
@@ -26,8 +28,8 @@ type providerIdle struct {
 }
 
 // NewSet returns a set without sessions. process tells the host from others, in its greetings.
-func NewSet(shards *progress.Set, process uint64) *Set {
-	return &Set{shards: shards, process: process, byKey: make(map[key]*session)}
+func NewSet(shards *progress.Set, shared shm.System, process uint64) *Set {
+	return &Set{shards: shards, shared: shm.NewConnector(shared), process: process, byKey: make(map[key]*session)}
 }
 
 // join returns the session for a dial, which must leave it in the end.

@@ -133,7 +133,7 @@ func (e *endpoint) Connect(hello []byte) error {
 	c := &connection{hello: bytes.Clone(hello), pipes: w.newPipes(e.local.Addr(), e.remote.Addr(), cable)}
 	e.conn, c.ends[dialing] = c, e
 	e.out().signal(func() {
-		if listener, ok := w.ports[port{e.remote, cable}].(*passive); ok {
+		if listener, ok := w.ports[port{addr: e.remote, cable: cable}].(*passive); ok {
 			listener.take(c)
 		} else {
 			c.refuse(nil)

@@ -44,6 +44,9 @@ func (c connection) gapInExiting(read *call) bool {
 	if death > read.to {
 		return false
 	}
+	if peer.id.provider == "shm" && !c.gapInClosing() && len(c.faults(c.machines(), span{0, death}, short)) == 0 {
+		return peer.closing.to >= death // The ring had room to grow.
+	}
 	// After Close has returned in a healthy world, only the FIN may be lost.
 	return peer.closing.to >= death || c.slowed(span{c.life(0).from, death - 1}) || read.offset == peer.sent
 }

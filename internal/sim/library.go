@@ -58,7 +58,6 @@ type path struct {
 func (p *path) Device() string                { return deviceOf(p.spec) }
 func (p *path) Remote() netip.AddrPort        { return p.remote }
 func (p *path) SetRemote(addr netip.AddrPort) { p.remote = addr }
-func (*path) SetName(string)                  {}
 func (*path) Free()                           {}
 
 func (p *path) OpenDomain(ops int) (ofi.Domain, error) { return openDomain(p.process, p.spec, ops) }
@@ -67,7 +66,7 @@ func (l library) Listen(s ofi.Spec, addr netip.AddrPort, _ int, _ time.Duration)
 	w := l.p.world
 	defer w.lock()()
 	addr = w.ephemeral(addr)
-	ln := &passive{process: l.p, spec: s, addr: addr, port: port{netip.AddrPortFrom(l.p.Addr, addr.Port()), cableOf(s)}}
+	ln := &passive{process: l.p, spec: s, addr: addr, port: port{addr: netip.AddrPortFrom(l.p.Addr, addr.Port()), cable: cableOf(s)}}
 	if l.p.dead || !w.bind(ln.port, ln) {
 		return nil, failure("fi_listen", syscall.EADDRINUSE)
 	}

@@ -19,7 +19,7 @@ const (
 type network struct {
 	cuts     map[plug]int // how many cuts of each are under way
 	stalled  []*pipe      // that wait for a cut to be mended
-	ports    map[port]any // to a *passive or a *socketListener
+	ports    map[port]any // to a *passive, a *socketListener or a *unixListener
 	lastPort uint16
 }
 
@@ -28,8 +28,9 @@ type plug struct {
 	cable   Cable
 }
 
-// Each cable has port numbers of its own.
+// Each cable has port numbers of its own. A Unix socket has only a name.
 type port struct {
+	name  string
 	addr  netip.AddrPort
 	cable Cable
 }

@@ -73,9 +73,9 @@ func (w *World) Start(spec Spec) *Process {
 		Runtime: progress.Runtime{
 			Now:   func() progress.Time { return time.Since(epoch) },
 			Procs: func() int { return spec.Procs }, CPUs: spec.Procs, YieldP: yield, YieldCPU: yield,
-			BeforeLock: func(s *progress.Shard) { p.Sleep(s.Domain().(*domain).key, 0) },
+			BeforeLock: func(s *progress.Shard) { p.Sleep(s.ID()<<16, 0) },
 		},
-		System: system{p}, Sockets: sockets{p}, Locks: locks{p}, Process: p.id,
+		System: system{p}, Sockets: sockets{p}, Shared: sharedMemory{p}, Locks: locks{p}, Process: p.id,
 	})
 	p.Host.Budget.SetLimit(cmp.Or(spec.MemoryLimit, 1<<30))
 	return p
@@ -167,7 +167,7 @@ func (p *Process) LoseAddress() {
 // Endpoints returns how many endpoints the process has open.
 func (p *Process) Endpoints() int {
 	defer p.world.lock()()
-	return len(openOf[*endpoint](p))
+	return len(openOf[*endpoint](p)) + len(openOf[*unixSocket](p))
 }
 
 func openOf[R resource](p *Process) (found []R) {

@@ -87,7 +87,7 @@ type scenario struct {
 
 func newScenario(seed uint64) *scenario {
 	d := newDice(seed)
-	return &scenario{
+	s := &scenario{
 		seed: seed, dice: d, listeners: make(map[*process]*listening),
 		physics: sim.Physics{
 			Latency: between(d, time.Microsecond, time.Millisecond), Rate: between(d, 500, 20_000),
@@ -95,10 +95,12 @@ func newScenario(seed uint64) *scenario {
 			RetryLimit: oneOf(d, 0, 4*time.Second), SocketBuffer: between(d, 64<<10, 4<<20), Inject: oneOf(d, 0, 64, 256),
 			Libfabric: oneOf(d, ofi.Oldest, ofi.Version{Major: 2, Minor: 6}),
 		},
-		providers: oneOf(d, []string{"verbs"}, []string{"verbs", "kernel"}, []string{"tcp"}),
+		providers: oneOf(d, []string{"verbs"}, []string{"verbs", "kernel"}, []string{"tcp"}, []string{"shm"}),
 		calm:      d.oneIn(4), crowded: d.oneIn(12),
 		thinkTime: oneOf(d, 10*time.Microsecond, time.Millisecond, time.Second, 100*time.Second),
 	}
+	s.physics.OneHost = s.providers[0] == "shm"
+	return s
 }
 
 func (s *scenario) logf(format string, args ...any) {
@@ -205,6 +207,9 @@ func (s *scenario) listen(a *actor) {
 	p := a.process
 	lc := fabricnet.ListenConfig{Config: p.config, Backlog: p.backlog}
 	host := oneOf(a.dice, "", p.Addr.String())
+	if s.physics.OneHost { // A wildcard would take the other servers' port.
+		host = p.Addr.String()
+	}
 	record := s.history.beginListening(p)
 	ln, err := lc.Listen(p.Context(), "tcp", net.JoinHostPort(host, fmt.Sprint(serverPort)))
 	s.logf("%v listens on %q: %v", p, host, err)
@@ -265,6 +270,9 @@ func (s *scenario) visit(a *actor, servers []netip.AddrPort) {
 			return
 		}
 		dialer := fabricnet.Dialer{Config: a.process.config}
+		if s.physics.OneHost { // The model tells the processes apart by their addresses.
+			dialer.LocalAddr = &net.TCPAddr{IP: a.process.Addr.AsSlice()}
+		}
 		if a.oneIn(5) {
 			dialer.Timeout = between(a.dice, time.Microsecond, 20*time.Second)
 		}

@@ -27,7 +27,7 @@ func (n sockets) Dial(ctx context.Context, _ *net.Dialer, remote netip.AddrPort)
 	s := newSocket(p, w.ephemeral(netip.AddrPortFrom(p.Addr, 0)), remote, pipes[0])
 	answered := false
 	s.out.signal(func() {
-		if l, ok := w.ports[port{remote, Ethernet}].(*socketListener); ok && !s.closed {
+		if l, ok := w.ports[port{addr: remote, cable: Ethernet}].(*socketListener); ok && !s.closed {
 			l.take(s.pair(newSocket(l.process, remote, s.local, pipes[1])))
 		}
 		w.newPipes(p.Addr, remote.Addr(), Ethernet)[1].signal(func() { // A reset must not discard the answer.
@@ -58,7 +58,7 @@ func (n sockets) Listen(_ context.Context, _ *net.ListenConfig, _ string, addr n
 	p.Sleep(0, 0)
 	defer w.lock()()
 	addr = w.ephemeral(addr)
-	l := &socketListener{process: p, addr: addr, port: port{netip.AddrPortFrom(p.Addr, addr.Port()), Ethernet}}
+	l := &socketListener{process: p, addr: addr, port: port{addr: netip.AddrPortFrom(p.Addr, addr.Port()), cable: Ethernet}}
 	if p.dead || !w.bind(l.port, l) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRINUSE)
 	}

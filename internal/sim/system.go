@@ -14,7 +14,7 @@ import (
 // system is a process's [provider.System]. Its machine has one address, and reaches every other.
 type system struct{ p *Process }
 
-func (system) Usable() error            { return nil }
+func (system) Usable(bool) error        { return nil }
 func (system) CheckDescriptors() error  { return nil }
 func (system) Sysfs() fs.FS             { return fstest.MapFS{} }
 func (system) BindsOnlyIPv6() bool      { return false }
@@ -35,8 +35,14 @@ func (s system) Load() (ofi.Library, error) {
 	return library(s), nil
 }
 
-func (s system) Source(netip.Addr, netip.AddrPort) (netip.Addr, error) { return s.p.Addr, nil }
-func (s system) Prefixes() []netip.Prefix                              { return []netip.Prefix{netip.PrefixFrom(s.p.Addr, 24)} }
+func (s system) Source(local netip.Addr, remote netip.AddrPort) (netip.Addr, error) {
+	if s.p.world.OneHost {
+		return cmp.Or(local, remote.Addr()), nil
+	}
+	return s.p.Addr, nil
+}
+
+func (s system) Prefixes() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(s.p.Addr, 24)} }
 
 // locks is a process's [budget.MemoryLocks].
 type locks struct{ p *Process }

@@ -31,29 +31,34 @@ type pair struct {
 	opened         []io.Closer
 }
 
-// onBothProviders runs test with a listener that is open, and then closes all.
 func onBothProviders(t *testing.T, keepAlive time.Duration, test func(t *testing.T, p *pair)) {
-	physics := sim.Physics{Latency: 5 * time.Microsecond, Rate: 10_000, Pace: time.Microsecond, SocketBuffer: 256 << 10, Libfabric: ofi.Oldest}
 	for _, provider := range []string{"verbs", "tcp"} {
-		t.Run(provider, func(t *testing.T) {
-			simulate(t, 1, physics, func(t *testing.T, w *sim.World) {
-				p := &pair{
-					t: t, world: w, config: fabricnet.Config{Providers: []string{provider}, KeepAlive: keepAlive},
-					client: w.Start(sim.Spec{Name: "client", Addr: machine(1), Procs: 2}),
-					server: w.Start(sim.Spec{Name: "server", Addr: machine(2), Procs: 2}),
-				}
-				var err error
-				p.listener, err = (&fabricnet.ListenConfig{Config: p.config}).Listen(p.server.Context(), "tcp", "192.0.2.2:80")
-				require.NoError(t, err)
-				defer func() {
-					for _, c := range append(p.opened, p.listener) {
-						_ = c.Close() // The test may have closed it.
-					}
-				}()
-				test(t, p)
-			})
-		})
+		t.Run(provider, func(t *testing.T) { onProvider(t, provider, 1, keepAlive, test) })
 	}
+}
+
+// onProvider runs test with a listener that is open, and then closes all.
+func onProvider(t *testing.T, provider string, seed uint64, keepAlive time.Duration, test func(t *testing.T, p *pair)) {
+	physics := sim.Physics{
+		Latency: 5 * time.Microsecond, Rate: 10_000, Pace: time.Microsecond, SocketBuffer: 256 << 10,
+		Libfabric: ofi.Oldest, OneHost: provider == "shm",
+	}
+	simulate(t, seed, physics, func(t *testing.T, w *sim.World) {
+		p := &pair{
+			t: t, world: w, config: fabricnet.Config{Providers: []string{provider}, KeepAlive: keepAlive},
+			client: w.Start(sim.Spec{Name: "client", Addr: machine(1), Procs: 2}),
+			server: w.Start(sim.Spec{Name: "server", Addr: machine(2), Procs: 2}),
+		}
+		var err error
+		p.listener, err = (&fabricnet.ListenConfig{Config: p.config}).Listen(p.server.Context(), "tcp", "192.0.2.2:80")
+		require.NoError(t, err)
+		defer func() {
+			for _, c := range append(p.opened, p.listener) {
+				_ = c.Close() // The test may have closed it.
+			}
+		}()
+		test(t, p)
+	})
 }
 
 func (p *pair) connect() (client, server net.Conn) {
@@ -168,5 +173,22 @@ func TestDialToAPausedListenerFailsAtTheHandshakeTimeout(t *testing.T) {
 		_, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
 		assert.ErrorContains(t, err, "is a fabricnet listener with this provider there?")
 		assert.InDelta(t, wire.HandshakeTimeout, p.world.Now()-began, float64(time.Second))
+	})
+}
+
+func TestFirstDialsDoNotSpendTheirTimeoutOnLoadingLibfabric(t *testing.T) {
+	onProvider(t, "kernel", 1, 0, func(t *testing.T, p *pair) {
+		slow := p.world.Start(sim.Spec{Name: "slow", Addr: machine(3), Procs: 2, LoadTime: time.Minute})
+		for skips, list := range [][]string{{"kernel", "verbs"}, {"verbs", "kernel"}} {
+			dialer := fabricnet.Dialer{Config: fabricnet.Config{Providers: list}, Timeout: 900 * time.Millisecond}
+			c, err := dialer.DialContext(slow.Context(), "tcp", p.listener.Addr().String())
+			require.NoError(t, err)
+			require.NoError(t, c.Close())
+			skipped := c.(*fabricnet.Conn).Info().Skipped
+			require.Len(t, skipped, skips)
+			for _, skip := range skipped {
+				assert.Contains(t, skip.Reason, "still loading libfabric")
+			}
+		}
 	})
 }

@@ -37,6 +37,8 @@ type Physics struct {
 	SocketBuffer int
 	// Inject is the largest message that libfabric takes without a completion.
 	Inject int
+	// OneHost makes all machines' addresses those of one host, so that shm reaches them.
+	OneHost bool
 	// Libfabric is its release, on which a few behaviours depend.
 	Libfabric ofi.Version
 }

@@ -186,7 +186,12 @@ func (s *Stream) vouchedUntil(waited time.Duration) progress.Time {
 }
 
 // Dispatched implements [ep.Stream].
-func (s *Stream) Dispatched() { s.shard.Wake(&s.closeWaiter) }
+func (s *Stream) Dispatched(safe bool) {
+	s.shard.Wake(&s.closeWaiter)
+	if safe {
+		s.finish()
+	}
+}
 
 // progressed reports whether delivery has got further since the last call.
 func (s *Stream) progressed() bool {

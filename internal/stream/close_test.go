@@ -55,7 +55,7 @@ func TestCloseReturnsOnceTheLinkHasDelivered(t *testing.T) {
 		p.locked(func() {
 			require.Empty(t, done)
 			p.delivered = true
-			s.Dispatched()
+			s.Dispatched(false)
 		})
 		require.NoError(t, <-done)
 		assert.Zero(t, time.Since(began))

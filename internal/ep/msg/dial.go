@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -44,6 +45,7 @@ type dial struct {
 	route    wire.Route
 	shard    *progress.Shard
 	raw      ofi.Endpoint
+	lane     *ofilane.Lane
 	endpoint *ep.Endpoint
 	welcome  wire.Greeting
 	link     *ep.Link // It is set once the handshake has succeeded.
@@ -94,10 +96,11 @@ func (d *dial) discard() {
 func (d *dial) start() (err error) {
 	d.shard.Lock()
 	defer d.shard.Unlock()
-	if d.endpoint, err = ep.New(d.shard); err != nil {
+	if d.lane, err = ofilane.New(d.shard); err != nil {
 		d.raw.Close()
 		return err
 	}
+	d.endpoint = d.lane.Endpoint()
 	if err := d.connect(); err != nil {
 		d.endpoint.End(err)
 		return err
@@ -108,12 +111,12 @@ func (d *dial) start() (err error) {
 }
 
 func (d *dial) connect() error {
-	if err := bind(d.endpoint, d.raw); err != nil {
+	if err := bind(d.lane, d.raw); err != nil {
 		return err
 	}
 	credit := 0 // With none, the listener cannot be the first to send.
 	if !d.shard.Provider().DialerSendsFirst {
-		credit = d.endpoint.Offer()
+		credit = d.lane.Offer()
 	}
 	err := d.raw.Connect(d.route.Append(d.Hello(credit).Bytes()))
 	// Providers bind a port that is in use, and fail only here if its peer is the same too.
@@ -134,8 +137,9 @@ func (d *dial) onEvent(event ofi.Event) {
 		return
 	}
 	d.welcome = g
-	d.endpoint.Greeted(g)
-	d.endpoint.Open()
+	d.lane.Greeted(g)
+	d.lane.Welcomed(g)
+	d.lane.Open()
 }
 
 func (d *dial) done(err error) {
@@ -176,12 +180,12 @@ func failure(e ofi.Event) error {
 	return ep.SetupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code, Detail: e.Detail})
 }
 
-// bind makes e ready for its peer's first messages.
-func bind(e *ep.Endpoint, raw ofi.Endpoint) error {
-	if err := e.Bind(raw); err != nil {
+// bind makes a lane ready for its peer's first messages.
+func bind(lane *ofilane.Lane, raw ofi.Endpoint) error {
+	if err := lane.Bind(raw); err != nil {
 		return err
 	}
-	return e.PostReceives()
+	return lane.PostReceives()
 }
 
 // advanceHandshakes takes the next step of a handshake now, which on a socket

@@ -82,7 +82,8 @@ func (n *notices) Poll(out []ofi.Completion) int {
 
 func (n *notices) behind() bool { return int32(n.announced-n.received) > 0 }
 
-// expecting includes the first message, for which the provider has to connect.
+// expecting reports whether a completion is due that no wake-up will announce. That
+// includes the first message, for which the provider has to connect.
 func (n *notices) expecting() bool {
 	return n.attached() && (!n.heardFrom || !n.Domain.Traits().Sleeps && (n.inFlight > 0 || n.behind()))
 }

@@ -18,11 +18,6 @@ type wakeSocket struct {
 	buf      [64]byte
 }
 
-func (w *wakeSocket) openDomain(path ofi.Path, ops int) (err error) {
-	w.Domain, err = path.OpenDomain(ops)
-	return err
-}
-
 func (w *wakeSocket) attached() bool { return w.fd >= 0 }
 
 // attach takes a descriptor for the socket that Go's poller does not have.

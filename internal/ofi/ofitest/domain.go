@@ -23,8 +23,6 @@ type Domain struct {
 	edge   bool
 	wake   chan struct{}
 	closed chan struct{}
-
-	area *Area // It is nil unless ShareMemory has been called.
 }
 
 func (d *Domain) complete(c ofi.Completion) { d.cq = append(d.cq, c); d.signal(d.armed) }
@@ -54,9 +52,6 @@ type region []byte
 func (d *Domain) Register(size int) (ofi.Region, error) {
 	if d.f.SlowRegistration {
 		time.Sleep(time.Microsecond)
-	}
-	if d.area != nil {
-		return d.area.register(size), nil
 	}
 	return make(region, size), nil
 }

@@ -1,0 +1,145 @@
+package ofilane_test
+
+import (
+	"cmp"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// These tests are about the failures of an adapter, which no software device shows on demand.
+
+// onAdapter is onFake for a provider that reports a rejected operation as "try again".
+func onAdapter(t *testing.T, test func(t *testing.T, a, b party)) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFakeWith(128, provider.Behaviour{MaxMessage: 128 << 10, MaxInFlight: 512 << 10, HidesPostErrors: true})
+		defer done()
+		a, b := connect(t, f, stream.Config{})
+		defer hangUp(a, b)
+		test(t, a, b)
+		assert.Empty(t, f.Faults())
+	})
+}
+
+func TestAdapterThatRejectsEverySendResetsItsConnections(t *testing.T) {
+	onAdapter(t, func(t *testing.T, a, _ party) {
+		a.Refuse(math.MaxInt)
+		begin := time.Now()
+		require.NoError(t, <-a.startWrite(1))
+		err := <-a.startRead(1)
+		require.ErrorIs(t, err, syscall.ECONNRESET)
+		require.ErrorContains(t, err, "the adapter refuses operations")
+		require.InDelta(t, 1, time.Since(begin).Seconds(), 0.2)
+	})
+}
+
+// A cut link leaves the send queue full for as long as it lasts, even of messages that were injected.
+func TestFullSendQueueIsNoFailureOfTheAdapter(t *testing.T) {
+	onAdapter(t, func(t *testing.T, a, b party) {
+		require.NoError(t, a.s.SetNoDelay(true))
+		for range ofitest.Depth { // The peer gets each message, but no acknowledgement of the adapter's returns.
+			require.NoError(t, <-a.startWrite(1))
+			read := b.startRead(1)
+			for len(read) == 0 {
+				a.Deliver(math.MaxInt, false)
+				b.Deliver(math.MaxInt, false)
+				b.Complete(math.MaxInt)
+				time.Sleep(time.Millisecond)
+			}
+			require.NoError(t, <-read)
+		}
+		a.Refuse(math.MaxInt)
+		require.NoError(t, <-a.startWrite(1))
+		time.Sleep(time.Minute)
+
+		a.Refuse(0)
+		read := b.startRead(1)
+		pumpFor(time.Second, 10, a, b)
+		require.NoError(t, <-read)
+		requireWorks(t, a, b)
+	})
+}
+
+// A slowEndpoint takes time to enable, as a queue pair does, and notes if it is closed meanwhile.
+type slowEndpoint struct {
+	*ofitest.Endpoint
+	enabling, closedThen atomic.Bool
+}
+
+func (e *slowEndpoint) Enable() error {
+	e.enabling.Store(true)
+	defer e.enabling.Store(false)
+	e.Report([]ofi.Completion{{Op: -1}}) // Whoever polls for this also closes what has ended.
+	// A sleep would stop the bubble's clock if the shard's goroutine is waiting for the lock.
+	for range 100_000 {
+		runtime.Gosched()
+	}
+	return nil
+}
+
+func (e *slowEndpoint) Close() {
+	e.closedThen.Store(e.enabling.Load())
+	e.Endpoint.Close()
+}
+
+// The calls are those of a listener that accepts, and the completion queue fails during the first.
+func TestEndpointIsNotClosedWhileItIsEnabled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFake(128)
+		defer done()
+		f.unused--
+		f.shards[1].Lock()
+		f.shards[1].Unreserve()
+		f.shards[1].Unlock()
+		shard := f.shards[0]
+		fake, _ := f.Connect(f.domains[0], f.domains[1])
+		raw := &slowEndpoint{Endpoint: fake}
+
+		shard.Lock()
+		lane, err := ofilane.New(shard)
+		require.NoError(t, err)
+		lane.Endpoint().Slot().Blocking(func() {
+			fake.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
+			time.Sleep(time.Millisecond)
+		})
+		bindErr := cmp.Or(lane.Bind(raw), lane.Endpoint().Err())
+		shard.Unlock()
+		synctest.Wait()
+
+		assert.False(t, raw.closedThen.Load())
+		assert.ErrorContains(t, bindErr, "fi_cq_read")
+	})
+}
+
+// Its slot was reserved while the queue still worked, and nothing reports the failure twice.
+func TestEndpointDoesNotJoinAShardWhoseQueueHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFake(0)
+		defer done()
+		raw, _ := f.Connect(f.domains[0], f.domains[1])
+		raw.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
+		synctest.Wait()
+
+		f.shards[0].Lock()
+		defer f.shards[0].Unlock()
+		_, err := ofilane.New(f.shards[0])
+		require.ErrorContains(t, err, "fi_cq_read")
+		f.shards[1].Lock()
+		defer f.shards[1].Unlock()
+		f.shards[1].Unreserve() // The failed call has given up the first shard's reservation.
+		f.unused--
+	})
+}

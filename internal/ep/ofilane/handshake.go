@@ -1,0 +1,58 @@
+package ofilane
+
+import (
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// Bind gives the lane its libfabric endpoint, which it closes in the end, and enables that.
+func (l *Lane) Bind(raw ofi.Endpoint) (err error) {
+	l.raw = raw
+	l.slot.Bind(raw.ID())
+	l.slot.Blocking(func() { err = raw.Enable() })
+	return err
+}
+
+// PostReceives posts the first receives.
+func (l *Lane) PostReceives() error {
+	l.replenish()
+	return l.endpoint.Err()
+}
+
+// Offer returns the credit for this end's greeting: all that it has posted.
+func (l *Lane) Offer() int {
+	l.inbound.Advertise(l.receives.Len())
+	return l.inbound.Known()
+}
+
+// Greeted takes note of the peer's greeting.
+func (l *Lane) Greeted(g wire.Greeting) {
+	l.endpoint.Greeted(g)
+	l.inbound.Overdraft = l.provider.Overdraft
+	l.outbound.Grant(int(g.Credit), wire.MinReceive)
+}
+
+// Welcomed takes note of the listener's greeting, at either end.
+func (l *Lane) Welcomed(g wire.Greeting) { l.direct = g.Flags&wire.FlagDirect != 0 }
+
+// Open ends the handshake with success.
+func (l *Lane) Open() {
+	l.start()
+	l.endpoint.FinishHandshake()
+	l.deliver() // Messages can complete before the event is read.
+}
+
+// OpenOnAnswer lets messages flow, and has the answer to this end's first one end the
+// handshake. The end that has credit begins, and so is the first to finish. That must
+// be the listener: a dialer may write, close and exit as soon as it has finished.
+func (l *Lane) OpenOnAnswer() {
+	l.start()
+	l.askAck = l.outbound.Left() > 0
+	l.deliver() // The peer's first message can complete before this end gets here.
+	l.shard.PollSoon()
+}
+
+func (l *Lane) start() {
+	l.endpoint.Start()
+	l.trusted, l.heard = l.endpoint.IsOpen(), l.shard.Now()
+}

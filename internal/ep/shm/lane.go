@@ -1,0 +1,266 @@
+package shm
+
+import (
+	"math"
+	"syscall"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// receiveBatch bounds the messages that one poll takes, so that a peer which keeps sending cannot keep the lock.
+const receiveBatch = 64
+
+// A Lane is an [ep.Lane] on a pair of shared rings. It has a shard to itself, so whatever
+// its peer does touches no other peer. The shard's lock guards it.
+type Lane struct {
+	endpoint *ep.Endpoint
+	shard    *progress.Shard
+	peer     *control
+	out      sendRing
+	in       receiveRing
+	bell     bell
+
+	askAck       bool   // The next message asks for an acknowledgement.
+	asked, acked uint64 // the last message that did, and the last that the peer has
+	// last is the peer's last message that will be read. It is set once the endpoint has ended,
+	// or a peer that went on sending would never let that close.
+	last     uint64
+	deaf     bool // The lane has closed, or its peer has broken the protocol.
+	answered progress.Time
+	reviewAt progress.Time
+}
+
+// newLane takes over the pool and the peer's file, even if it fails.
+func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
+	theirs := mapping{file: peersFile}
+	if err := theirs.open(0); err != nil {
+		theirs.close()
+		own.close()
+		return nil, err
+	}
+	l := &Lane{peer: controlOf(theirs.bytes[0]), last: math.MaxUint64, reviewAt: progress.Never}
+	l.out = newSendRing(own, l.peer, func() { l.endpoint.Slot().MarkDirty() })
+	l.in = newReceiveRing(theirs, l.out.mine, l.onReturn)
+	l.bell = bell{socket: socket, mine: l.out.mine, peer: l.peer}
+	return l, nil
+}
+
+// start gives the lane a shard and an endpoint, and takes over its socket. It calls
+// connected with the lock held, before any frame is delivered.
+func (l *Lane) start(shards *progress.Set, p *provider.Provider, peer wire.Greeting, connected func(*ep.Endpoint)) {
+	l.shard = shards.StartLocked(progress.Config{Provider: p, Queues: queues{l}, Size: 1})
+	defer l.shard.Unlock()
+	l.endpoint = ep.New(l.shard, l)
+	l.endpoint.SetDurable()
+	l.endpoint.Slot().Bind(laneID)
+	l.endpoint.Greeted(peer)
+	l.endpoint.Start()
+	connected(l.endpoint)
+}
+
+func (l *Lane) isOpen() bool { return l.endpoint.IsOpen() }
+
+// AskAck implements [ep.Lane].
+func (l *Lane) AskAck() { l.askAck = true }
+
+// BorrowParcel implements [ep.Lane].
+func (l *Lane) BorrowParcel(int) ep.Parcel {
+	defer l.noteSize()
+	return l.out.borrowParcel()
+}
+
+// Flush implements [progress.Member]. After a turn's worth of bytes it lets the shard poll.
+func (l *Lane) Flush() {
+	e := l.endpoint
+	if l.out.leaveLarge() {
+		l.out.publish(0, 0)
+		l.bell.ring()
+	}
+	for turn := 0; e.IsOpen(); {
+		backlog := e.Backlog(maxMessage)
+		if backlog == 0 {
+			break
+		}
+		if turn >= l.shard.Provider().MaxInFlight {
+			e.Slot().MarkDirty()
+			break
+		}
+		if !l.send(backlog) {
+			break
+		}
+		turn += backlog
+	}
+	l.noteSize()
+	e.Slot().SetAwaiting(e.Awaiting())
+}
+
+// send publishes one message, unless the ring has no room. It may release the lock.
+func (l *Lane) send(backlog int) bool {
+	e, number := l.endpoint, l.out.sent+1
+	if backlog > ep.MinParcel && e.ParcelIsNext(maxMessage) {
+		buf, start, end := e.PackParcel(number)
+		l.out.publishParcel(buf, start, end, l.flagsFor(number))
+	} else {
+		body := l.out.reserve(backlog)
+		if body == nil {
+			return false
+		}
+		n := e.Pack(number, body, maxMessage)
+		l.out.publish(n, l.flagsFor(number))
+	}
+	l.bell.ring()
+	l.shard.Count(progress.MessagesSent, 1)
+	e.NoteDispatched(number)
+	if l.asked == number && number-l.acked > 2*maxUnread { // The links that wait for acknowledgements must not pile up.
+		l.readAcks()
+	}
+	return true
+}
+
+// flagsFor follows the packing of a message.
+func (l *Lane) flagsFor(message uint64) uint32 {
+	if !l.askAck {
+		return 0
+	}
+	l.askAck, l.asked = false, message
+	l.endpoint.NoteAsked(message)
+	return flagAck
+}
+
+// hasNews reports whether the peer has published anything that this end waits for. It reads
+// no other word, since that would take the word's cache line from the peer.
+func (l *Lane) hasNews() bool {
+	if l.deaf {
+		return false
+	}
+	return min(l.peer.sent.Load(), l.last) != l.in.received ||
+		l.isOpen() && (l.asked > l.acked && l.peer.received.Load() != l.acked || l.out.starved && l.out.hasReturns())
+}
+
+// OnCompletion implements [progress.Member]. It takes the news that hasNews has found.
+func (l *Lane) OnCompletion(int, ofi.Completion) {
+	l.answered = l.shard.PolledAt()
+	if l.asked > l.acked {
+		l.readAcks()
+	}
+	if l.out.starved {
+		l.out.collect()
+	}
+	if err := l.receive(); err != nil {
+		l.fail(err)
+	}
+	l.noteSize()
+	l.endpoint.Slot().MarkDirty()
+}
+
+func (l *Lane) readAcks() {
+	acked := l.peer.received.Load()
+	if acked < l.acked || acked > l.out.sent || l.out.sent-acked > 2*maxUnread {
+		l.fail(wire.Violation("it acknowledged %d messages after %d, and %d were sent", acked, l.acked, l.out.sent))
+		return
+	}
+	l.acked = acked
+	l.endpoint.NoteAcked(acked)
+}
+
+func (l *Lane) receive() error {
+	unread := min(l.peer.sent.Load(), l.last) - l.in.received
+	if unread > maxUnread {
+		return wire.Violation("it claims %d further messages, which no ring can hold", int64(unread))
+	}
+	if unread > receiveBatch {
+		l.shard.PollSoon()
+	}
+	var all uint32
+	for range min(unread, receiveBatch) {
+		body, flags, err := l.in.next()
+		if err == nil {
+			err = l.endpoint.Receive(body, &l.in)
+		}
+		if err != nil {
+			return err
+		}
+		all |= flags
+	}
+	l.in.acknowledge()
+	if all&flagAck != 0 {
+		l.bell.ring()
+	}
+	return nil
+}
+
+func (l *Lane) onReturn() {
+	if l.peer.starved.Load() != 0 {
+		l.bell.ring()
+	}
+}
+
+func (l *Lane) fail(err error) {
+	if _, violation := err.(*wire.ProtocolError); !violation { //nolint:errorlint // Nothing wraps it.
+		err = &ep.FabricError{Err: err}
+	}
+	l.deaf = true
+	l.endpoint.End(err)
+}
+
+// OnEvent implements [progress.Member].
+func (l *Lane) OnEvent(ofi.Event) { l.endpoint.End(syscall.ECONNRESET) }
+
+// Drain implements [progress.Member]. All that a peer has published before it went is read.
+func (l *Lane) Drain() bool {
+	l.last = min(l.last, l.peer.sent.Load())
+	return l.endpoint.HasLinks()
+}
+
+// noteSize follows whatever may have made a ring grow.
+func (l *Lane) noteSize() {
+	if l.reviewAt == progress.Never && l.grown() {
+		l.endpoint.SetBulk(true)
+		l.reviewAt = progress.Coarse(l.shard.Now(), ep.ReviewPeriod)
+		l.endpoint.Slot().Schedule(l.reviewAt)
+	}
+}
+
+func (l *Lane) grown() bool { return l.out.size() > baseSize || l.in.size() > baseSize }
+
+// Tick implements [progress.Member]. It shrinks the rings to what the last period needed.
+func (l *Lane) Tick(now progress.Time) {
+	l.readAcks() // A stream that watches its sends needs those that it has not asked for too.
+	if now >= l.reviewAt {
+		l.out.trim()
+		l.in.trim()
+		l.reviewAt = progress.Never
+		l.endpoint.SetBulk(l.grown())
+		l.noteSize()
+	}
+	l.endpoint.Slot().MarkDirty()
+	l.endpoint.Slot().Schedule(l.reviewAt)
+}
+
+// Probe implements [ep.Lane]. There is nothing to ask: the peer's death would have closed the socket.
+func (*Lane) Probe() {}
+
+// Delivered implements [ep.Lane].
+func (l *Lane) Delivered(upTo uint64, _ bool) bool { return upTo <= l.out.sent }
+
+// Status implements [ep.Lane].
+func (l *Lane) Status() ep.LaneStatus {
+	return ep.LaneStatus{Answered: l.answered, Heard: l.shard.Now(), Safe: l.out.sent, RingBytes: l.out.size()}
+}
+
+// Close implements [progress.Member].
+func (l *Lane) Close() {
+	l.bell.socket.HangUp()
+	l.release()
+}
+
+// release frees all but the socket. It also serves a lane that is never started.
+func (l *Lane) release() {
+	l.deaf = true
+	l.in.close()
+	l.out.close()
+}
