@@ -33,15 +33,15 @@ func (e *Endpoint) SetDurable() { e.durable = true }
 // NoteAsked follows a message that asks for an acknowledgement.
 func (e *Endpoint) NoteAsked(message uint64) { e.roundTrip.start(message, e.shard.Now()) }
 
-// NoteAcked says that the peer has so many messages.
-func (e *Endpoint) NoteAcked(upTo uint64) {
+// NoteAcked says that the peer has so many messages, as of now.
+func (e *Endpoint) NoteAcked(upTo uint64, now progress.Time) {
 	e.acked = upTo
 	for e.ackWaiters.Len() > 0 && e.ackWaiters.At(0).upTo <= upTo {
 		if l := e.links[e.ackWaiters.Pop().link]; l != nil {
 			l.stream.Acked()
 		}
 	}
-	e.roundTrip.end(upTo, e.shard.PolledAt())
+	e.roundTrip.end(upTo, now)
 }
 
 // LeastRoundTrip returns the least time that an acknowledgement has taken, or 0.

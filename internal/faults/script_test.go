@@ -218,7 +218,7 @@ func (s script) play(c net.Conn) {
 	case leaving:
 		s.leave(c)
 	case visiting:
-		if err := errors.Join(exchange(c, 1), c.Close()); err != nil {
+		if err := errors.Join(new(flow).write(c, 1), new(flow).read(c, 1), c.Close()); err != nil {
 			log.Fatal("peer: ", err)
 		}
 		os.Exit(0)

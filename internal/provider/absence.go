@@ -17,7 +17,7 @@ func (p *Provider) absent(lib ofi.Library) error {
 	if p.presence.others == "" {
 		var present []string
 		for _, other := range table {
-			if other.SharedMemory || len(lib.Devices(other.Spec)) > 0 {
+			if other.SharedMemory || !lib.Version().Before(other.Since) && len(lib.Devices(other.Spec)) > 0 {
 				present = append(present, other.Name)
 			}
 		}

@@ -142,6 +142,9 @@ func (p *Provider) find() error {
 	if err != nil {
 		return err
 	}
+	if lib.Version().Before(p.Since) {
+		return fmt.Errorf("it needs libfabric %v or later, and this is %v", p.Since, lib.Version())
+	}
 	if p.presence.others == "" { // Some providers start at their first query.
 		if err := p.Set.CheckDescriptors(); err != nil {
 			return err

@@ -55,6 +55,9 @@ type Behaviour struct {
 	// merely not on one of the provider's devices.
 	AddressMeansDevice bool
 
+	// Since, if set, is the first release of libfabric in which the provider is known to work.
+	Since ofi.Version
+
 	// ResolveBlocks is set if finding a path or opening an endpoint on it can
 	// take a thread for seconds.
 	ResolveBlocks bool

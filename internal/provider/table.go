@@ -48,7 +48,7 @@ var table = []Kind{
 	networkRDM("verbs;ofi_rxm", "an RDMA device",
 		Behaviour{IPEndpoints: true, PollAfterSend: true, HasDevices: true, OnVerbs: true, NoLoopback: true, ClosesOnlyQuiet: true}),
 	// It is for tests. Like efa it has packets, manual progress and no wait descriptor, but it needs no adapter.
-	networkRDM("udp;ofi_rxd", "a network interface that is up", Behaviour{IPEndpoints: true}),
+	networkRDM("udp;ofi_rxd", "a network interface that is up", Behaviour{IPEndpoints: true, Since: ofi.Version{Major: 2, Minor: 6}}),
 	// efa's queues count packets of 8 KiB. A peer that overran them would also make releases
 	// 1.17 and 1.22 loop in fi_close. Only later ones have a wait descriptor, which has never been run.
 	onAdapters("efa", "an Elastic Fabric Adapter and its driver", ofi.Spec{StrayErrors: true, RemoteOnly: true, NoWait: true, QueueSize: 256}),

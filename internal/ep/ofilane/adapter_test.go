@@ -143,3 +143,26 @@ func TestEndpointDoesNotJoinAShardWhoseQueueHasFailed(t *testing.T) {
 		f.unused--
 	})
 }
+
+// A slowCloser takes time to close, as a queue pair does. The lock is free meanwhile.
+type slowCloser struct{ *ofitest.Endpoint }
+
+func (e slowCloser) Close() {
+	time.Sleep(time.Second)
+	e.Endpoint.Close()
+}
+
+func TestCloseThatWaitsOutlastsTheClosingOfItsEndpoint(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFake(128)
+		defer done()
+		f.wrap = func(e *ofitest.Endpoint) ofi.Endpoint { return slowCloser{e} }
+		a, b := connect(t, f, stream.Config{})
+		defer hangUp(b)
+		require.NoError(t, <-a.startWrite(100<<10))
+		closed := start(a.s.Close)
+		time.Sleep(500 * time.Millisecond) // By now it probes the silent peer.
+		a.Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: a.ID()})
+		require.NoError(t, <-closed)
+	})
+}

@@ -20,7 +20,7 @@ func (l *Lane) Delivered(upTo uint64, bare bool) bool {
 	switch {
 	case upTo <= l.outbound.Acked():
 		return true
-	case upTo > l.dispatched:
+	case upTo > l.dispatched || l.raw == nil:
 		return false
 	case l.provider.Spec.KernelSockets && l.direct:
 		l.shard.PollSoon()

@@ -24,7 +24,8 @@ type fake struct {
 	shards  [2]*progress.Shard
 	budget  *budget.Budget // Both ends share it.
 	streams *stream.Set
-	unused  int // slots in each shard
+	wrap    func(*ofitest.Endpoint) ofi.Endpoint // It makes what a lane is bound to.
+	unused  int                                  // slots in each shard
 }
 
 // newFake starts both shards. After done, they close once their links have.
@@ -34,6 +35,7 @@ func newFake(inject int) (f *fake, done func()) {
 
 func newFakeWith(inject int, b provider.Behaviour) (f *fake, done func()) {
 	f = &fake{Fabric: ofitest.New(inject), unused: 2, budget: budget.New(budget.ProcessLocks{})}
+	f.wrap = func(e *ofitest.Endpoint) ofi.Endpoint { return e }
 	f.streams = stream.NewSet(f.budget)
 	runtime := progress.GoRuntime()
 	runtime.Now = f.Now
@@ -90,7 +92,7 @@ func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.End
 	defer shard.Unlock()
 	lane, err := ofilane.New(shard)
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(lane.Bind(raw), lane.PostReceives()))
+	require.NoError(t, errors.Join(lane.Bind(f.wrap(raw)), lane.PostReceives()))
 	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
 	e := lane.Endpoint()
 	link := addLink(e, 0)

@@ -119,7 +119,7 @@ func (l *Lane) applyHeader(message []byte) error {
 		return err
 	}
 	least := l.endpoint.LeastRoundTrip()
-	l.endpoint.NoteAcked(l.outbound.Acked())
+	l.endpoint.NoteAcked(l.outbound.Acked(), l.shard.PolledAt())
 	if l.endpoint.LeastRoundTrip() != least {
 		l.refit()
 	}

@@ -191,6 +191,12 @@ func TestBrokenRingEndsOnlyItsOwnConnections(t *testing.T) {
 			copy(p.own[large:], record(jump, firstRecord))
 			put(firstRecord, record(jump, large))(p)
 		},
+		"round in a circle": func(p *peer) {
+			for _, at := range [][2]int{{firstRecord - 64, large}, {large, large + largeSegment}, {large + largeSegment, large}} {
+				copy(p.own[at[0]+64:], record(jump, uint32(at[1])))
+			}
+			p.publish(1 << 20)
+		},
 		"acknowledged 7 messages": func(p *peer) {
 			_, _ = p.conn.Write([]byte{1}) // The first message asks for an acknowledgement.
 			word(p.own, receivedAt).Store(7)

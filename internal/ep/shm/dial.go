@@ -65,7 +65,7 @@ func (c Connector) Dial(ctx context.Context, p *provider.Provider, o ep.DialOpti
 func findListener(system System, local, remote netip.AddrPort) (Socket, error) {
 	from := ""
 	if local.Port() != 0 { // The name keeps the host's other processes from making a connection with the same addresses.
-		from = socketName(local.Addr(), local.Port()) + ">" + remote.String()
+		from = connectionName(local, remote)
 	}
 	var why error
 	for _, ip := range servers(remote.Addr()) {

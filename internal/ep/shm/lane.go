@@ -116,7 +116,7 @@ func (l *Lane) send(backlog int) bool {
 	l.shard.Count(progress.MessagesSent, 1)
 	e.NoteDispatched(number)
 	if l.asked == number && number-l.acked > 2*maxUnread { // The links that wait for acknowledgements must not pile up.
-		l.readAcks()
+		l.readAcks(l.shard.Now())
 	}
 	return true
 }
@@ -137,7 +137,7 @@ func (l *Lane) hasNews() bool {
 	if l.deaf {
 		return false
 	}
-	return min(l.peer.sent.Load(), l.last) != l.in.received ||
+	return l.in.hasUnread(min(l.peer.sent.Load(), l.last)) ||
 		l.isOpen() && (l.asked > l.acked && l.peer.received.Load() != l.acked || l.out.starved && l.out.hasReturns())
 }
 
@@ -145,7 +145,7 @@ func (l *Lane) hasNews() bool {
 func (l *Lane) OnCompletion(int, ofi.Completion) {
 	l.answered = l.shard.PolledAt()
 	if l.asked > l.acked {
-		l.readAcks()
+		l.readAcks(l.answered)
 	}
 	if l.out.starved {
 		l.out.collect()
@@ -157,23 +157,21 @@ func (l *Lane) OnCompletion(int, ofi.Completion) {
 	l.endpoint.Slot().MarkDirty()
 }
 
-func (l *Lane) readAcks() {
+func (l *Lane) readAcks(now progress.Time) {
 	acked := l.peer.received.Load()
 	if acked < l.acked || acked > l.out.sent || l.out.sent-acked > 2*maxUnread {
 		l.fail(wire.Violation("it acknowledged %d messages after %d, and %d were sent", acked, l.acked, l.out.sent))
 		return
 	}
 	l.acked = acked
-	l.endpoint.NoteAcked(acked)
+	l.endpoint.NoteAcked(acked, now)
 }
 
 func (l *Lane) receive() error {
-	unread := min(l.peer.sent.Load(), l.last) - l.in.received
-	if unread > maxUnread {
-		return wire.Violation("it claims %d further messages, which no ring can hold", int64(unread))
-	}
-	if unread > receiveBatch {
-		l.shard.PollSoon()
+	catchingUp := l.in.received != l.in.announced
+	unread, err := l.in.unread(min(l.peer.sent.Load(), l.last))
+	if err != nil {
+		return err
 	}
 	var all uint32
 	for range min(unread, receiveBatch) {
@@ -185,6 +183,9 @@ func (l *Lane) receive() error {
 			return err
 		}
 		all |= flags
+	}
+	if l.in.received != l.in.announced || catchingUp { // The peer's count may have moved on, with its bell rung long ago.
+		l.shard.PollSoon()
 	}
 	l.in.acknowledge()
 	if all&flagAck != 0 {
@@ -229,7 +230,7 @@ func (l *Lane) grown() bool { return l.out.size() > baseSize || l.in.size() > ba
 
 // Tick implements [progress.Member]. It shrinks the rings to what the last period needed.
 func (l *Lane) Tick(now progress.Time) {
-	l.readAcks() // A stream that watches its sends needs those that it has not asked for too.
+	l.readAcks(now) // A stream that watches its sends needs those that it has not asked for too.
 	if now >= l.reviewAt {
 		l.out.trim()
 		l.in.trim()

@@ -18,6 +18,11 @@ func socketName(ip netip.Addr, port uint16) string {
 	return fmt.Sprintf("@fabricnet/%d/%s/%d", os.Geteuid(), host, port)
 }
 
+// connectionName is short enough for a socket's name, whatever the addresses.
+func connectionName(local, remote netip.AddrPort) string {
+	return fmt.Sprintf("@fabricnet/%x.%d>%x.%d", local.Addr().As16(), local.Port(), remote.Addr().As16(), remote.Port())
+}
+
 // servers returns the listening addresses that would serve ip, nearest first.
 func servers(ip netip.Addr) []netip.Addr {
 	if ip.Is4() {

@@ -23,6 +23,10 @@ type receiveRing struct {
 	bytes    []byte // of current
 	at       int    // the offset in the file of the next record
 	received uint64
+	// announced is the peer's count of messages that is being caught up with. They all lay in the
+	// ring at once, so a peer cannot have them go round and round for the price of one store.
+	announced uint64
+	jumps     int // since that count
 
 	returned segmentSet // It is what mine.returned says, but the peer cannot change it.
 	loans    [segments]uint8
@@ -44,7 +48,22 @@ func newReceiveRing(memory mapping, mine *control, onReturn func()) receiveRing 
 	return r
 }
 
-// next returns the next message, which the peer must have published.
+func (r *receiveRing) hasUnread(sent uint64) bool {
+	return r.received != r.announced || r.received != sent
+}
+
+// unread returns how many times next may be called, given the peer's count of messages.
+func (r *receiveRing) unread(sent uint64) (uint64, error) {
+	if r.received == r.announced {
+		r.announced, r.jumps = sent, 0
+	}
+	if n := r.announced - r.received; n > maxUnread {
+		return 0, wire.Violation("it claims %d further messages, which no ring can hold", int64(n))
+	}
+	return r.announced - r.received, nil
+}
+
+// next returns the next message.
 func (r *receiveRing) next() (body []byte, flags uint32, err error) {
 	header := r.record()
 	if header.flags&flagJump != 0 {
@@ -74,7 +93,9 @@ func (r *receiveRing) record() record { return readRecord(r.bytes[r.at-r.current
 
 func (r *receiveRing) jump(offset uint32) error {
 	s, ok := segmentAt(offset)
-	switch {
+	switch r.jumps++; {
+	case r.jumps > segments:
+		return wire.Violation("its ring goes round in a circle")
 	case !ok:
 		return wire.Violation("its ring jumps to offset %d, where no message can start", offset)
 	case r.holds(s):
