@@ -32,6 +32,7 @@ type Lane struct {
 	deaf     bool // The lane has closed, or its peer has broken the protocol.
 	answered progress.Time
 	reviewAt progress.Time
+	ageAt    progress.Time // when the ring will have been far ahead for stallTime, or Never
 }
 
 // newLane takes over the pool and the peer's file, even if it fails.
@@ -42,7 +43,7 @@ func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
 		own.close()
 		return nil, err
 	}
-	l := &Lane{peer: controlOf(theirs.bytes[0]), last: math.MaxUint64, reviewAt: progress.Never}
+	l := &Lane{peer: controlOf(theirs.bytes[0]), last: math.MaxUint64, reviewAt: progress.Never, ageAt: progress.Never}
 	l.out = newSendRing(own, l.peer, func() { l.endpoint.Slot().MarkDirty() })
 	l.in = newReceiveRing(theirs, l.out.mine, l.onReturn)
 	l.bell = bell{socket: socket, mine: l.out.mine, peer: l.peer}
@@ -90,6 +91,7 @@ func (l *Lane) Flush() {
 			break
 		}
 		if !l.send(backlog) {
+			l.watchStall()
 			break
 		}
 		turn += backlog
@@ -98,10 +100,17 @@ func (l *Lane) Flush() {
 	e.Slot().SetAwaiting(e.Awaiting())
 }
 
+func (l *Lane) watchStall() {
+	if l.ageAt == progress.Never && l.out.farAhead() {
+		l.ageAt = l.shard.Now() + stallTime
+		l.endpoint.Slot().Schedule(l.ageAt)
+	}
+}
+
 // send publishes one message, unless the ring has no room. It may release the lock.
 func (l *Lane) send(backlog int) bool {
 	e, number := l.endpoint, l.out.sent+1
-	if backlog > ep.MinParcel && e.ParcelIsNext(maxMessage) {
+	if backlog > ep.MinParcel && l.out.maySendParcel() && e.ParcelIsNext(maxMessage) {
 		buf, start, end := e.PackParcel(number)
 		l.out.publishParcel(buf, start, end, l.flagsFor(number))
 	} else {
@@ -231,6 +240,10 @@ func (l *Lane) grown() bool { return l.out.size() > baseSize || l.in.size() > ba
 // Tick implements [progress.Member]. It shrinks the rings to what the last period needed.
 func (l *Lane) Tick(now progress.Time) {
 	l.readAcks(now) // A stream that watches its sends needs those that it has not asked for too.
+	if now >= l.ageAt {
+		l.ageAt = progress.Never
+		l.out.age()
+	}
 	if now >= l.reviewAt {
 		l.out.trim()
 		l.in.trim()
@@ -239,7 +252,7 @@ func (l *Lane) Tick(now progress.Time) {
 		l.noteSize()
 	}
 	l.endpoint.Slot().MarkDirty()
-	l.endpoint.Slot().Schedule(l.reviewAt)
+	l.endpoint.Slot().Schedule(min(l.reviewAt, l.ageAt))
 }
 
 // Probe implements [ep.Lane]. There is nothing to ask: the peer's death would have closed the socket.

@@ -144,6 +144,13 @@ func (set *segmentSet) flip(s segment) {
 	set[word] ^= mask
 }
 
+func (set *segmentSet) count() (n int) {
+	for _, members := range set {
+		n += bits.OnesCount64(members)
+	}
+	return n
+}
+
 // lowest returns the first member that is not below from, which is below 64.
 func (set *segmentSet) lowest(from segment) (s segment, ok bool) {
 	for word, members := range set {

@@ -15,6 +15,8 @@ type pool struct {
 	// away has the segments that the peer has yet to give back. One is back when its bit
 	// in the peer's control is the same as in expected.
 	away, expected segmentSet
+	// recent has the large segments among them that have left since the last call of age.
+	recent segmentSet
 }
 
 func newPool(system System, ledger *budget.Ledger) (*pool, error) {
@@ -65,14 +67,25 @@ func (p *pool) grow() bool {
 	return x > 0 && p.memory.size()-baseSize+int(claimOf(x).Size) <= p.ledger.FairShare(false) && p.add(x) == nil
 }
 
-// take returns a free segment that is not below from. It is the lowest, which is the most likely to
-// be in cache, and leaves the higher extents to be trimmed.
-func (p *pool) take(from segment) (s segment, bytes []byte, ok bool) {
-	if s, ok = p.free.lowest(from); !ok {
-		return 0, nil, false
+// takeSmall and takeLarge return the lowest free segment of their kind. That is the most likely
+// to be in cache, and leaves the higher extents to be trimmed.
+func (p *pool) takeSmall() (s segment, ok bool) {
+	s, ok = p.free.lowest(0)
+	if ok = ok && s.small(); ok {
+		p.free.flip(s)
 	}
-	p.free.flip(s)
-	return s, p.memory.use(s), true
+	return s, ok
+}
+
+func (p *pool) takeLarge() (s segment, ok bool) {
+	if s, ok = p.free.lowest(smallSegments); !ok && p.grow() {
+		s, ok = p.free.lowest(smallSegments)
+	}
+	if ok {
+		p.free.flip(s)
+		p.memory.use(s)
+	}
+	return s, ok
 }
 
 // put takes back a segment that the peer has not been told of.
@@ -82,7 +95,13 @@ func (p *pool) put(s segment) { p.free.flip(s) }
 func (p *pool) expect(s segment) {
 	p.away.flip(s)
 	p.expected.flip(s)
+	if !s.small() {
+		p.recent.flip(s)
+	}
 }
+
+// age stops counting the segments that are away as recent.
+func (p *pool) age() { p.recent = segmentSet{} }
 
 // returns gives one word of the set of the segments that the peer has given back.
 func (p *pool) returns(peer *control, word int) uint64 {
@@ -106,6 +125,7 @@ func (p *pool) collect(peer *control) {
 	for word := range p.away {
 		back := p.returns(peer, word)
 		p.away[word], p.free[word] = p.away[word]&^back, p.free[word]|back
+		p.recent[word] &^= back
 	}
 }
 

@@ -2,11 +2,17 @@ package shm
 
 import (
 	"slices"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
+
+// A ring sends no more than workingSet large segments ahead of the peer. More would fall out of
+// cache, and delay short messages: the benchmark's row beside-bulk shows both. Segments that a paused peer or
+// a slow reader has kept for stallTime no longer count, so the ring grows past them.
+const workingSet, stallTime = 16, 4 * time.Millisecond
 
 // A sendRing writes this end's messages into segments of its pool. It never reads them again.
 type sendRing struct {
@@ -29,7 +35,8 @@ type sendRing struct {
 
 func newSendRing(p *pool, peer *control, onRoom func()) sendRing {
 	r := sendRing{pool: p, peer: peer, onRoom: onRoom, parcels: make(map[segment]*ring.Buf), borrowed: make(map[*ring.Buf]segment)}
-	r.current, r.bytes, _ = p.take(0)
+	r.current, _ = p.takeSmall()
+	r.bytes = p.memory.use(r.current)
 	r.mine, r.at = controlOf(r.bytes), r.current.first()
 	return r
 }
@@ -77,35 +84,36 @@ func (r *sendRing) setStarved(starved bool) {
 
 // advance moves on to a segment that holds a message of the given size, or at least has more room than the current one.
 func (r *sendRing) advance(size int) bool {
-	from := segment(0)
-	if size > maxSmallMessage {
-		from = smallSegments
+	r.collect()
+	var s segment
+	var ok bool
+	if size <= maxSmallMessage {
+		s, ok = r.pool.takeSmall()
 	}
-	s, bytes, ok := r.obtain(from)
+	if !ok && !r.farAhead() {
+		s, ok = r.pool.takeLarge()
+	}
 	if !ok && len(r.room()) < maxSmallMessage {
-		s, bytes, ok = r.pool.take(0)
+		s, ok = r.pool.takeSmall()
 	}
 	if ok {
-		r.jump(s, bytes, s.first())
+		r.jump(s, s.first())
 		r.reuse(s)
 	}
 	return ok
 }
 
-// obtain takes a segment that is not below from, and grows the ring if it must.
-func (r *sendRing) obtain(from segment) (s segment, bytes []byte, ok bool) {
-	r.collect()
-	if s, bytes, ok = r.pool.take(from); ok || !r.pool.grow() {
-		return s, bytes, ok
-	}
-	return r.pool.take(from)
-}
+// farAhead reports whether the ring has to wait for the peer, or for age, before it sends in a further large segment.
+func (r *sendRing) farAhead() bool { return r.pool.recent.count() >= workingSet }
+
+// age follows stallTime in which the ring has been far ahead.
+func (r *sendRing) age() { r.pool.age() }
 
 // jump makes s the current segment. The peer reads the jump only with the next message.
-func (r *sendRing) jump(s segment, bytes []byte, at int) {
+func (r *sendRing) jump(s segment, at int) {
 	record{flagJump, uint32(at)}.put(r.bytes[r.at-r.current.offset():])
 	r.pool.expect(r.current)
-	r.current, r.bytes, r.at, r.lingers = s, bytes, at, false
+	r.current, r.bytes, r.at, r.lingers = s, r.pool.memory.use(s), at, false
 }
 
 // reuse notes that s may get the bytes of any stream, so that it is cleared before it is next shown to one.
@@ -126,14 +134,15 @@ func (r *sendRing) publish(n int, flags uint32) {
 
 // borrowParcel lends a whole segment, so that other links go on sending while a stream fills it.
 func (r *sendRing) borrowParcel() ep.Parcel {
-	s, bytes, ok := r.obtain(smallSegments)
+	r.collect()
+	s, ok := r.pool.takeLarge()
 	r.noteRoom()
 	if !ok {
 		return ep.Parcel{}
 	}
 	buf := r.parcels[s]
 	if buf == nil {
-		buf = ring.NewBuf(bytes[recordLead:][:maxMessage], r.takeBack)
+		buf = ring.NewBuf(r.pool.memory.use(s)[recordLead:][:maxMessage], r.takeBack)
 		r.parcels[s] = buf
 	}
 	buf.Reuse()
@@ -155,11 +164,16 @@ func (r *sendRing) noteRoom() {
 	}
 }
 
+func (r *sendRing) maySendParcel() bool {
+	r.collect()
+	return !r.farAhead()
+}
+
 // publishParcel is reserve and publish for a message that lies in a parcel. Later ones follow it in its segment.
 func (r *sendRing) publishParcel(buf *ring.Buf, start, end int, flags uint32) {
 	s := r.borrowed[buf]
 	delete(r.borrowed, buf)
-	r.jump(s, r.pool.memory.use(s), s.first()+start)
+	r.jump(s, s.first()+start)
 	r.setStarved(false)
 	r.publish(end-start-wire.HeaderLen, flags)
 	if len(r.room()) >= wire.HeaderLen+ep.MinBody {
@@ -184,8 +198,11 @@ func (r *sendRing) leaveLarge() bool {
 		return false
 	}
 	r.lingers = false
-	lowest, ok := r.pool.free.lowest(0)
-	return ok && lowest.small() && r.advance(0)
+	s, ok := r.pool.takeSmall()
+	if ok {
+		r.jump(s, s.first())
+	}
+	return ok
 }
 
 func (r *sendRing) close() {
