@@ -32,7 +32,7 @@ type ListenConfig struct {
 
 	// MaxEndpoints and MaxEndpointsPerHost bound in the same way the endpoints
 	// that carry those connections. The defaults are 65,536 and 32,768 on verbs
-	// and tcp, 1,024 for both on shm, and 256 and 32 on other RDM providers,
+	// and tcp, 4,096 for both on shm, and 256 and 32 on other RDM providers,
 	// whose endpoints can take tens of megabytes.
 	MaxEndpoints, MaxEndpointsPerHost int
 }
