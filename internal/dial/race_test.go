@@ -97,6 +97,7 @@ func timeDial(t *testing.T, r *route, timeout time.Duration) (outcome, time.Dura
 	if err != nil {
 		return outcome{}, time.Since(start), err
 	}
+	r.noteFallbacks(c, skipped)
 	return outcome{*c.Label(), skipped}, time.Since(start), nil
 }
 

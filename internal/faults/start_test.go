@@ -96,19 +96,3 @@ func TestAcceptOnKernelReportsAShortageOnlyWhileItLasts(t *testing.T) {
 	defer server.Close()
 	assert.Equal(t, client.LocalAddr().String(), server.RemoteAddr().String())
 }
-
-func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
-	needTCPProvider(t)
-	needOneRun(t)
-	t.Parallel()
-	if !isolate(t, ownNetwork) {
-		return
-	}
-	_, err := (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", testenv.Addr())
-	require.ErrorContains(t, err, "a network interface that is up")
-
-	run(t, "ip link set lo up")
-	_, err = tryDial(testenv.Config(), fixedAddr())
-	require.ErrorIs(t, err, syscall.ECONNREFUSED)
-	require.NoError(t, visit(serve(t, testenv.Listen(t), echo), kib))
-}

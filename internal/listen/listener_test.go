@@ -2,7 +2,7 @@ package listen
 
 import (
 	"context"
-	"net"
+	"io"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -33,7 +33,7 @@ func TestOutageThatEndsUnseenHoldsUpNoClient(t *testing.T) {
 				want, fed := new(client), false
 				h.queue.Feed(func() (transport.Conn, error) {
 					if fed {
-						return nil, net.ErrClosed
+						return nil, io.EOF
 					}
 					fed = true
 					return want, nil

@@ -192,3 +192,17 @@ func TestFirstDialsDoNotSpendTheirTimeoutOnLoadingLibfabric(t *testing.T) {
 		}
 	})
 }
+
+func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
+	onProvider(t, "verbs", 1, 0, func(t *testing.T, p *pair) {
+		p.client.NoDevice = true
+		_, err := (&fabricnet.ListenConfig{Config: p.config}).Listen(p.client.Context(), "tcp", "192.0.2.1:80")
+		require.ErrorContains(t, err, "no RDMA device")
+		_, err = (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
+		require.ErrorContains(t, err, "no RDMA device")
+
+		p.client.NoDevice = false
+		client, server := p.connect()
+		p.transfer(client, server, 1000)
+	})
+}
