@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,9 @@ type script struct {
 	Crowd     int  // if set, the peer accepts so many, and then echoes one byte on each in turn
 	Computing int  // goroutines that compute without end, once the peer is ready
 	Cued      bool // the peer waits for a cue before it computes or leaves
+
+	Piece  int    // if set, the most that a leaving peer writes in one call
+	Ending ending // how a leaving peer goes
 }
 
 // A role is what a peer does with each connection.
@@ -49,13 +53,14 @@ const (
 	flooding         // writes without end, and discards what comes
 	pouring          // writes without end
 	sinking          // discards what comes, and closes at EOF
-	leaving          // writes Size bytes of the zero flow, closes and exits
+	leaving          // writes Size bytes of the zero flow, and goes as Ending says
 	reporting        // is leaving, but says so after each Close, and stays
 	visiting         // exchanges one byte, closes and exits
 	halfClosing      // writes Size bytes of the zero flow, half-closes, prints whether it could, and never reads
 	checking         // reads Size bytes of the zero flow and EOF, and prints whether it could
 	browsing         // prints the reply to one HTTP request, and then is checking
 	introducing      // writes an introduction, and then echoes
+	tallying         // reads the zero flow to its end, and prints a tally
 )
 
 // An introduction is how a peer sees one of its connections.
@@ -234,6 +239,8 @@ func (s script) play(c net.Conn) {
 		info, _ := fabricnet.InfoOf(c)
 		_ = json.NewEncoder(c).Encode(introduction{self, introductions.Add(1), c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
 		echo(c)
+	case tallying:
+		fmt.Println(readTally(c))
 	}
 }
 
@@ -267,9 +274,17 @@ func (s script) report(conns []net.Conn) error {
 // leave never returns.
 func (s script) leave(conns ...net.Conn) {
 	for _, c := range conns {
-		if err := errors.Join(new(flow).write(c, s.Size), c.Close()); err != nil {
+		for out := new(flow); out.done < s.Size; {
+			if err := out.write(c, min(cmp.Or(s.Piece, s.Size), s.Size-out.done)); err != nil {
+				log.Fatal("peer: ", err)
+			}
+		}
+		if err := s.Ending.apply(c.(*fabricnet.Conn)); err != nil {
 			log.Fatal("peer: ", err)
 		}
+	}
+	if s.Ending == byKill {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL) // The test checks how the peer ended.
 	}
 	os.Exit(0)
 }
