@@ -61,6 +61,7 @@ const (
 	browsing         // prints the reply to one HTTP request, and then is checking
 	introducing      // writes an introduction, and then echoes
 	tallying         // reads the zero flow to its end, and prints a tally
+	stuffing         // dials only: writes up to Size bytes of the zero flow as far as they are taken, and prints their sum
 )
 
 // An introduction is how a peer sees one of its connections.
@@ -123,6 +124,10 @@ func (s script) dial() error {
 	}
 	if s.Role == reporting {
 		return s.report(conns)
+	}
+	if s.Role == stuffing {
+		go s.stuff(conns)
+		return nil
 	}
 	for _, c := range conns {
 		go s.play(c)
@@ -269,6 +274,12 @@ func (s script) report(conns []net.Conn) error {
 		fmt.Println("closed")
 	}
 	return nil
+}
+
+// stuff never returns.
+func (s script) stuff(conns []net.Conn) {
+	fmt.Println(stuff(conns, s.Size))
+	keepForever(conns)
 }
 
 // leave never returns.
