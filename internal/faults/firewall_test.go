@@ -1,0 +1,230 @@
+//go:build linux
+
+package faults
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/testenv"
+)
+
+// These tests are about the firewall rules of a listener's TCP port, which must
+// also hold for fabrics whose data never passes that port.
+
+// needBypass skips unless the provider leaves the TCP port to the kernel.
+func needBypass(t *testing.T) {
+	t.Helper()
+	if !onKernel() && !onShm() && (testenv.Provider() != "verbs" || testenv.OnSoftIWARP()) {
+		t.Skipf("%s holds the TCP port itself", testenv.Provider())
+	}
+}
+
+// fabricThenKernel selects the provider under test, and then kernel.
+func fabricThenKernel() fabricnet.Config {
+	if onKernel() {
+		return testenv.Config()
+	}
+	return providers(testenv.Provider(), "kernel")
+}
+
+func portOf(ln net.Listener) int { return ln.Addr().(*net.TCPAddr).Port }
+
+// These are the chains that a rule may go in. Translation comes at the output
+// hook, since the dialer is in the listener's namespace.
+const (
+	filterChain = "type filter hook input priority 0"
+	natChain    = "type nat hook output priority -100"
+)
+
+// addRule applies an action of nft to ln's port until the test ends. It may
+// follow privateNetwork only.
+func addRule(t *testing.T, ln net.Listener, chain, action string) {
+	t.Helper()
+	table := "ip port" + strconv.Itoa(portOf(ln))
+	rules := filepath.Join(t.TempDir(), "rules")
+	require.NoError(t, os.WriteFile(rules, fmt.Appendf(nil, `table %s {
+		chain rules {
+			%s
+			tcp dport %d %s
+		}
+	}
+	`, table, chain, portOf(ln), action), 0o600))
+	run(t, "nft --file %s", rules)
+	t.Cleanup(func() { run(t, "nft delete table %s", table) })
+}
+
+// requireNoAccept fails if any connection waits for Accept.
+func requireNoAccept(t *testing.T, ln *fabricnet.Listener) {
+	t.Helper()
+	require.NoError(t, ln.SetDeadline(time.Now().Add(stretch(50*time.Millisecond))))
+	c, err := ln.Accept()
+	if err == nil {
+		defer c.Close()
+		t.Fatalf("Accept returned a connection from %v", c.RemoteAddr())
+	}
+	requireTimeout(t, err)
+}
+
+// dialWithin is a dial that is meant to fail.
+func dialWithin(limit time.Duration, cfg fabricnet.Config, addr string) error {
+	c, err := (&fabricnet.Dialer{Config: cfg, Timeout: limit}).Dial("tcp", addr)
+	if err == nil {
+		_ = c.Close()
+	}
+	return err
+}
+
+// A firewallCheck dials addr once rule has put an action on its port.
+type firewallCheck func(t *testing.T, addr string, rule func(chain, action string))
+
+// behindFirewall runs check on a listener with kernel and on one without. The
+// same rule must then stop a dial on the fabric alone, and nobody may get in.
+func behindFirewall(t *testing.T, check firewallCheck) {
+	needBypass(t)
+	if !testenv.OnVerbs() { // The guest has only one network.
+		t.Parallel()
+	}
+	for name, cfg := range map[string]fabricnet.Config{"with kernel": fabricThenKernel(), "alone": testenv.Config()} {
+		t.Run(name, func(t *testing.T) {
+			// What a dialer remembers of one case must not decide the next, even in the guest.
+			if !privateNetwork(t) || !isolate(t) {
+				return
+			}
+			listen := func() *fabricnet.Listener { return testenv.ListenWith(t, fabricnet.ListenConfig{Config: cfg}) }
+			open, first, second := listen(), listen(), listen()
+			require.NoError(t, exchange(dial(t, serve(t, open, echo)), kib), "a port without a rule")
+
+			check(t, first.Addr().String(), func(chain, action string) {
+				addRule(t, first, chain, action)
+				addRule(t, second, chain, action)
+			})
+			requireNoAccept(t, first)
+			if !onKernel() {
+				require.Error(t, dialWithin(stretch(300*time.Millisecond), testenv.Config(), second.Addr().String()), "on the fabric alone")
+				requireNoAccept(t, second)
+			}
+		})
+	}
+}
+
+func TestFirewallRejectRefusesTheDial(t *testing.T) {
+	behindFirewall(t, func(t *testing.T, addr string, rule func(chain, action string)) {
+		rule(filterChain, "reject")
+		_, err := net.DialTimeout("tcp", addr, patience())
+		require.ErrorIs(t, err, syscall.ECONNREFUSED, "with package net")
+		require.ErrorIs(t, dialWithin(patience(), fabricThenKernel(), addr), syscall.ECONNREFUSED)
+	})
+}
+
+func TestFirewallDropTimesTheDialOut(t *testing.T) {
+	behindFirewall(t, func(t *testing.T, addr string, rule func(chain, action string)) {
+		rule(filterChain, "drop")
+		limit := stretch(300 * time.Millisecond)
+		plain := background(func() error {
+			_, err := net.DialTimeout("tcp", addr, limit)
+			return err
+		})
+		requireTimeout(t, dialWithin(limit, fabricThenKernel(), addr))
+		requireTimeout(t, <-plain)
+	})
+}
+
+// A sidecar is an echo server that keeps all that it receives.
+type sidecar struct {
+	net.Listener
+	heard           transcript
+	accepted, ended atomic.Int64
+}
+
+func startSidecar(t *testing.T, ln net.Listener) *sidecar {
+	s := &sidecar{Listener: ln}
+	serve(t, s, func(c net.Conn) {
+		defer s.ended.Add(1)
+		defer c.Close()
+		_, _ = io.Copy(c, io.TeeReader(c, &s.heard)) // The client judges the echo.
+	})
+	return s
+}
+
+// Accept counts in order, so an answer on one connection shows that the earlier ones are counted.
+func (s *sidecar) Accept() (net.Conn, error) {
+	c, err := s.Listener.Accept()
+	if err == nil {
+		s.accepted.Add(1)
+	}
+	return c, err
+}
+
+// requireDiverted expects dials to addr to reach the sidecar, as those of package net do.
+func requireDiverted(t *testing.T, addr string, s *sidecar) {
+	t.Helper()
+	var said string
+	say := func(c net.Conn, words string) {
+		t.Helper()
+		said += words
+		_, err := io.WriteString(c, words)
+		require.NoError(t, err)
+		_, err = io.ReadFull(c, make([]byte, len(words)))
+		require.NoError(t, err)
+		require.Equal(t, said, s.heard.String())
+		assert.Equal(t, addr, c.RemoteAddr().String())
+		require.NoError(t, c.Close())
+	}
+	dialOnKernel := func() net.Conn {
+		t.Helper()
+		c := dialWith(t, fabricThenKernel(), addr)
+		require.Equal(t, "kernel", c.Info().Provider)
+		return c
+	}
+	say(plainClient(t, addr, nil), "with package net;")
+	say(dialOnKernel(), "the first dial;")
+	before := s.accepted.Load()
+	say(dialOnKernel(), "the second dial;")
+	// A dial that tried the fabric again would have connected a control socket too.
+	assert.Equal(t, before+1, s.accepted.Load(), "connections after the second dial")
+
+	t.Cleanup(func() { // The dial on the fabric alone, which is still to come, must say nothing either.
+		eventually(t, patience(), func() error { return atMost("connections left open", s.accepted.Load()-s.ended.Load(), 0) })
+		assert.Equal(t, said, s.heard.String())
+	})
+}
+
+func TestFirewallRedirectReachesTheSidecar(t *testing.T) {
+	behindFirewall(t, func(t *testing.T, addr string, rule func(chain, action string)) {
+		ln, err := net.Listen("tcp", "127.0.0.1:0") // That is where a redirect sends the host's own packets.
+		require.NoError(t, err)
+		s := startSidecar(t, ln)
+		rule(natChain, fmt.Sprint("redirect to :", portOf(s)))
+		requireDiverted(t, addr, s)
+	})
+}
+
+func TestFirewallDNATReachesAPlainServer(t *testing.T) {
+	behindFirewall(t, func(t *testing.T, addr string, rule func(chain, action string)) {
+		s := startSidecar(t, plainListener(t))
+		rule(natChain, fmt.Sprint("dnat to ", s.Addr()))
+		requireDiverted(t, addr, s)
+	})
+}
+
+// That listener shares the first one's process, and must not vouch for sockets that were named to the first.
+func TestFirewallDNATReachesAnotherListener(t *testing.T) {
+	behindFirewall(t, func(t *testing.T, addr string, rule func(chain, action string)) {
+		s := startSidecar(t, listenAt(t, fabricThenKernel(), testenv.Addr()))
+		rule(natChain, fmt.Sprint("dnat to ", s.Addr()))
+		requireDiverted(t, addr, s)
+	})
+}
