@@ -53,15 +53,15 @@ func needGuest(t testing.TB) {
 
 // privateNetwork is like isolate, for a test that changes the network. The
 // guest has only one, so tests take turns there. Elsewhere each gets a
-// namespace, and they run in parallel.
-func privateNetwork(t *testing.T) bool {
+// namespace, and they run in parallel. The options apply only there.
+func privateNetwork(t *testing.T, options ...childOption) bool {
 	t.Helper()
 	if testenv.OnVerbs() {
 		needGuest(t)
 		return true
 	}
 	t.Parallel()
-	if !isolate(t, ownNetwork) {
+	if !isolate(t, append(options, ownNetwork)...) {
 		return false
 	}
 	run(t, "ip link set lo up")
@@ -96,6 +96,15 @@ func startFarPeer(t *testing.T, s script) farPeer {
 	if testenv.OnVerbs() {
 		return startGuestPeer(t, s)
 	}
+	p := launchFarPeer(t)
+	s.Addr = cmp.Or(s.Addr, net.JoinHostPort(farHost, "0"))
+	p.perform(t, s)
+	return p
+}
+
+// launchFarPeer starts a process at farHost, in a namespace of its own, that waits for its script.
+func launchFarPeer(t testing.TB) farPeer {
+	t.Helper()
 	p := launchPeer(t, ownNetwork)
 	far := func(command string) { p.ip(t, command) }
 	run(t, "ip link add name near up type veth peer name far address %s netns %d", farMAC, p.process)
@@ -104,9 +113,6 @@ func startFarPeer(t *testing.T, s script) farPeer {
 	far("link set far up")
 	// Without this, failed ARP would report the cut.
 	run(t, "ip neighbour replace %s lladdr %s dev near", farHost, farMAC)
-
-	s.Addr = cmp.Or(s.Addr, net.JoinHostPort(farHost, "0"))
-	p.perform(t, s)
 	return farPeer{
 		peer:   p,
 		cut:    func() { far("link set far down") },

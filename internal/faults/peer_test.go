@@ -61,6 +61,14 @@ func launchPeer(t testing.TB, options ...childOption) *peer {
 
 func (p *peer) perform(t testing.TB, s script) {
 	t.Helper()
+	line := p.tell(t, s)
+	_, err := fmt.Sscanf(line, "ready %s", &p.addr)
+	require.NoError(t, err, "the peer says: %s", line)
+}
+
+// tell gives the peer its script. It returns the answer, which is an error unless it starts with "ready".
+func (p *peer) tell(t testing.TB, s script) string {
+	t.Helper()
 	if s.Providers == nil {
 		s.Providers = testenv.Config().Providers
 	}
@@ -73,8 +81,7 @@ func (p *peer) perform(t testing.TB, s script) {
 	if strings.Contains(line, "no usable provider") {
 		testenv.Missing(t, "%s", line)
 	}
-	_, err := fmt.Sscanf(line, "ready %s", &p.addr)
-	require.NoError(t, err, "the peer says: %s", line)
+	return line
 }
 
 // readLine returns the next line that the peer prints.

@@ -35,6 +35,7 @@ type script struct {
 	Squat string // a Unix socket to listen on, and nothing else
 
 	Backlog   int  // if set, the peer listens with it and never accepts
+	Becomes   int  // if set, the user and group that the peer becomes once it listens
 	Endpoints int  // the most that its listener takes
 	Crowd     int  // if set, the peer accepts so many, and then echoes one byte on each in turn
 	Computing int  // goroutines that compute without end, once the peer is ready
@@ -62,6 +63,7 @@ const (
 	introducing      // writes an introduction, and then echoes
 	tallying         // reads the zero flow to its end, and prints a tally
 	stuffing         // dials only: writes up to Size bytes of the zero flow as far as they are taken, and prints their sum
+	calling          // talks to a peer that is introducing, and prints a callReport
 )
 
 // An introduction is how a peer sees one of its connections.
@@ -143,6 +145,11 @@ func (s script) listen() error {
 	ln, err := listen(context.Background(), "tcp", s.Addr)
 	if err != nil {
 		return err
+	}
+	if s.Becomes != 0 {
+		if err := errors.Join(syscall.Setgid(s.Becomes), syscall.Setuid(s.Becomes)); err != nil {
+			return err
+		}
 	}
 	fmt.Println("ready", ln.Addr())
 	go func() { log.Fatal("peer: ", s.serve(ln)) }()
@@ -244,6 +251,8 @@ func (s script) play(c net.Conn) {
 		info, _ := fabricnet.InfoOf(c)
 		_ = json.NewEncoder(c).Encode(introduction{self, introductions.Add(1), c.LocalAddr().String(), c.RemoteAddr().String(), info.Shared})
 		echo(c)
+	case calling:
+		_ = json.NewEncoder(os.Stdout).Encode(callOn(c))
 	case tallying:
 		fmt.Println(readTally(c))
 	}
