@@ -41,8 +41,9 @@ type script struct {
 	Computing int  // goroutines that compute without end, once the peer is ready
 	Cued      bool // the peer waits for a cue before it computes or leaves
 
-	Piece  int    // if set, the most that a leaving peer writes in one call
-	Ending ending // how a leaving peer goes
+	Piece  int           // if set, the most that a leaving peer writes in one call
+	Ending ending        // how a leaving peer goes
+	Wait   time.Duration // after which a stuffing peer takes a connection for full
 }
 
 // A role is what a peer does with each connection.
@@ -287,7 +288,7 @@ func (s script) report(conns []net.Conn) error {
 
 // stuff never returns.
 func (s script) stuff(conns []net.Conn) {
-	fmt.Println(stuff(conns, s.Size))
+	fmt.Println(stuff(conns, s.Size, s.Wait))
 	keepForever(conns)
 }
 

@@ -107,10 +107,13 @@ func TestIdleConnectionsLeaveAStoppedPeerItsWindow(t *testing.T) {
 	require.NoError(t, new(flow).read(c, promisedWindow))
 }
 
-// stuff writes up to n bytes of the zero flow on each connection, as far as
-// they are taken, and returns how many were. It spares the race detector a
-// goroutine for each.
-func stuff[C net.Conn](conns []C, n int) (int64, error) {
+// stuffWait is how long a connection must take nothing before it counts as full.
+func stuffWait() time.Duration { return time.Duration(count(10, 100)) * time.Millisecond }
+
+// stuff writes up to n bytes of the zero flow on each connection, until it has
+// taken none for as long as wait, and returns their sum. It spares the race
+// detector a goroutine for each.
+func stuff[C net.Conn](conns []C, n int, wait time.Duration) (int64, error) {
 	var taken atomic.Int64
 	err := repeat(len(conns), 256, func(i int) error {
 		c, out := conns[i], new(flow)
@@ -118,11 +121,14 @@ func stuff[C net.Conn](conns []C, n int) (int64, error) {
 		if err := out.write(c, windowFloor/2); err != nil {
 			return fmt.Errorf("connection %d: %w", i, err)
 		}
-		err := errors.Join(c.SetWriteDeadline(time.Now().Add(20*time.Millisecond)), out.write(c, n-out.done))
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return nil
+		for before := 0; out.done > before; {
+			before = out.done
+			err := errors.Join(c.SetWriteDeadline(time.Now().Add(wait)), out.write(c, n-out.done))
+			if !errors.Is(err, os.ErrDeadlineExceeded) {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	return taken.Load(), err
 }
@@ -139,7 +145,7 @@ func TestUnreadConnectionsLeaveANewOneRoomToExchange(t *testing.T) {
 			n := count(1700, 200)
 			ln := testenv.Listen(t)
 			unread, _ := pairsOn(t, ln, n)
-			taken, err := stuff(unread, 32*mib/n)
+			taken, err := stuff(unread, 32*mib/n, stuffWait())
 			require.NoError(t, err)
 			t.Logf("%d connections took %d bytes", n, taken)
 
@@ -177,7 +183,7 @@ func TestFloodOfUnreadConnectionsStaysWithinTheMemoryLimit(t *testing.T) {
 	pairsOn(t, ln, 1) // It loads what stays loaded.
 	before := footprint(t)
 
-	p := startPeer(t, script{Role: stuffing, Size: 8 * floodLimit / n, Dials: n, Addr: ln.Addr().String()})
+	p := startPeer(t, script{Role: stuffing, Size: 8 * floodLimit / n, Wait: stuffWait(), Dials: n, Addr: ln.Addr().String()})
 	var taken int64
 	line := p.readLine(t)
 	_, err := fmt.Sscanf(line, "%d <nil>", &taken)
