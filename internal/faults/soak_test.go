@@ -7,14 +7,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
@@ -38,7 +40,7 @@ type soak struct {
 	// shortages counts their beginnings and their ends, so it is odd during one.
 	shortages atomic.Int64
 
-	bytes, finished, closed, orphaned, refused, timeouts atomic.Int64
+	bytes, finished, closed, orphaned, outlived, refused, timeouts atomic.Int64
 }
 
 // isolateSoak is isolate for as long as the soak takes.
@@ -89,16 +91,18 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	workers.Wait()
-	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills; %d dials failed in shortages; %d deadlines expired",
-		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.refused.Load(), s.timeouts.Load())
+	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills, %d outlived their sender; %d dials failed in shortages; %d deadlines expired",
+		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.outlived.Load(), s.refused.Load(), s.timeouts.Load())
 	if s.finished.Load() == 0 {
 		t.Error("no transfer finished")
 	}
 }
 
 // endure replaces a server during a hardship, so that dials need new endpoints then.
+// A sender also writes and ends during it.
 func (s *soak) endure(t *testing.T, rng *rand.Rand, h hardship) {
 	fresh := startTarget(t, rng)
+	depart := s.prepareDeparture(t, rng)
 	if h.shortage {
 		s.shortages.Add(1)
 		defer s.shortages.Add(1)
@@ -108,7 +112,39 @@ func (s *soak) endure(t *testing.T, rng *rand.Rand, h hardship) {
 	old := s.targets[rng.IntN(len(s.targets))].Swap(fresh)
 	old.doomed.Store(true)
 	old.kill(t)
-	time.Sleep(time.Duration(rng.Int64N(int64(stretch(time.Second)))))
+	over := time.Now().Add(time.Duration(rng.Int64N(int64(stretch(time.Second)))))
+	depart()
+	time.Sleep(time.Until(over))
+}
+
+// prepareDeparture connects a sender, which a shortage might prevent later. The
+// function that it returns has the sender write and end without Close, and
+// checks that everything arrives.
+func (s *soak) prepareDeparture(t *testing.T, rng *rand.Rand) (depart func()) {
+	ln := testenv.Listen(t)
+	defer ln.Close()
+	sc := script{Role: leaving, Addr: ln.Addr().String(), Dials: 1 + rng.IntN(scaled(4, 2)), Cued: true}
+	sc.Size = 1 + rng.IntN(1<<(8+rng.IntN(count(14, 11))))
+	sc.Piece = 1 + sc.Size>>rng.IntN(10)
+	sc.Ending = []ending{byExit, byKill, byCloseWrite}[rng.IntN(3)]
+	sender := startPeer(t, sc)
+	conns := make([]*fabricnet.Conn, sc.Dials)
+	for i := range conns {
+		conns[i] = accept(t, ln)
+	}
+	return func() {
+		sender.cue(t)
+		require.NoError(t, repeat(len(conns), len(conns), func(i int) error {
+			defer conns[i].Close()
+			if got := readTally(conns[i]); !slices.Contains(sc.Ending.tallies(sc.Size), got) {
+				return fmt.Errorf("%d bytes in pieces of %d, and %v: got %s", sc.Size, sc.Piece, sc.Ending, got)
+			}
+			s.bytes.Add(int64(sc.Size))
+			s.outlived.Add(1)
+			return nil
+		}))
+		requireEnded(t, sender, sc.Ending)
+	}
 }
 
 // A plan is one connection's life. It is drawn whole, so that timing does not
@@ -148,13 +184,12 @@ func (s *soak) run(p plan) error {
 		time.Sleep(time.Millisecond) // A program would not dial again at once.
 		return nil
 	}
-	falseEOF := errors.Is(err, io.EOF) && !onKernel() // A kernel sends FIN for a killed process.
 	switch {
 	case err == nil && p.closeAt < 0:
 		s.finished.Add(1)
 	case err == nil:
 		s.closed.Add(1)
-	case !to.doomed.Load(), falseEOF, errors.Is(err, errDamaged), errors.Is(err, errHang), errors.Is(err, os.ErrDeadlineExceeded):
+	case !to.doomed.Load(), errors.Is(err, errDamaged), errors.Is(err, errHang), errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("%+v: %w", p, err)
 	default:
 		s.orphaned.Add(1)
