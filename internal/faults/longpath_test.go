@@ -4,6 +4,7 @@ package faults
 
 import (
 	"io"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -17,12 +18,18 @@ import (
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
-// startMirror makes farHost a mirror of nearHost, which each packet takes delay to
-// come back from. It needs no netem, which many kernels lack.
-func startMirror(b *testing.B, delay time.Duration) {
+// needEmptyNetwork keeps a benchmark from changing the host's network.
+func needEmptyNetwork(b *testing.B) {
+	b.Helper()
 	if interfaces, _ := net.Interfaces(); len(interfaces) != 1 {
 		b.Skip("run it in a network namespace of its own, with unshare -rn")
 	}
+}
+
+// startMirror makes farHost a mirror of nearHost, which each packet takes delay to
+// come back from. It needs no netem, which many kernels lack.
+func startMirror(b *testing.B, delay time.Duration) {
+	needEmptyNetwork(b)
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	require.NoError(b, err)
 	request, err := unix.NewIfreq("mirror")
@@ -130,4 +137,65 @@ func BenchmarkClosesOnALongPath(b *testing.B) {
 	b.ReportMetric(ours.Seconds()*1000/float64(b.N), "ms/60")
 	b.ReportMetric(kernel.Seconds()*1000/float64(b.N), "kernel-ms/60")
 	b.ReportMetric(float64(kernel)/float64(ours), "x-kernel")
+}
+
+// These first bytes tell a peer in the role sorting what a connection is for.
+const (
+	uploadMark = 'u'
+	pingMark   = 'p'
+)
+
+// pingsBesideUpload returns the times of 64 B round trips to a server that also
+// takes an upload, through a link that carries 10 Mbit/s towards it.
+func pingsBesideUpload(b *testing.B, server script, dial func(network, address string) (net.Conn, error)) (times []time.Duration) {
+	const warmUp, timed, pause, fewest = 2 * time.Second, 5 * time.Second, 10 * time.Millisecond, 10
+	far := launchFarPeer(b)
+	defer far.kill(b)
+	defer far.unplug()
+	// The queue is long, so that only the sender decides how much waits in it.
+	run(b, "tc qdisc add dev near root tbf rate 10mbit burst 5k latency 1s")
+	server.Role, server.Addr = sorting, net.JoinHostPort(farHost, "0")
+	far.perform(b, server)
+	open := func(mark byte) net.Conn {
+		c, err := dial("tcp", far.addr)
+		require.NoError(b, err)
+		require.NoError(b, c.(interface{ SetLinger(int) error }).SetLinger(0))
+		_, err = c.Write([]byte{mark})
+		require.NoError(b, err)
+		return c
+	}
+	ping, upload := open(pingMark), open(uploadMark)
+	defer ping.Close()
+	defer upload.Close()
+
+	uploading := background(func() error { return new(flow).write(upload, math.MaxInt) })
+	time.Sleep(warmUp)
+	for end := time.Now().Add(timed); time.Now().Before(end) || len(times) < fewest; time.Sleep(pause) {
+		start := time.Now()
+		require.NoError(b, exchange(ping, 64))
+		times = append(times, time.Since(start))
+	}
+	staysBlocked(b, 0, uploading)
+	return times
+}
+
+func BenchmarkPingBesideUploadOnASlowPath(b *testing.B) {
+	if onShm() {
+		b.Skip("shm crosses no link")
+	}
+	needEmptyNetwork(b)
+	var ours, kernel []time.Duration
+	for b.Loop() {
+		ours = append(ours, pingsBesideUpload(b, script{}, (&fabricnet.Dialer{Config: testenv.Config()}).Dial)...)
+		kernel = append(kernel, pingsBesideUpload(b, script{Plain: true}, net.Dial)...)
+	}
+	percentile := func(times []time.Duration, p int) float64 {
+		slices.Sort(times)
+		return times[len(times)*p/100].Seconds() * 1000
+	}
+	b.ReportMetric(percentile(ours, 50), "median-ms")
+	b.ReportMetric(percentile(ours, 99), "p99-ms")
+	b.ReportMetric(percentile(kernel, 50), "kernel-median-ms")
+	b.ReportMetric(percentile(kernel, 99), "kernel-p99-ms")
+	b.ReportMetric(percentile(kernel, 50)/percentile(ours, 50), "x-kernel")
 }

@@ -65,6 +65,7 @@ const (
 	tallying         // reads the zero flow to its end, and prints a tally
 	stuffing         // dials only: writes up to Size bytes of the zero flow as far as they are taken, and prints their sum
 	calling          // talks to a peer that is introducing, and prints a callReport
+	sorting          // is sinking if the first byte is uploadMark, and else echoes the rest
 )
 
 // An introduction is how a peer sees one of its connections.
@@ -254,6 +255,13 @@ func (s script) play(c net.Conn) {
 		echo(c)
 	case calling:
 		_ = json.NewEncoder(os.Stdout).Encode(callOn(c))
+	case sorting:
+		var first [1]byte
+		if _, err := c.Read(first[:]); err == nil && first[0] != uploadMark {
+			echo(c)
+		} else {
+			discard(c)
+		}
 	case tallying:
 		fmt.Println(readTally(c))
 	}
