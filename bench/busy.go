@@ -28,6 +28,7 @@ func busyWorkloads() []bench.Workload {
 	return []bench.Workload{
 		withinBusyLimit(roundTripsWith("busy-host", "64 B round trip, another process on every core", busyHost(child))),
 		withinBusyLimit(with(workload.Stream("busy-upload", "1 MiB writes to a server that computes on both its Ps", 1<<20), busyServer)),
+		withinBusyLimit(with(workload.Stream("busy-stream-small", "64 B writes to a server that computes on both its Ps", 64), busyServer)),
 	}
 }
 

@@ -159,7 +159,7 @@ func TestReportSaysWhyItHasNoFloor(t *testing.T) {
 func TestBusyTrialsMayNotOutlastTheComputing(t *testing.T) {
 	t.Parallel()
 	_, stderr := exits(t, 1, quick(t, "--run", "^busy", "--duration", fmt.Sprint(busyLimit)))
-	assert.Contains(t, stderr, "cannot run busy-host, busy-upload: cores are not kept busy")
+	assert.Contains(t, stderr, "cannot run busy-host, busy-upload, busy-stream-small: cores are not kept busy")
 }
 
 func TestBusyProcessEndsWithItsParent(t *testing.T) {

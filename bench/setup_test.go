@@ -20,10 +20,11 @@ func TestSetUpsChangeProcsUntilUndone(t *testing.T) {
 		setUps[w.Name] = w.SetUp
 	}
 	for name, want := range map[string]struct{ client, server int }{
-		"ticker":      {before, before},
-		"one-proc":    {1, 1},
-		"busy-upload": {before, 2},
-		"many-procs":  {192, 192},
+		"ticker":            {before, before},
+		"one-proc":          {1, 1},
+		"busy-upload":       {before, 2},
+		"busy-stream-small": {before, 2},
+		"many-procs":        {192, 192},
 	} {
 		for server, procs := range map[bool]int{false: want.client, true: want.server} {
 			undo, err := setUps[name](t.Context(), bench.End{Server: server})
