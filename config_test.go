@@ -242,9 +242,9 @@ func useDefaults(t *testing.T) { t.Setenv("FABRICNET_PROVIDERS", "") }
 
 func sayHello(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }
 
-func TestDefaultIsVerbsThenKernel(t *testing.T) {
+func TestDefaultIsShmVerbsAndKernel(t *testing.T) {
 	useDefaults(t)
-	assert.Equal(t, []string{"verbs", "kernel"}, listed(t, fabricnet.Config{}))
+	assert.Equal(t, []string{"verbs", "shm", "kernel"}, listed(t, fabricnet.Config{}), "verbs is left out of loopback, and so comes first")
 }
 
 func TestDefaultServesCurl(t *testing.T) {

@@ -111,8 +111,10 @@ func onEveryExactSource(t *testing.T, data []byte, test func(t *testing.T, c, pe
 			} {
 				t.Run(name+"/"+how, func(t *testing.T) {
 					c, peer := pair(t)
-					// TCP's buffers would otherwise take all of the data.
+					// The buffers would otherwise take all of the data.
 					require.NoError(t, c.(interface{ SetWriteBuffer(int) error }).SetWriteBuffer(128<<10))
+					require.NoError(t, peer.(interface{ SetReadBuffer(int) error }).SetReadBuffer(128<<10))
+					transfer(t, peer, c, 1)
 					r := open(t, data)
 					test(t, c, peer, r, func() (int64, error) { return copyTo(c, r) })
 				})

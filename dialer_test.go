@@ -305,7 +305,7 @@ func TestFleetMovesFromTCPToKernelByItsEnvironment(t *testing.T) {
 		{"verbs,tcp", "tcp"},
 		{"verbs,tcp,kernel", "tcp"},
 		{"verbs,kernel,tcp", "kernel"},
-		{"", "kernel"},
+		{"verbs,kernel", "kernel"},
 	}
 	for s, server := range steps {
 		t.Setenv("FABRICNET_PROVIDERS", server.list)

@@ -87,7 +87,7 @@ type ConnStatus struct {
 	// On the provider kernel, the rest is what Linux says of the socket. Other
 	// systems give the counts of bytes only.
 	Stats  Stats
-	Unsent int           // bytes that Write has taken and that are still queued here
+	Unsent int           // bytes that Write has taken and that are still queued here, which a fabric never has
 	Idle   time.Duration // since data last came or went
 	// RoundTrip is zero until it has been measured. On a fabric it is the time of
 	// a recent answer from the peer's process, on the connection's endpoint.

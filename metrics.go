@@ -37,6 +37,7 @@ type Metrics struct {
 	BytesRead, BytesWritten        int64         // on every provider
 	BytesCopied                    int64         // by fabricnet itself, on fabrics
 	MessagesSent, MessagesReceived int64         // on fabrics, credit and probes included
+	Spills, BytesSpilled           int64         // times that a fabric stood still, and what went by its control sockets instead
 	Completions                    int64         // read from completion queues, and polls of shm's rings that found news
 	Calls                          int64         // into libfabric to post, poll and prepare to sleep
 	Blocked                        time.Duration // that writes have waited for credit
@@ -46,12 +47,12 @@ type Metrics struct {
 
 	BuffersInUse, BuffersFree int64 // in the pools of libfabric's providers now
 	RegisteredBytes           int64 // now
-	BufferedBytes             int64 // set aside now for unread and unsent data
+	BufferedBytes             int64 // set aside now for data that is unread, or that peers may send
 	MemoryLimit               int64 // see SetMemoryLimit
 	PinnedLimit               int64 // the share of "ulimit -l" that providers which pin memory may use
 
 	Fallbacks map[string]int64 // dials that passed over a provider, by its name
-	Resets    map[string]int64 // connections that broke, by cause: peer, timeout, protocol or fabric
+	Resets    map[string]int64 // connections that broke, by cause: exit, peer, timeout, protocol or fabric
 
 	Providers map[string]ProviderMetrics // for each provider that has been used or tried
 }
@@ -100,6 +101,8 @@ func ReadMetrics() Metrics {
 		BytesCopied:      c[progress.BytesCopied],
 		MessagesSent:     c[progress.MessagesSent],
 		MessagesReceived: c[progress.MessagesReceived],
+		Spills:           c[progress.Spills],
+		BytesSpilled:     c[progress.BytesSpilled],
 		Completions:      c[progress.Completions],
 		Calls:            c[progress.Calls],
 		Blocked:          time.Duration(c[progress.BlockedNanoseconds]),
@@ -109,7 +112,7 @@ func ReadMetrics() Metrics {
 		BuffersInUse:     c[progress.BuffersInUse],
 		BuffersFree:      c[progress.BuffersFree],
 		RegisteredBytes:  h.Budget.Registered.Total(),
-		BufferedBytes:    h.Budget.Windows.Used() + h.Budget.Unsent.Used(),
+		BufferedBytes:    h.Budget.Buffered.Used(),
 		MemoryLimit:      h.Budget.Limit(),
 		PinnedLimit:      min(h.Budget.Limit(), h.Budget.Registered.PinnedLimit()),
 		Fallbacks:        h.Registry.Fallbacks.ByProvider(),

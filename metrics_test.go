@@ -281,10 +281,10 @@ func TestAbsentProviderIsListedAndMatchesAndFallbacksAreCounted(t *testing.T) {
 	ln := listenTCP(t)
 	_, err := dial(t, on("cxi"), "tcp", ln.Addr().String())
 	require.ErrorIs(t, err, fabricnet.ErrUnavailable)
-	before := metricsOf("shm").Fallbacks["refused"]
+	before := metricsOf("shm").Fallbacks["unavailable"]
 	_, err = dial(t, on("shm", "kernel"), "tcp", ln.Addr().String())
 	require.NoError(t, err)
-	assert.Equal(t, before+1, metricsOf("shm").Fallbacks["refused"])
+	assert.Equal(t, before+1, metricsOf("shm").Fallbacks["unavailable"])
 
 	require.NoError(t, ln.Close())
 	_, err = dial(t, on("verbs", "kernel"), "tcp", ln.Addr().String())
@@ -296,13 +296,13 @@ func TestBlockedTimeRisesDuringAStall(t *testing.T) {
 	client, server := fabricPair(t)
 	before := fabricnet.ReadMetrics().Blocked
 	written := run(func() error {
-		_, err := client.Write(make([]byte, 1<<20))
+		_, err := client.Write(make([]byte, 8<<20))
 		return err
 	})
 	const long = 100 * time.Millisecond
 	eventually(t, func() bool { return client.Stats().Blocked > long && fabricnet.ReadMetrics().Blocked > before+long })
 	during := fabricnet.ReadMetrics().Blocked
-	_, err := io.CopyN(io.Discard, server, 1<<20)
+	_, err := io.CopyN(io.Discard, server, 8<<20)
 	require.NoError(t, errors.Join(err, <-written))
 	after := fabricnet.ReadMetrics().Blocked
 	assert.GreaterOrEqual(t, after, during)

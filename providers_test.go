@@ -65,7 +65,7 @@ func libfabricIsLoaded(t *testing.T) bool {
 	return strings.Contains(string(maps), "libfabric.so")
 }
 
-// requireServedWithoutLibfabric also requires that both ends give the reason for it.
+// requireServedWithoutLibfabric also requires that the listener and a dialer on verbs give the reason for it.
 func requireServedWithoutLibfabric(t *testing.T, listenOn, reason string) {
 	useDefaults(t)
 	ln, err := listen(t, fabricnet.Config{}, "tcp", listenOn)
@@ -73,6 +73,9 @@ func requireServedWithoutLibfabric(t *testing.T, listenOn, reason string) {
 	c, err := dial(t, fabricnet.Config{}, "tcp", ln.Addr().String())
 	require.NoError(t, err)
 	exchange(t, c, accept(t, ln))
+	assert.Equal(t, "shm", infoOf(t, c).Provider)
+	c, err = dial(t, on("verbs", "kernel"), "tcp", ln.Addr().String())
+	require.NoError(t, err)
 	require.Len(t, infoOf(t, c).Skipped, 1)
 	assert.Contains(t, infoOf(t, c).Skipped[0].Reason, reason)
 	assert.Contains(t, ln.(*fabricnet.Listener).Info().Skipped[0].Reason, reason)

@@ -82,7 +82,7 @@ func TestBenchServerTakesOneClientAfterAnother(t *testing.T) {
 	for range 2 {
 		stdout := quickBench(t, address, "--run", "^roundtrip", "--unix", "--counts").succeeds()
 		assert.Contains(t, stdout, "provider "+testenv.Provider())
-		assert.Regexp(t, `workload +fabricnet +net +ratio +unix +ratio +p99 .* wake-ups +sleeps +mean +net mean +by total +range +bytes copied\n`, stdout)
+		assert.Regexp(t, `workload +fabricnet +net +ratio +unix +ratio +p99 .* wake-ups +sleeps +spills +mean +net mean +by total +range +bytes copied\n`, stdout)
 		assert.Regexp(t, `\nroundtrip +[\d.]+ .?s +[\d.]+ .?s +[\d.]+x `, stdout)
 		assert.NotContains(t, stdout, "stream")
 	}

@@ -32,6 +32,9 @@ type Queue struct {
 	reserved int // fabric connections in handshake or in ready
 	feeders  int // calls of Feed that may yet add a connection
 
+	// eager is set while control sockets are expected. They must not wait in the kernel behind plain clients.
+	eager bool
+
 	deadline time.Time
 	timer    *time.Timer
 
@@ -158,14 +161,27 @@ func (q *Queue) Feed(next func() (transport.Conn, error)) {
 func (q *Queue) offer(c transport.Conn) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for !q.closed && slices.ContainsFunc(q.ready, func(r result) bool { return !r.reserved }) {
+	for !q.closed && (!q.eager || len(q.ready) >= q.size) && slices.ContainsFunc(q.ready, func(r result) bool { return !r.reserved }) {
 		q.changed.Wait()
 	}
 	return q.push(result{conn: c})
 }
 
+// SetEager says whether feeders go on until the queue is full.
+func (q *Queue) SetEager(eager bool) { q.update(func() { q.eager = eager }) }
+
+// Add queues a connection that a feeder has been keeping aside. No shard's lock may be held.
+func (q *Queue) Add(c transport.Conn) {
+	q.mu.Lock()
+	queued := q.push(result{conn: c})
+	q.mu.Unlock()
+	if !queued {
+		reset(c)
+	}
+}
+
 // offerError gives err only to an Accept that is waiting now, because the shortage may be over
-// by a later call. Otherwise it waits for that call, so that the feeder tries again then.
+// by a later call. Otherwise it waits for that call or for a control socket, so that the feeder tries again then.
 // It reports false if the queue has closed.
 func (q *Queue) offerError(err error) bool {
 	q.mu.Lock()
@@ -173,7 +189,7 @@ func (q *Queue) offerError(err error) bool {
 	if q.accepting > len(q.ready) {
 		return q.push(result{err: err})
 	}
-	for calls := q.calls; !q.closed && !q.closing && q.calls == calls; {
+	for calls, eager := q.calls, q.eager; !q.closed && !q.closing && q.calls == calls && (eager || !q.eager); {
 		q.changed.Wait()
 	}
 	return !q.closed

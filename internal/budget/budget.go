@@ -1,5 +1,5 @@
 // Package budget bounds a host's memory: what is registered with providers, and
-// what waits to be read or sent.
+// what waits to be read.
 package budget
 
 // A Budget is one host's limit on memory, and the accounts that share it.
@@ -7,10 +7,8 @@ package budget
 type Budget struct {
 	// Registered counts the memory of all pools.
 	Registered Ledger
-	// Windows counts the bytes that peers may send, or that wait to be read.
-	Windows Quota
-	// Unsent counts the bytes that have been written, and wait for the fabric.
-	Unsent Quota
+	// Buffered counts the bytes that wait in ordinary memory, and those that peers have been allowed to send.
+	Buffered Quota
 
 	limit limit
 }
@@ -19,8 +17,7 @@ type Budget struct {
 func New(locks MemoryLocks) *Budget {
 	b := new(Budget)
 	b.Registered.init(&b.limit, locks)
-	b.Windows.init(&b.limit, 3)
-	b.Unsent.init(&b.limit, 1)
+	b.Buffered.limit = &b.limit
 	return b
 }
 
@@ -32,7 +29,6 @@ func (b *Budget) SetLimit(bytes int64) int64 {
 	if bytes < 0 {
 		return b.Limit()
 	}
-	defer b.Windows.ease()
 	return b.limit.swap(bytes)
 }
 

@@ -122,7 +122,8 @@ func (r *route) attempt(p transport.Provider) *attempt {
 	watch := new(stopwatch)
 	// kernel would connect to p's listener too, and get a connection that loses what is written
 	// to it. So a dial that is short of time fails, and does not take that risk.
-	sharesPort := p.Traits().TCPPort && !transport.IsKernel(p) && slices.ContainsFunc(r.providers, transport.IsKernel)
+	besideKernel := !transport.IsKernel(p) && slices.ContainsFunc(r.providers, transport.IsKernel)
+	sharesPort := p.Traits().TCPPort && besideKernel
 	return &attempt{watch: watch, onlySilence: sharesPort, dial: func(ctx context.Context) (transport.Conn, error) {
 		if err := r.ruleOut(p); err != nil {
 			return nil, err
@@ -134,7 +135,7 @@ func (r *route) attempt(p transport.Provider) *attempt {
 			return nil, err
 		}
 		c, err := r.dialFamilies(ctx, p, watch)
-		if rejected(err) && sharesPort {
+		if refusal, ok := errors.AsType[*wire.RejectedError](err); ok && (sharesPort || refusal.NoPlain && besideKernel) {
 			err = portHolderError{err}
 		}
 		return c, err

@@ -5,7 +5,7 @@ import "time"
 // BusyLoad is the [Endpoint.Load] from which a further endpoint is worth having.
 const BusyLoad = 4
 
-// ReviewPeriod is how long a lane's ring stays larger than its traffic needs.
+// ReviewPeriod is how long a lane's ring, or an endpoint's pool, stays larger than its traffic needs.
 const ReviewPeriod = 500 * time.Millisecond
 
 const (
@@ -16,12 +16,9 @@ const (
 	// minFrame is the least room that is worth giving to a frame.
 	minFrame = 64
 
-	// creditPatience is how long a closing link with much to send waits before it overdraws.
-	creditPatience = 50 * time.Millisecond
-	// A FIN with no payload before it gets finPatience to leave. If it has not,
-	// those of the next finGap get none, so that a run of closes is never slow.
-	finPatience, finGap = 10 * time.Millisecond, 100 * time.Millisecond
-
 	// retimeEvery is how often a busy endpoint measures its round trip.
 	retimeEvery = 5 * time.Second
+
+	// entryPatience is how long a dial that has another way waits for its control sockets to get in.
+	entryPatience = 250 * time.Millisecond
 )

@@ -38,37 +38,44 @@ func (e *Endpoint) Receive(body []byte, lender Lender) error {
 
 // deliverFrame reports whether a stream has kept the loan, which may be nil.
 func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
-	h, payload, notStream := wire.ParseFrame(frame)
+	h, payload, err := wire.ParseFrame(frame)
+	if err != nil {
+		return false, err
+	}
+	if step, ok := h.Step(); ok {
+		return false, e.deliverStep(id, step)
+	}
+	if err := e.drawOnPool(h, len(payload)); err != nil {
+		return false, err
+	}
 	l := e.links[id]
-	switch {
-	case l == nil:
-		return false, e.onStray(id, frame)
-	case len(frame) == 0 && e.shared:
-		l.end(syscall.ECONNRESET)
+	if l == nil { // It has closed here, and the peer has yet to hear.
 		return false, nil
-	case notStream != nil:
-		return false, l.blame(l.deliverStep(frame, notStream))
 	}
-	kept, err = l.deliver(h, payload, loan)
-	return kept, l.blame(err)
+	if kept, err = l.deliver(h, payload, loan); err != nil {
+		l.Reset(err) // The endpoint's other links are sound.
+	}
+	return kept, nil
 }
 
-// blame resets the link for a violation, and returns that if it must end the endpoint too.
-func (l *Link) blame(err error) error {
-	if err == nil || !l.e.shared {
-		return err
+func (e *Endpoint) deliverStep(id uint32, step wire.Step) error {
+	switch l := e.links[id]; {
+	case step.OfPool():
+		return e.onPoolStep(step)
+	case l == nil && step.Kind == wire.StepOpen:
+		return e.onOpen(id)
+	case l == nil:
+	case step.Kind == wire.StepHangUp:
+		l.end(syscall.ECONNRESET)
+	case l.opening == nil && step.Kind == wire.StepHeld: // The sockets have got in after the dialer gave up on them.
+	case l.opening == nil:
+		l.Reset(wire.Violation("it sent a step of the handshake on a link that is open"))
+	default:
+		if err := l.opening.OnStep(step); err != nil {
+			l.Reset(err)
+		}
 	}
-	l.Reset(err) // The endpoint's other links are sound.
 	return nil
-}
-
-// deliverStep takes a frame that is too short for a stream, as notStream says.
-func (l *Link) deliverStep(frame []byte, notStream error) error {
-	step, ok := wire.ParseStep(frame)
-	if !ok || l.opening == nil {
-		return notStream
-	}
-	return l.opening.OnStep(step)
 }
 
 func (l *Link) deliver(h wire.FrameHeader, payload []byte, loan *ring.Buf) (kept bool, err error) {
@@ -76,10 +83,8 @@ func (l *Link) deliver(h wire.FrameHeader, payload []byte, loan *ring.Buf) (kept
 		return false, wire.Violation("it sent data on a link that is still opening")
 	}
 	l.received++
-	last := l.endsWith(h)
-	l.peerKnows = l.peerKnows || last
 	kept, err = l.stream.Deliver(h, payload, loan)
-	if last && err == nil {
+	if h.Last() && err == nil {
 		l.end(syscall.ECONNRESET)
 	}
 	return kept, err

@@ -1,12 +1,37 @@
 package ep
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
+
+// ErrHungUp is why an endpoint ends that this end has no more use for.
+var ErrHungUp = errors.New("closed by this end")
+
+// These say that the peer's process has ended without closing its connections.
+var (
+	// ErrLeft is a reset, since what it had last sent may be missing.
+	ErrLeft = fmt.Errorf("the peer's process has ended: %w", syscall.ECONNRESET)
+	// ErrExited takes its place if nothing is missing, and is the end of each stream.
+	ErrExited = fmt.Errorf("the peer's process has exited: %w", syscall.ECONNRESET)
+)
+
+// A BarredError says that a dial's control sockets have not got in at the TCP port.
+type BarredError struct{ Err error }
+
+func (e *BarredError) Unwrap() error { return e.Err }
+func (e *BarredError) Timeout() bool { return netutil.IsTimeout(e.Err) }
+
+func (e *BarredError) Error() string {
+	return e.Err.Error() + ": a fabric is used only if its listener can be reached on the same TCP port, " +
+		"so look for a firewall, a redirect or a proxy there"
+}
 
 // A FabricError is a provider's failure that broke a connection. It is an ECONNRESET.
 type FabricError struct{ Err error }

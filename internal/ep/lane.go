@@ -1,42 +1,69 @@
 package ep
 
 import (
+	"math"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
-// A Lane carries an endpoint's messages to its peer, reliably and in order. Messages are
-// numbered from 1, so a message's number is also the count of those up to it.
+// A Lane carries an endpoint's messages to its peer, reliably and in order. The messages that the
+// endpoint packs are numbered from 1, so a message's number is also the count of those up to it.
 //
-// The endpoint passes on to its lane all calls that it gets from the shard. In Flush, the lane
-// has [Endpoint.Pack] fill the messages that it has room for. It gives those that arrive to
-// [Endpoint.Receive], and reports how far its own have got with the endpoint's Note methods.
+// The endpoint passes on to its lane all calls that it gets from the shard. In Flush, the lane has
+// [Endpoint.Pack] fill the messages that it has room for. It gives those that arrive to [Endpoint.Receive].
 type Lane interface {
 	progress.Member
 	// BorrowParcel is [Link.BorrowParcel].
 	BorrowParcel(size int) Parcel
-	// AskAck has the message that is being packed ask the peer to acknowledge it at once.
-	AskAck()
+	// Has reports whether so many messages have come to the given stage.
+	Has(upTo uint64, stage Stage) bool
+	// Hurry says that somebody waits for that. The lane calls [Endpoint.NoteMoved] whenever it may be so.
+	Hurry(upTo uint64, stage Stage)
 	// Probe asks for a sign of life.
 	Probe()
-	// Delivered reports whether so many messages reach the peer even if this process exits.
-	// If bare is set, those in doubt carry no payload, and a likelihood is enough.
-	Delivered(upTo uint64, bare bool) bool
+	// SetIdle says whether the endpoint can do without a goroutine.
+	SetIdle(bool)
 	Status() LaneStatus
+}
+
+// A Stage is how far a message has got.
+type Stage uint8
+
+// These are the stages, in order.
+const (
+	// Sent: the message needs nothing more of this process, unless the network fails just then.
+	Sent Stage = iota
+	// Ending: that is as sure as the lane can be without the peer's process.
+	Ending
+	// Safe: the message arrives whatever becomes of this process.
+	Safe
+)
+
+// AllFrames stands for every message, and for the last frames of streams that have not been packed.
+// A lane has those if the peer would take an exit of this process for the end of each stream.
+const AllFrames uint64 = math.MaxUint64
+
+// A Spiller is a lane that can use control sockets.
+type Spiller interface {
+	UseSockets(in, out control.Socket)
 }
 
 // LaneStatus is what a lane knows about its peer and its messages.
 type LaneStatus struct {
-	// Answered is when there last was a sign of life from the peer's process, and Heard from it or its host.
-	Answered, Heard progress.Time
-	// Safe counts the messages that are known not to depend on this process any more.
-	Safe uint64
-	// Progress grows as the peer's host gets the bytes of messages that it has not acknowledged.
-	Progress uint64
+	// Heard is when there last was a sign of life from the peer's process or its host.
+	Heard progress.Time
+	// StuckSince is when the messages that somebody waits for last moved, or 0 if none wait.
+	StuckSince progress.Time
+	// Unacked is set if the peer's host may lack a message.
+	Unacked bool
+	// Complete is set if all has arrived that a peer which has left had sent.
+	Complete bool
 	// RingBytes is the registered memory that the lane holds.
 	RingBytes int
-	// MayOverdraw is set if hurried links can send beyond the peer's credit, and Overdrawn while they have.
-	MayOverdraw, Overdrawn bool
+	RoundTrip time.Duration // of the last message that asked for an answer, or 0
 }
 
 // A Lender is a lane, as it lets streams keep the frames of a message where they lie.

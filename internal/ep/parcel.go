@@ -23,7 +23,7 @@ const MinParcel = shortFrame + 1
 
 // BorrowParcel returns room for a payload of about the given size, or less if
 // no message could carry that. The result has no Buf if there is none to be had
-// now. It never releases the lock.
+// now.
 func (l *Link) BorrowParcel(size int) Parcel {
 	if l.closed {
 		return Parcel{}
@@ -38,23 +38,4 @@ func (l *Link) parcelFits(limit int) bool {
 	}
 	n := l.stream.ParcelLen()
 	return n >= MinParcel && wire.Headroom+n <= limit
-}
-
-// ParcelIsNext reports whether the next message, of limit bytes at most, should be the parcel
-// of the first link with a long frame. Short frames and parcels take turns.
-func (e *Endpoint) ParcelIsNext(limit int) bool {
-	for e.short.Len() > 0 && (*e.short.At(0)).pending() > shortFrame {
-		e.long.Push(e.short.Pop())
-	}
-	return e.steps.Len() == 0 && (e.short.Len() == 0 || e.parcelWaits) && e.long.Len() > 0 && (*e.long.At(0)).parcelFits(limit)
-}
-
-// PackParcel is Pack for the parcel that is next. It returns the buffer, which is the
-// lane's from now on, and where the message lies in that. Its header is left to fill in.
-func (e *Endpoint) PackParcel(message uint64) (buf *ring.Buf, start, end int) {
-	l := e.long.Pop()
-	e.lastFramed, l.queued, e.parcelWaits = message, false, false
-	p, h, ack := l.stream.TakeParcel()
-	e.sealFrame(p.Buf.Bytes[p.Start-frameOverhead:p.End], l, h, ack)
-	return p.Buf, p.Start - wire.Headroom, p.End
 }

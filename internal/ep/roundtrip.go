@@ -6,21 +6,34 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-// A roundTrip times the peer's acknowledgements, one at a time. Only the least time says
+// A RoundTrip times the peer's acknowledgements, one at a time. Only the least time says
 // how long the path is: others include queues, and a peer that was busy.
-type roundTrip struct {
+type RoundTrip struct {
 	timed       uint64 // the message that is being timed, or 0
 	timedFrom   progress.Time
-	least, last time.Duration // They are 0 before the first answer.
+	least, last time.Duration
 }
 
-func (r *roundTrip) start(message uint64, now progress.Time) {
+// Least and Last return 0 before the first answer.
+func (r *RoundTrip) Least() time.Duration { return r.least }
+
+// Last returns the time of the last answer.
+func (r *RoundTrip) Last() time.Duration { return r.last }
+
+// Due reports whether a message should ask for an acknowledgement, so that a busy endpoint's estimate is recent.
+func (r *RoundTrip) Due(now progress.Time) bool {
+	return r.timed == 0 && (r.last == 0 || now-r.timedFrom >= retimeEvery)
+}
+
+// Start follows a message that asks for one.
+func (r *RoundTrip) Start(message uint64, now progress.Time) {
 	if r.timed == 0 {
 		r.timed, r.timedFrom = message, now
 	}
 }
 
-func (r *roundTrip) end(acked uint64, now progress.Time) {
+// End says that the peer has so many messages.
+func (r *RoundTrip) End(acked uint64, now progress.Time) {
 	if r.timed == 0 || r.timed > acked {
 		return
 	}
@@ -28,10 +41,4 @@ func (r *roundTrip) end(acked uint64, now progress.Time) {
 	if r.least == 0 || r.last < r.least {
 		r.least = r.last
 	}
-}
-
-// due reports whether a stream's frame should ask for an acknowledgement, so
-// that a busy endpoint's estimate is recent.
-func (r *roundTrip) due(now progress.Time) bool {
-	return r.timed == 0 && (r.last == 0 || now-r.timedFrom >= retimeEvery)
 }

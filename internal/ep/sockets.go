@@ -7,11 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
-
-// acceptBackOff is the pause of a listener that is out of descriptors. Nothing says when one is free again.
-const acceptBackOff = 20 * time.Millisecond
 
 // ServeSockets accepts sockets until ctx ends, and has answer take each through its handshake on
 // a goroutine of its own. It then closes the socket, unless answer has kept it.
@@ -28,7 +26,7 @@ func ServeSockets[S io.Closer](ctx context.Context, backlog int, accept func() (
 		if err != nil {
 			select {
 			case <-ctx.Done():
-			case <-time.After(acceptBackOff):
+			case <-time.After(control.AcceptBackOff):
 			}
 			continue
 		}

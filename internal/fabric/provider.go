@@ -19,7 +19,6 @@ import (
 // A Stack is the parts of one host that all its fabrics use.
 type Stack struct {
 	Sessions *session.Set
-	Streams  *stream.Set
 	Registry *metrics.Registry
 }
 
@@ -35,7 +34,10 @@ type fabric struct {
 }
 
 func (f fabric) Traits() transport.Traits {
-	return transport.Traits{Name: f.p.Name, TCPPort: f.p.TCPPort, CrossesLinks: !f.p.SharedMemory}
+	return transport.Traits{
+		Name: f.p.Name, TCPPort: f.p.TCPPort, CrossesLinks: !f.p.SharedMemory,
+		SharesTCPPort: f.p.Spec.RDM, HidesTCPPort: f.p.TCPPort && !f.p.Spec.RDM || f.p.OnSoftIWARP(),
+	}
 }
 
 func (f fabric) RuleOut(ip netip.Addr, errno syscall.Errno) error { return f.p.RuleOut(ip, errno) }
@@ -58,7 +60,7 @@ func (f fabric) Reach(ctx context.Context, remote netip.AddrPort) (device string
 
 func (f fabric) Dial(ctx context.Context, o transport.DialOptions) (transport.Conn, error) {
 	link, err := f.stack.Sessions.Dial(ctx, f.p, session.DialOptions{
-		Local: o.Local, Remote: o.Remote, Exclusive: o.Exclusive, Spin: cmp.Or(o.Spin, stream.DefaultSpin),
+		Local: o.Local, Remote: o.Remote, Exclusive: o.Exclusive, BesideKernel: f.besideKernel, Spin: cmp.Or(o.Spin, stream.DefaultSpin),
 		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, &o.Options) }, Pause: o.Pause,
 	})
 	if err != nil {
@@ -70,20 +72,26 @@ func (f fabric) Dial(ctx context.Context, o transport.DialOptions) (transport.Co
 func (f fabric) Listen(_ context.Context, o transport.ListenOptions) (transport.Listener, error) {
 	return f.stack.Sessions.Listen(f.p, session.ListenOptions{
 		Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Exclusive: o.Exclusive, Limits: o.Limits,
-		Drains: o.Adopted, Acceptor: &acceptor{fabric: f, options: o},
+		Drains: o.Adopted, Window: stream.WindowFor(o.ReadBuffer), Door: o.Door, Acceptor: &acceptor{fabric: f, options: o},
 	})
 }
 
 func (f fabric) newStream(l *ep.Link, o *transport.Options) *stream.Stream {
 	// The options lie in their dial, which must not live as long as the stream.
 	logger, registry, name := o.Logger, f.stack.Registry, f.p.Name
-	return stream.New(f.stack.Streams, l.Shard(), l, stream.Config{
+	return stream.New(l.Shard(), l, stream.Config{
 		KeepAlive: o.KeepAlive, Spin: o.Spin, ReadBuffer: o.ReadBuffer, WriteBuffer: o.WriteBuffer,
 		Broke: func(err error) {
 			cause := metrics.ResetCause(err)
 			registry.Resets.Add(name, cause)
-			local, remote := l.Addrs()
-			registry.Log.Warn(logger, "connection broke", "provider", name, "local", local, "remote", remote, "cause", cause, "reason", err)
+			if cause != metrics.Exit { // On TCP, an exit is no fault at all.
+				local, remote := l.Addrs()
+				registry.Log.Warn(logger, "connection broke", "provider", name, "local", local, "remote", remote, "cause", cause, "reason", err)
+			}
+		},
+		LostFabric: func(err error) {
+			_, remote := l.Addrs()
+			registry.Log.Warn(logger, "fabric broke, so its connections go on by TCP", "provider", name, "remote", remote.Addr(), "reason", err)
 		},
 	})
 }

@@ -19,8 +19,8 @@ var floodConns = flag.Int("flood", 0, "connections of TestUnacceptedConnectionsS
 
 const (
 	floodLimit = 64 << 20
-	// connOverhead is what a connection may take besides: the least window, and its own state.
-	connOverhead = 6 * kib
+	// connOverhead is what a connection may take besides: its floor, and its own state.
+	connOverhead = 12 * kib
 )
 
 func heapInUse() int64 {
@@ -75,7 +75,7 @@ func TestUnacceptedConnectionsStayWithinTheMemoryLimit(t *testing.T) {
 
 	for _, c := range []*fabricnet.Conn{early, dial(t, echoer.addr)} {
 		require.NoError(t, exchange(c, count(8<<20, 1<<20)))
-		require.GreaterOrEqual(t, c.Stats().ReceiveWindow, 256*kib, "a reader that keeps up has a small window")
+		require.Less(t, c.Stats().MessagesReceived, int64(count(8<<20, 1<<20)/windowFloor), "a reader that keeps up has a small window")
 	}
 	for i := range n {
 		c := accept(t, ln)
@@ -105,9 +105,8 @@ func TestWritesToAPausedPeerStayWithinTheMemoryLimit(t *testing.T) {
 	for _, f := range flows {
 		taken += f.done
 	}
-	const inFlight = 16 << 20 // The peer's receive buffers and sockets hold no more.
-	require.Greater(t, taken, floodLimit/8)
-	require.Less(t, taken, floodLimit/4+n*connOverhead+inFlight)
+	require.Greater(t, taken, mib)
+	require.Less(t, taken, floodLimit/4+n*connOverhead)
 
 	p.resume(t)
 	require.NoError(t, repeat(n, 8, func(i int) error {

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"io"
 	"net"
 	"syscall"
 	"testing"
@@ -15,8 +16,15 @@ import (
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
+// endOfKilledPeer returns what follows the last byte. Only some providers know that none is missing.
+func endOfKilledPeer() error {
+	if onShm() || onKernel() {
+		return io.EOF
+	}
+	return syscall.ECONNRESET
+}
+
 func TestKilledPeerIsNoticedWithinASecond(t *testing.T) {
-	needFabric(t) // A kernel sends FIN for a killed process.
 	check := func(t *testing.T, p *peer, idle, full *fabricnet.Conn) {
 		fill(t, full, new(flow))
 		read := background(func() error { return new(flow).drain(idle) })
@@ -24,7 +32,7 @@ func TestKilledPeerIsNoticedWithinASecond(t *testing.T) {
 		staysBlocked(t, 50*time.Millisecond, read, write)
 
 		p.kill(t)
-		require.ErrorIs(t, await(t, read, time.Second), syscall.ECONNRESET)
+		require.ErrorIs(t, await(t, read, time.Second), endOfKilledPeer())
 		require.ErrorIs(t, await(t, write, time.Second), syscall.ECONNRESET)
 	}
 	t.Run("listener", func(t *testing.T) {

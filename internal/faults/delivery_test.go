@@ -268,8 +268,12 @@ func TestExitOfAnIdlePeerIsNoFault(t *testing.T) {
 	assert.Empty(t, warnings.String())
 	assert.Zero(t, fabricnet.ReadMetrics().Resets["peer"])
 	eventually(t, stretch(2*time.Second), func() error {
-		if resets := fabricnet.ReadMetrics().Resets; resets["exit"] != int64(len(conns)) {
-			return fmt.Errorf("the resets are %v, want %d exits", resets, len(conns))
+		want := int64(len(conns))
+		if onShm() { // It gives EOF, so nothing has broken.
+			want = 0
+		}
+		if resets := fabricnet.ReadMetrics().Resets; resets["exit"] != want {
+			return fmt.Errorf("the resets are %v, want %d exits", resets, want)
 		}
 		return nil
 	})

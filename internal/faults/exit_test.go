@@ -17,11 +17,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
-// hostKeepsMessages reports whether a paused peer's host takes messages beyond their credit.
-func hostKeepsMessages(t testing.TB) bool {
-	return onKernel() || onShm() || testenv.Fabric(t).Overdraft
-}
-
 func requireChecked(t *testing.T, receiver *peer, conns int) {
 	t.Helper()
 	for i := range conns {
@@ -37,14 +32,8 @@ func TestWriteCloseExitReachesAPausedReceiver(t *testing.T) {
 			sender := startPeer(t, script{Role: leaving, Size: c.size, Addr: receiver.addr, Dials: c.conns, Cued: true})
 			receiver.pause(t)
 			sender.cue(t)
-			if hostKeepsMessages(t) || c.size == 0 {
-				assert.Zero(t, sender.wait(t))
-				receiver.resume(t)
-			} else {
-				time.Sleep(min(time.Duration(c.size)*10*time.Microsecond, 2*time.Second)) // Close must outwait that.
-				receiver.resume(t)
-				assert.Zero(t, sender.wait(t))
-			}
+			assert.Zero(t, sender.wait(t))
+			receiver.resume(t)
 			requireChecked(t, receiver, c.conns)
 		})
 	}

@@ -97,7 +97,7 @@ func refuseInAnotherVersion(t *testing.T, addr netip.AddrPort) <-chan error {
 	t.Helper()
 	refusal := wire.Greeting{Kind: wire.RefusedVersion, Version: wire.Version + 1}.Bytes()
 	if onShm() {
-		ln, err := net.Listen("unix", fmt.Sprintf("@fabricnet/%d/%v/%d", os.Geteuid(), addr.Addr(), addr.Port()))
+		ln, err := net.Listen("unix", fmt.Sprintf("@fabricnet/%v/%d", addr.Addr(), addr.Port()))
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = ln.Close() })
 		return background(func() error {

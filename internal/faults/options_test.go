@@ -5,12 +5,10 @@ package faults
 import (
 	"errors"
 	"net"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet"
@@ -45,34 +43,4 @@ func TestKeepAliveSettersDecideWhoNoticesAPartition(t *testing.T) {
 		require.ErrorIs(t, await(t, call, silenceLimit+stretch(3*time.Second)), syscall.ETIMEDOUT)
 	}
 	staysBlocked(t, 2*probeInterval, quiet...)
-}
-
-func TestWriteBufferIsWhatWaitsForAPausedPeer(t *testing.T) {
-	testenv.Once(t)
-	needLibfabric(t)
-	for _, size := range []int{16 * kib, 128 * kib} {
-		p := startPeer(t, script{Role: ignoring})
-		c := dial(t, p.addr)
-		require.NoError(t, c.SetWriteBuffer(size))
-		p.pause(t)
-		require.NoError(t, c.SetWriteDeadline(time.Now().Add(stretch(200*time.Millisecond))))
-		var err error
-		for err == nil {
-			_, err = c.Write(make([]byte, kib))
-		}
-		requireTimeout(t, err)
-		assert.InDelta(t, size, statusOf(t, c).Unsent, kib)
-		p.kill(t)
-	}
-}
-
-// statusOf finds c in the list of connections.
-func statusOf(t *testing.T, c *fabricnet.Conn) fabricnet.ConnStatus {
-	t.Helper()
-	open := fabricnet.Connections()
-	i := slices.IndexFunc(open, func(s fabricnet.ConnStatus) bool {
-		return s.Local.String() == c.LocalAddr().String() && s.Remote.String() == c.RemoteAddr().String()
-	})
-	require.GreaterOrEqual(t, i, 0, "the connection is not listed")
-	return open[i]
 }

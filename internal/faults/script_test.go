@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A script tells a peer what to do. The zero value is an echo server on the
@@ -98,7 +99,7 @@ func runPeer() error {
 	return err
 }
 
-// squat exits if anybody sends it a byte.
+// squat gives each dialer a refusal that would end its dial, if it were believed.
 func (s script) squat() error {
 	ln, err := net.Listen("unix", s.Squat)
 	if err != nil {
@@ -106,9 +107,7 @@ func (s script) squat() error {
 	}
 	fmt.Println("ready", s.Squat)
 	go acceptLoop(ln, func(c net.Conn) { //nolint:errcheck // It ends with the process.
-		if n, _ := c.Read(make([]byte, 1)); n > 0 {
-			log.Fatal("peer: the squatter was spoken to")
-		}
+		_, _ = c.Write(wire.Greet(wire.RefusedBacklog, 0).Bytes()) // The dialer may have gone.
 	})
 	return nil
 }

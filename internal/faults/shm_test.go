@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -49,28 +50,21 @@ func requireFallback(t *testing.T, addr, reason string) {
 	require.NoError(t, exchange(c, 64*kib))
 }
 
-func TestAnotherUsersListenerIsReachedOnTheNextProvider(t *testing.T) {
-	needShm(t)
-	needRoot(t)
-	p := startPeer(t, script{Config: shmThenKernel}, unprivileged)
-	requireFallback(t, p.addr, "no listener of this user's")
-}
-
 func TestAnotherUserCannotCaptureAPortByItsName(t *testing.T) {
 	needShm(t)
 	needRoot(t)
 	if !privateNetwork(t) {
 		return
 	}
-	squatter := startPeer(t, script{Squat: "@fabricnet/0/" + strings.Replace(fixedAddr(), ":", "/", 1)}, unprivileged)
+	squatter := startPeer(t, script{Squat: "@fabricnet/" + strings.Replace(fixedAddr(), ":", "/", 1)}, unprivileged)
 	_, err := tryDial(testenv.Config(), fixedAddr())
 	require.ErrorIs(t, err, syscall.ECONNREFUSED)
 	_, err = (&fabricnet.ListenConfig{Config: testenv.Config()}).Listen(t.Context(), "tcp", fixedAddr())
 	require.ErrorContains(t, err, "a process of another user has the name")
 
 	serve(t, listenAt(t, shmThenKernel, fixedAddr()), echo)
-	requireFallback(t, fixedAddr(), "no listener of this user's")
-	squatter.kill(t) // It fails if the squatter heard anything.
+	requireFallback(t, fixedAddr(), "another user's")
+	squatter.kill(t)
 }
 
 // requireBulk makes both rings grow.
@@ -104,7 +98,7 @@ func TestShmCrossesPIDNamespaces(t *testing.T) {
 	require.NoError(t, exchange(c, 8*mib))
 	p.kill(t)
 	_, err := c.Read(make([]byte, 1))
-	require.ErrorIs(t, err, syscall.ECONNRESET)
+	require.ErrorIs(t, err, io.EOF)
 }
 
 func TestLockedProcessHoldsOnlyWhatItsRingsUse(t *testing.T) {
@@ -162,7 +156,7 @@ func TestKilledSenderLosesNothingThatItHadClosed(t *testing.T) {
 			if line := receiver.readLine(t); line == "<nil>" {
 				whole++
 			} else {
-				require.Contains(t, line, "connection reset by peer")
+				require.Contains(t, line, "EOF")
 			}
 		}
 		require.GreaterOrEqual(t, whole, closed)

@@ -3,9 +3,7 @@
 package faults
 
 import (
-	"fmt"
 	"net"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +19,7 @@ func dialControlSocket(t *testing.T, addr string) net.Conn {
 	t.Helper()
 	network := "tcp"
 	if onShm() {
-		network, addr = "unix", fmt.Sprintf("@fabricnet/%d/%s", os.Geteuid(), strings.Replace(addr, ":", "/", 1))
+		network, addr = "unix", "@fabricnet/"+strings.Replace(addr, ":", "/", 1)
 	}
 	c, err := net.DialTimeout(network, addr, patience())
 	require.NoError(t, err)

@@ -5,6 +5,7 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 )
@@ -73,18 +75,26 @@ func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
 	}
 }
 
-func TestFailedOperationGivesTheAdaptersReason(t *testing.T) {
+func TestFailedOperationLosesNothingAndLogsTheAdaptersReason(t *testing.T) {
 	lib, ok := withStandIn(t)
 	if !ok {
 		return
 	}
-	c := dial(t, startPeer(t, script{}, withoutStandIn()).addr)
+	var warnings transcript
+	cfg := testenv.Config()
+	cfg.Logger = slog.New(slog.NewTextHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	c := dialWith(t, cfg, startPeer(t, script{}, withoutStandIn()).addr)
 	require.NoError(t, exchange(c, kib))
 
 	require.NoError(t, lib.Cause(ofitest.OperationFails))
-	err := await(t, background(func() error { return exchange(c, mib) }), patience())
-	require.ErrorIs(t, err, syscall.ECONNRESET)
-	require.ErrorContains(t, err, "input/output error (provider error 4: local protection error)")
+	require.NoError(t, exchange(c, 8*mib))
+	require.Greater(t, fabricnet.ReadMetrics().BytesSpilled, int64(4*mib))
+	eventually(t, patience(), func() error {
+		if !strings.Contains(warnings.String(), "input/output error (provider error 4: local protection error)") {
+			return fmt.Errorf("the log says %q", warnings.String())
+		}
+		return nil
+	})
 }
 
 // withAdapters is withStandIn on a host whose loopback interface is on the given adapter.

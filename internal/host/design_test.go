@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"internal/ep/msg", "internal/ep/rdm"},
 	{"internal/ep/ofilane", "internal/ep/shm"},
 	{"internal/ep"},
-	{"internal/progress"},
+	{"internal/progress", "internal/control"},
 	{"internal/wire", "internal/provider"},
 	{"internal/ring", "internal/ofi"},
 	{"internal/budget", "internal/lend", "internal/copier", "internal/netutil", "internal/rdmaport", "internal/ofi/fd"},
@@ -94,11 +94,13 @@ func TestCommandImportsOnlyThePublicAPI(t *testing.T) {
 // processWide lists the variables that are not a Host's, other than errors. The binding has
 // more, since a process has one libfabric and one table of descriptors.
 var processWide = map[string][]string{
-	"internal/host":     {"process"},
-	"internal/provider": {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
-	"internal/lend":     {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
-	"internal/stream":   {"chunks", "smallChunks"},
-	"internal/progress": {"holds"}, // It is built only with the tag locktime.
+	"internal/host":       {"process"},
+	"internal/provider":   {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
+	"internal/lend":       {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
+	"internal/stream":     {"chunks", "smallChunks"},
+	"internal/control":    {"readBuffers"},
+	"internal/ep/ofilane": {"spillBuffers"},
+	"internal/progress":   {"holds"}, // It is built only with the tag locktime.
 }
 
 func TestStateBelongsToAHost(t *testing.T) {

@@ -5,11 +5,11 @@ package host
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 
 	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/dial"
 	"github.com/fabricnet/fabricnet/internal/ep/shm"
 	"github.com/fabricnet/fabricnet/internal/fabric"
@@ -19,7 +19,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/session"
-	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
@@ -28,10 +27,9 @@ type Machine struct {
 	Runtime progress.Runtime
 	System  provider.System
 	Sockets kernel.Sockets
+	Control control.Network
 	Shared  shm.System
 	Locks   budget.MemoryLocks
-	// Process tells the host from others, in its greetings.
-	Process uint64
 }
 
 // A Host is one instance of the library. Its fields never change, and any goroutine may use them.
@@ -53,17 +51,17 @@ func New(m Machine) *Host {
 		Kernel: kernel.New(m.Sockets, m.System), Registry: new(metrics.Registry),
 	}
 	h.Shards = progress.NewSet(m.Runtime, h.Budget)
-	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Process), Streams: stream.NewSet(h.Budget), Registry: h.Registry}
+	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Control), Registry: h.Registry}
 	h.Dialer = dial.NewDialer(m.System, h.Registry)
-	h.Binder = &listen.Binder{System: m.System, Kernel: h.Kernel, Registry: h.Registry}
+	h.Binder = &listen.Binder{System: m.System, Kernel: h.Kernel, Registry: h.Registry, Network: m.Control, CloseIdle: h.Fabrics.Sessions.CloseIdle}
 	return h
 }
 
 // The process's host is made as the program starts. At first use, it might get the
 // clock and the channels of a testing/synctest bubble.
 var process = New(Machine{
-	Runtime: progress.GoRuntime(), System: new(provider.OS), Sockets: kernel.PackageNet{}, Shared: shm.OS{}, Locks: budget.ProcessLocks{},
-	Process: rand.Uint64(), // A random number tells nothing about the host.
+	Runtime: progress.GoRuntime(), System: new(provider.OS), Sockets: kernel.PackageNet{},
+	Control: control.OS{}, Shared: shm.OS{}, Locks: budget.ProcessLocks{},
 })
 
 // Default returns the host of the running process.

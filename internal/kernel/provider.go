@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/transport"
@@ -30,7 +31,7 @@ func New(sockets Sockets, system provider.System) *Provider {
 
 // Traits implements [transport.Provider].
 func (*Provider) Traits() transport.Traits {
-	return transport.Traits{Name: transport.Kernel, TCPPort: true, CrossesLinks: true}
+	return transport.Traits{Name: transport.Kernel, TCPPort: true, SharesTCPPort: true, CrossesLinks: true}
 }
 
 // RuleOut implements [transport.Provider]. Every host has TCP, for every address.
@@ -74,19 +75,28 @@ func (p *Provider) Listen(ctx context.Context, o transport.ListenOptions) (trans
 // Serve is Listen for a socket that listens already, and whose connections are [Socket]s.
 func (p *Provider) Serve(ln net.Listener, o transport.ListenOptions) transport.Listener {
 	l := &listener{ln: ln}
-	o.Queue.Feed(func() (transport.Conn, error) {
-		c, err := ln.Accept()
-		if err != nil && l.closed.Load() { // If the program has closed an adopted socket itself, Accept has to say so.
-			return nil, io.EOF
-		}
-		if err != nil {
-			return nil, netutil.Cause(err)
-		}
+	plain := func(c net.Conn, suspicion control.Suspicion) transport.Conn {
 		socket := c.(Socket)
+		if suspicion != nil {
+			socket = suspect{socket, suspicion}
+		}
 		if o.Adopted && o.KeepAlive != 0 { // An adopted listener has given the socket settings of its own.
 			_ = socket.SetKeepAliveConfig(keepAlive(o.KeepAlive)) // Package net ignores that error too.
 		}
-		return newConn(socket, &o.Options, &p.traffic), nil
+		return newConn(socket, &o.Options, &p.traffic)
+	}
+	o.Queue.Feed(func() (transport.Conn, error) {
+		for {
+			c, err := ln.Accept()
+			switch {
+			case err != nil && l.closed.Load(): // If the program has closed an adopted socket itself, Accept has to say so.
+				return nil, io.EOF
+			case err != nil:
+				return nil, netutil.Cause(err)
+			case !o.Door.Take(c, func(s control.Suspicion) { o.Queue.Add(plain(c, s)) }):
+				return plain(c, nil), nil
+			}
+		}
 	})
 	return l
 }

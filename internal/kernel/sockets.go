@@ -5,8 +5,10 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
@@ -25,6 +27,19 @@ type Socket interface {
 	syscall.Conn
 	CloseRead() error
 	CloseWrite() error
+}
+
+// A suspect is a socket that may yet turn out to be a control socket.
+type suspect struct {
+	Socket
+	isControl control.Suspicion
+}
+
+func (s suspect) Read(p []byte) (int, error) {
+	if len(p) > 0 && s.isControl() {
+		return 0, os.NewSyscallError("read", syscall.ECONNRESET)
+	}
+	return s.Socket.Read(p)
 }
 
 // PackageNet is the [Sockets] of the running process.

@@ -10,8 +10,8 @@ import (
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
-// control calls f with the socket's descriptor, unless that has been closed.
-func control(c syscall.Conn, f func(fd int)) {
+// withFD calls f with the socket's descriptor, unless that has been closed.
+func withFD(c syscall.Conn, f func(fd int)) {
 	if raw, err := c.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
@@ -19,7 +19,7 @@ func control(c syscall.Conn, f func(fd int)) {
 
 // tcpInfo returns zeros for a socket that has been closed.
 func tcpInfo(c syscall.Conn) (info unix.TCPInfo, unread int) {
-	control(c, func(fd int) {
+	withFD(c, func(fd int) {
 		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
 			info = *got
 			unread, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) // The call fails only on a listening socket.
@@ -47,7 +47,7 @@ func leastMoved(c syscall.Conn) (read, written int64) {
 
 // OnlyIPv6 reports whether a listener on the IPv6 wildcard turns IPv4 clients away.
 func OnlyIPv6(ln *net.TCPListener) (only bool) {
-	control(ln, func(fd int) {
+	withFD(ln, func(fd int) {
 		on, err := unix.GetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY)
 		only = err == nil && on != 0
 	})
@@ -66,6 +66,6 @@ func InOtherNamespace(ln *net.TCPListener) (other bool) {
 		cookie, _ := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE) // After a failure, all namespaces look alike.
 		return cookie
 	}
-	control(ln, func(fd int) { other = namespace(fd) != namespace(here) })
+	withFD(ln, func(fd int) { other = namespace(fd) != namespace(here) })
 	return other
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/kernel"
 	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/netutil"
@@ -25,6 +26,9 @@ type Binder struct {
 	System   provider.System
 	Kernel   *kernel.Provider
 	Registry *metrics.Registry
+	Network  control.Network
+	// CloseIdle frees the descriptors of endpoints that are kept only for later dials.
+	CloseIdle func() bool
 }
 
 // A Request is a fabricnet.ListenConfig, checked.
@@ -53,6 +57,9 @@ func (b *Binder) Listen(ctx context.Context, r Request, addr netip.AddrPort) (*L
 	for pick := 1; ; pick++ {
 		l := newListener(b, r, addr, false)
 		err := l.open(ctx, list)
+		if err == nil {
+			err = l.openDoor()
+		}
 		if err == nil {
 			l.announce()
 			return l, nil
@@ -87,6 +94,7 @@ func (b *Binder) Adopt(ctx context.Context, r Request, ln *net.TCPListener) (*Li
 		}
 		list = nil
 	}
+	l.door.Share(true) // The socket listens already.
 	err := l.open(ctx, list)
 	if err == nil {
 		err = ln.SetDeadline(time.Time{})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/backlog"
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -28,11 +29,13 @@ type Listener struct {
 	adopted bool
 	queue   *backlog.Queue
 	health  *health
+	door    *control.Door
 
 	// These do not change once the Binder has returned the listener.
 	addr    netip.AddrPort       // as asked for, with the port that the first provider got
 	bound   *net.TCPAddr         // as the last provider reports it
 	parts   []transport.Listener // in the order opened
+	traits  []transport.Traits   // of those that were listening at once
 	skipped transport.Failures
 
 	closed atomic.Bool
@@ -43,7 +46,10 @@ func newListener(b *Binder, r Request, addr netip.AddrPort, adopted bool) *Liste
 		r.Backlog = defaultBacklog
 	}
 	queue := backlog.New(r.Backlog, b.Registry)
-	return &Listener{binder: b, request: r, adopted: adopted, addr: addr, queue: queue, health: &health{queue: queue, logger: r.Logger}}
+	return &Listener{
+		binder: b, request: r, adopted: adopted, addr: addr, queue: queue,
+		health: &health{queue: queue, logger: r.Logger}, door: control.NewDoor(b.Network, queue.SetEager),
+	}
 }
 
 // open binds the providers in turn, and passes over those that cannot serve.
@@ -86,6 +92,21 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 	return nil
 }
 
+// openDoor follows open. Control sockets come in at the TCP port, whoever has that.
+func (l *Listener) openDoor() error {
+	addr := l.addr
+	for _, traits := range l.traits {
+		if traits.SharesTCPPort {
+			l.door.Share(traits.Name == transport.Kernel)
+			return nil
+		}
+		if traits.HidesTCPPort {
+			addr = netip.AddrPortFrom(addr.Addr(), 0)
+		}
+	}
+	return l.door.Listen(l.request.Network, addr, func() { l.binder.CloseIdle() })
+}
+
 func privileged(port uint16) bool { return port > 0 && port < 1024 }
 
 func (l *Listener) bind(ctx context.Context, p transport.Provider) (transport.Listener, error) {
@@ -112,13 +133,13 @@ func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
 	r, health, name := &l.request, l.health, p.Traits().Name
 	return transport.ListenOptions{
 		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted,
-		Queue: l.queue, Health: func(err error) { health.set(name, err) },
+		Queue: l.queue, Door: l.door, Health: func(err error) { health.set(name, err) },
 	}
 }
 
 // add takes the part of a provider that is listening.
 func (l *Listener) add(p transport.Provider, part transport.Listener) {
-	l.parts = append(l.parts, part)
+	l.parts, l.traits = append(l.parts, part), append(l.traits, p.Traits())
 	l.addr, l.bound = netip.AddrPortFrom(l.addr.Addr(), part.Addr().Port()), netutil.TCPAddr(part.Addr())
 	l.health.add(p.Traits().Name, nil)
 }
@@ -184,7 +205,7 @@ func (l *Listener) abort() {
 }
 
 func (l *Listener) closeParts() error {
-	var errs []error
+	errs := []error{l.door.Close()}
 	for _, part := range slices.Backward(l.parts) {
 		errs = append(errs, part.Close())
 	}

@@ -3,6 +3,7 @@ package listen
 import (
 	"context"
 	"io"
+	"net"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/backlog"
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/kernel"
 	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/transport"
@@ -62,5 +64,41 @@ func TestDenialIsNotBlamedOnAnOrdinaryPort(t *testing.T) {
 	for _, addr := range []string{"127.0.0.1:0", "127.0.0.1:1024"} {
 		_, err := new(Binder).Listen(t.Context(), Request{Providers: []transport.Provider{denied{}}}, netip.MustParseAddrPort(addr))
 		require.Equal(t, syscall.EACCES, err)
+	}
+}
+
+// ports is a network that notes where it is asked to listen, and takes a free port instead.
+type ports struct {
+	control.Network
+	asked []uint16
+}
+
+func (p *ports) Listen(network string, addr netip.AddrPort) (net.Listener, error) {
+	p.asked = append(p.asked, addr.Port())
+	return net.Listen(network, "127.0.0.1:0")
+}
+
+func TestDoorOpensOnTheTCPPortWhoeverHasThat(t *testing.T) {
+	plain, fabric := new(kernel.Provider).Traits(), transport.Traits{Name: "fabric"}
+	for name, tc := range map[string]struct {
+		traits        []transport.Traits
+		asked         []uint16
+		proves, plain bool
+	}{
+		"the kernel provider": {[]transport.Traits{fabric, plain}, nil, true, true},
+		"an RDM provider":     {[]transport.Traits{{SharesTCPPort: true}}, nil, true, false},
+		"nobody":              {[]transport.Traits{fabric}, []uint16{8080}, true, false},
+		"libfabric":           {[]transport.Traits{{HidesTCPPort: true}, fabric}, []uint16{0}, false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			network := new(ports)
+			l := newListener(&Binder{Network: network}, Request{}, netip.MustParseAddrPort("127.0.0.1:8080"), false)
+			l.traits, l.request.Network = tc.traits, "tcp"
+			require.NoError(t, l.openDoor())
+			defer l.door.Close()
+			terms := l.door.Terms()
+			require.Equal(t, tc.asked, network.asked)
+			require.Equal(t, [3]bool{tc.proves, tc.plain, !tc.proves}, [3]bool{terms.Proves, terms.Plain, terms.Port != 0})
+		})
 	}
 }

@@ -60,6 +60,9 @@ func refusalCause(kind wire.Kind) string {
 	return "other"
 }
 
+// Exit is the cause of a reset that is no fault: the peer's process has ended.
+const Exit = "exit"
+
 // ResetCause names why a connection has broken.
 func ResetCause(err error) string {
 	if _, ok := errors.AsType[*wire.ProtocolError](err); ok {
@@ -70,6 +73,9 @@ func ResetCause(err error) string {
 	}
 	if errors.Is(err, syscall.ETIMEDOUT) {
 		return "timeout"
+	}
+	if errors.Is(err, ep.ErrLeft) || errors.Is(err, ep.ErrExited) {
+		return Exit
 	}
 	return "peer"
 }

@@ -33,7 +33,6 @@ type domain struct {
 	device string
 	traits Traits
 	mrMode C.int
-	iwarp  bool
 
 	fabric *C.struct_fid_fabric
 	domain *C.struct_fid_domain
@@ -98,12 +97,11 @@ func (p *path) openDomain(ops int) (Domain, error) {
 		spec:     p.spec,
 		device:   p.Device(),
 		mrMode:   p.info.domain_attr.mr_mode,
-		iwarp:    p.info.ep_attr.protocol == C.FI_PROTO_IWARP,
 		traits:   Traits{Inject: int(p.info.tx_attr.inject_size)},
 		contexts: C.calloc(C.size_t(ops), C.sizeof_struct_fi_context2),
 		ops:      ops,
 	}
-	d.traits.SendsArrive = d.spec.ConnectionManager && !d.iwarp // iWARP completes a send when TCP has it.
+	d.traits.SendsArrive = d.spec.ConnectionManager && p.info.ep_attr.protocol != C.FI_PROTO_IWARP // iWARP completes a send when TCP has it.
 	d.traits.Pins = d.mrMode&(C.FI_MR_LOCAL|C.FI_MR_ALLOCATED) != 0
 
 	// A request's handle belongs to its endpoint, not to the domain.

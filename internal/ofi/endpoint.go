@@ -19,6 +19,9 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
+// A socket that has room takes roomySocket bytes at least. The kernel counts about sendOverhead more for each write.
+const roomySocket, sendOverhead = 14 << 10, 1 << 10
+
 type endpoint struct {
 	d         *domain
 	ep        *C.struct_fid_ep
@@ -27,6 +30,7 @@ type endpoint struct {
 	peer      C.fi_addr_t // on RDM
 	sock      fd.Socket   // where Spec.KernelSockets is set
 	connected bool        // Connect or Accept succeeded
+	sinceRoom int         // what sock has been given since it was last seen to have room
 	watched   bool        // sock is among d.hangups
 }
 
@@ -198,7 +202,7 @@ func (e *endpoint) Send(p Post) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained = false
+	e.d.drained, e.sinceRoom = false, e.sinceRoom+len(p.Buf)+sendOverhead
 	var ret C.int
 	e.d.drive(func() { ret = C.fn_send(e.handle(), e.peer, e.post(p)) })
 	return posted("fi_send", ret)
@@ -208,15 +212,11 @@ func (e *endpoint) Inject(b []byte) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained = false
+	e.d.drained, e.sinceRoom = false, e.sinceRoom+len(b)+sendOverhead
 	p := e.post(Post{Buf: b})
 	var ret C.int
 	e.d.drive(func() { ret = C.fn_inject(e.handle(), e.peer, p.buf, p.len) })
 	return posted("fi_inject", ret)
-}
-
-func (e *endpoint) Probe(p Post) error {
-	return posted("fi_write", C.fn_probe(e.ep, e.post(p), C.bool(e.d.iwarp)))
 }
 
 func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.Silence() }
@@ -227,12 +227,18 @@ func (e *endpoint) Flushed() bool {
 	if !e.sock.Flushed() {
 		return false
 	}
+	if e.sinceRoom < roomySocket {
+		return true
+	}
 	// The provider completes short sends that a full socket has refused, and keeps their
-	// bytes. Now there is room for those.
+	// bytes. It passes those on if there is room now.
 	e.d.drained = false
 	e.d.hangups.Check()
-	C.fi_cq_read(e.d.cq, nil, 0)
-	return e.sock.Flushed()
+	if C.fi_cq_read(e.d.cq, nil, 0); !e.sock.HasRoom() || !e.sock.Flushed() {
+		return false
+	}
+	e.sinceRoom = 0
+	return true
 }
 
 func (e *endpoint) Close() {

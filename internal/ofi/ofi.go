@@ -60,8 +60,6 @@ type Spec struct {
 	// ConnectionManager is set if the RDMA connection manager makes the
 	// connections. It ties a listener to the device that has its address.
 	ConnectionManager bool
-	// RDMAProbes is set if an empty RDMA operation tells that the peer's adapter is there.
-	RDMAProbes bool
 	// NoShutdown is set if fi_shutdown closes a descriptor that fi_close
 	// closes again, by when it may be someone else's.
 	NoShutdown bool
@@ -148,9 +146,6 @@ type Domain interface {
 	// Ready reports whether an armed domain has anything left to do, and
 	// whether that may be an event. Sleep does not end for what is left.
 	Ready() (work, events bool)
-	// Watch makes a descriptor count as a source of events.
-	Watch(fd int) error
-	Unwatch(fd int)
 	// Sleep calls step at once and at each wake-up, parked in Go's poller in
 	// between, until step reports true or the alarm is due. It needs no serializing.
 	Sleep(step func() bool)
@@ -215,15 +210,12 @@ type Endpoint interface {
 	// Inject sends a copy of b, with no completion.
 	Inject(b []byte) error
 
-	// Probe posts an empty RDMA operation, which completes when the peer's
-	// adapter has answered. It needs Spec.RDMAProbes.
-	Probe(Post) error
 	// Silence has the kernel probe the peer, and returns how long ago it last
 	// got an answer. It reports false where there is no socket to ask.
 	Silence() (time.Duration, bool)
 	// Acknowledged returns the bytes that the peer's kernel has, or else 0.
 	Acknowledged() uint64
-	// Flushed reports whether the kernel has put all completed sends on the wire.
+	// Flushed reports whether the kernel has put all injected and completed sends on the wire.
 	// It needs Spec.KernelSockets.
 	Flushed() bool
 
@@ -240,7 +232,6 @@ const (
 	Disconnected
 	Failed
 	Broken // with the domain's completion queue
-	Woken  // by a watched descriptor that has more to read; it concerns no endpoint
 )
 
 // An Event is a change in one endpoint's connection.

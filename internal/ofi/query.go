@@ -20,9 +20,6 @@ import (
 func (s Spec) hints() *C.struct_fi_info {
 	h := C.fn_dupinfo(nil)
 	h.caps = C.FI_MSG
-	if s.RDMAProbes {
-		h.caps |= C.FI_RMA
-	}
 	if s.RemoteOnly {
 		h.caps |= C.FI_REMOTE_COMM
 	}

@@ -132,11 +132,3 @@ int fn_send(uintptr_t ep, fi_addr_t peer, struct fn_post p) {
 int fn_inject(uintptr_t ep, fi_addr_t peer, uintptr_t buf, size_t len) {
 	return fi_inject((struct fid_ep *)ep, (void *)buf, len, peer);
 }
-
-// An empty operation names no memory of the peer's, so it needs no key. On
-// iWARP a write completes unanswered. Soft-RoCE rejects a retransmitted read.
-int fn_probe(struct fid_ep *ep, struct fn_post post, bool iwarp) {
-	if (iwarp)
-		return fi_read(ep, (void *)post.buf, 0, (void *)post.desc, 0, 0, 0, (void *)post.context);
-	return fi_write(ep, (void *)post.buf, 0, (void *)post.desc, 0, 0, 0, (void *)post.context);
-}

@@ -14,7 +14,6 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
-#include <rdma/fi_rma.h>
 
 enum { FN_BATCH = 64, FN_CM_DATA = 256 };
 
@@ -59,4 +58,3 @@ int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq);
 int fn_recv(uintptr_t ep, fi_addr_t from, const struct fn_post *posts, int n);
 int fn_send(uintptr_t ep, fi_addr_t peer, struct fn_post post);
 int fn_inject(uintptr_t ep, fi_addr_t peer, uintptr_t buf, size_t len);
-int fn_probe(struct fid_ep *ep, struct fn_post post, bool iwarp);

@@ -11,6 +11,8 @@ const (
 	BytesCopied
 	MessagesSent
 	MessagesReceived
+	Spills
+	BytesSpilled
 	Completions
 	Calls
 	Spins

@@ -245,17 +245,30 @@ func TestTimersRunDuringALease(t *testing.T) {
 	})
 }
 
-func TestAMemberIsNeitherFlushedNorClosedWhileItsFlushHasReleasedTheLock(t *testing.T) {
+func TestAMemberIsNeitherFlushedNorClosedDuringABlockingCall(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		m.onFlush = func() {
-			m.shard.Unlocked(func() {
+		m.locked(func() {
+			m.shard.provider.Spec.ThreadSafe = true // Only then is the lock released.
+			m.slot.Blocking(func() {
 				m.locked(m.slot.MarkDirty)
 				m.locked(m.slot.End)
 			})
-			m.calls = append(m.calls, "back")
-		}
-		m.locked(m.slot.MarkDirty)
-		m.locked(func() { require.Equal(t, []string{"flush", "back", "close"}, m.calls) })
+			require.Empty(t, m.calls)
+		})
+		m.locked(func() { require.Equal(t, []string{"close"}, m.calls) })
+	})
+}
+
+func TestABorrowThatFindsNothingHasThePoolStocked(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		const size = 64 << 10
+		m.locked(func() { require.Nil(t, m.shard.Pool().Borrow(size, size)) })
+		synctest.Wait()
+		m.locked(func() {
+			b := m.shard.Pool().Borrow(size, size)
+			require.NotNil(t, b)
+			b.Release()
+		})
 	})
 }
 

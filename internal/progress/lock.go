@@ -15,7 +15,7 @@ func (s *Shard) Lock() {
 }
 
 // Unlock finishes or hands over the work that is pending, and releases the lock.
-// It may release the lock in between too, as [Shard.Flush] does.
+// It may release the lock in between too, as [Shard.CloseEnded] does.
 func (s *Shard) Unlock() {
 	s.handOver()
 	s.release()

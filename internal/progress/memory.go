@@ -22,3 +22,18 @@ func (m memory) Register(size int) (ring.Region, error) {
 }
 
 func (m memory) WantTrim() { m.s.scheduleTrim() }
+
+// WantStock leaves the registering to a goroutine of its own, so that a borrower keeps the lock.
+func (m memory) WantStock() {
+	s := m.s
+	if s.stocking {
+		return
+	}
+	s.stocking = true
+	go func() {
+		s.Lock()
+		defer s.Unlock()
+		s.pool.Stock()
+		s.stocking = false
+	}()
+}

@@ -27,6 +27,12 @@ func (s *Shard) pollAt(now Time) bool {
 // PollSoon says that there may be work which no wake-up will announce.
 func (s *Shard) PollSoon() { s.pollDue = true }
 
+// Rouse is PollSoon for news that has come by another way than the queues. The shard then arms them afresh.
+func (s *Shard) Rouse() {
+	s.pollDue = true
+	s.wakeBy(0)
+}
+
 // ReadEventsSoon has the next poll read events too.
 func (s *Shard) ReadEventsSoon() { s.eventsDue = true }
 
@@ -92,9 +98,6 @@ func (s *Shard) ReadEvents() (found bool) {
 func (s *Shard) dispatch(e ofi.Event) (more bool) {
 	slot := s.byEndpoint[e.Endpoint]
 	switch {
-	case e.Kind == ofi.Woken: // A peer can keep these coming, and the lock must not wait.
-		s.eventsDue = true
-		return false
 	case slot != nil:
 		slot.member.OnEvent(e)
 	case e.Endpoint != 0 || e.Kind != ofi.Failed: // Its endpoint has closed.
@@ -119,8 +122,7 @@ func (s *Shard) blameOrphans() {
 	}
 }
 
-// Flush flushes the members that have asked for it so far. It releases the lock
-// for large copies and for registration. Requests that come meanwhile are left
+// Flush flushes the members that have asked for it so far. Requests that come meanwhile are left
 // for the next call, so that nobody is kept at other connections' work.
 func (s *Shard) Flush() {
 	s.putOff = 0

@@ -53,7 +53,7 @@ func (s *Shard) endHurry() {
 
 func (s *Shard) inUse() bool {
 	buffers, _ := s.pool.Count()
-	return buffers > 0 || s.mode == callerPolls
+	return buffers > 0 || s.stocking || s.mode == callerPolls
 }
 
 // retire marks the shard for closing, if it is still empty.

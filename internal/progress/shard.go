@@ -82,6 +82,8 @@ type Shard struct {
 
 	due    Time // the earliest timer
 	trimAt Time
+	// stocking is set while a goroutine registers memory for the pool.
+	stocking bool
 
 	engine
 	dormancy

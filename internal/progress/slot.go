@@ -3,7 +3,7 @@ package progress
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
 // A Member is an endpoint that a shard drives. Its methods are called with the
-// shard's lock held. Only Flush, Drain and Close may release it for a while.
+// shard's lock held. Only Close may release it for a while.
 type Member interface {
 	// OnCompletion takes the completion of its operation op, as given to [Slot.Op].
 	OnCompletion(op int, c ofi.Completion)
@@ -12,8 +12,7 @@ type Member interface {
 	Flush()
 	// Tick is called at the time given to [Slot.Schedule], or a little later.
 	Tick(now Time)
-	// Drain comes before each poll after [Slot.End], and reports whether it still
-	// wants completions. It posts receives only for a bounded number of messages.
+	// Drain comes before each poll after [Slot.End], and reports whether it still wants completions.
 	Drain() bool
 	// Close closes its libfabric endpoint. It is the last call.
 	Close()
@@ -35,7 +34,7 @@ type Slot struct {
 	listening bool // It counts in shard.listening.
 	ending    bool // It is, or has been, in shard.ending.
 
-	// A slot is busy while one of its member's calls may have released the lock.
+	// A slot is busy during [Slot.Blocking].
 	busy, flushWaits, closeWaits bool
 }
 
@@ -131,14 +130,8 @@ func (sl *Slot) Blocking(f func()) {
 		f()
 		return
 	}
-	sl.whileBusy(func() { sl.shard.Blocking(f) })
-}
-
-// whileBusy runs f, which may release the lock, and then asks again for the
-// flush and the close that had to wait for it.
-func (sl *Slot) whileBusy(f func()) {
 	sl.busy = true
-	f()
+	sl.shard.Blocking(f)
 	sl.busy = false
 	if sl.flushWaits {
 		sl.flushWaits = false
@@ -156,7 +149,7 @@ func (sl *Slot) flush() {
 	case sl.busy:
 		sl.flushWaits = true
 	default:
-		sl.whileBusy(sl.member.Flush)
+		sl.member.Flush()
 	}
 }
 

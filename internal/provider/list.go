@@ -9,7 +9,7 @@ import (
 // Where the list of providers comes from when a program gives none.
 const (
 	ListEnv     = "FABRICNET_PROVIDERS"
-	DefaultList = "verbs,kernel"
+	DefaultList = "shm,verbs,kernel"
 )
 
 // SplitList reads a comma-separated list of providers, ignoring spaces, letter

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -22,10 +23,19 @@ func (p *Provider) CheckHost(ip netip.Addr, errno syscall.Errno) error {
 		// A verbs listener would take the device's address instead, and so
 		// expose a service that was meant to be local.
 		return errLoopback
-	case p.SharedMemory && !p.Set.IsLocal(ip):
+	case p.SharedMemory && p.Set.SocketDir() == "" && !p.Set.IsLocal(ip):
 		return Unavailablef("%v is not an address of this host, and shared memory reaches no other: %w", ip, errno)
 	}
 	return nil
+}
+
+// SocketPath returns the name under which a listener on shm is found from other network namespaces, or "".
+func (s *Set) SocketPath(addr netip.AddrPort) string {
+	dir, ip := s.SocketDir(), addr.Addr()
+	if dir == "" || !ip.IsGlobalUnicast() { // Each namespace has the other addresses for itself.
+		return ""
+	}
+	return filepath.Join(dir, addr.String())
 }
 
 // IsLocal reports whether ip is one of this host's addresses. The routing table
@@ -120,7 +130,11 @@ func (p *Provider) Reach(ctx context.Context, remote netip.AddrPort) (device str
 		return "", err
 	}
 	if p.SharedMemory {
-		return "", p.CheckHost(remote.Addr(), syscall.ENETUNREACH)
+		err := p.CheckHost(remote.Addr(), syscall.ENETUNREACH)
+		if _, missing := os.Stat(p.Set.SocketPath(remote)); err == nil && missing != nil && !p.Set.IsLocal(remote.Addr()) {
+			err = Unavailablef("%v has no socket in %s: %w", remote, p.Set.SocketDir(), syscall.ENETUNREACH)
+		}
+		return "", err
 	}
 	return Blocking(ctx, p, remote.Addr(), func() (string, error) {
 		local, err := p.LocalFor(netip.AddrPort{}, remote)

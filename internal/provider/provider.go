@@ -81,9 +81,6 @@ type Behaviour struct {
 	// EventsMoveData is set if reading events does the provider's other work
 	// too: it takes handshakes a step further, and may queue completions.
 	EventsMoveData bool
-	// Overdraft is set if the peer's host keeps a message for which no receive is
-	// posted yet, even after its sender has exited.
-	Overdraft bool
 	// HidesPostErrors is set if an operation that the adapter has rejected for good
 	// is reported as "try again", just as one that has found the queue full.
 	HidesPostErrors bool
@@ -92,8 +89,8 @@ type Behaviour struct {
 
 	// MaxMessage is the largest message to send, with its headers.
 	MaxMessage int
-	// MaxInFlight bounds the bytes that an endpoint has posted, on a short path.
-	// It also bounds the copying that one endpoint does before others get a turn.
+	// MaxInFlight bounds the bytes that an endpoint has on their way, on a short path.
+	// It also bounds what one endpoint sends before others get a turn.
 	MaxInFlight int
 	// ShardSize is the most connected endpoints in one shard.
 	ShardSize int

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,6 +36,8 @@ type System interface {
 	Source(local netip.Addr, remote netip.AddrPort) (netip.Addr, error)
 	// Prefixes lists the addresses of the host's interfaces.
 	Prefixes() []netip.Prefix
+	// SocketDir returns the directory through which shm reaches other network namespaces, or "".
+	SocketDir() string
 	// ForeignNamespace names the calling thread's network namespace, unless it is that
 	// of the rest of the process. An address may then mean another host to this
 	// thread, so no other goroutine can connect in its place.
@@ -123,6 +126,12 @@ func (*OS) Prefixes() []netip.Prefix {
 	}
 	return prefixes
 }
+
+// SocketDirEnv names that directory.
+const SocketDirEnv = "FABRICNET_SOCKET_DIR"
+
+// SocketDir implements [System].
+func (*OS) SocketDir() string { return strings.TrimSpace(os.Getenv(SocketDirEnv)) }
 
 // ForeignNamespace implements [System].
 func (s *OS) ForeignNamespace() string {

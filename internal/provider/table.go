@@ -7,7 +7,7 @@ var table = []Kind{
 	{
 		Name: "verbs",
 		Spec: ofi.Spec{
-			Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true, RDMAProbes: true,
+			Provider: "verbs", Depth: 16, ThreadSafe: true, ConnectionManager: true,
 			RescanFrom: ofi.Version{Major: 2, Minor: 2},
 		},
 		Behaviour: Behaviour{
@@ -21,7 +21,7 @@ var table = []Kind{
 		Name: "tcp",
 		Spec: ofi.Spec{Provider: "tcp", Depth: 32, KernelSockets: true},
 		Behaviour: Behaviour{
-			TCPPort: true, PollAfterSend: true, EventsMoveData: true, Overdraft: true,
+			TCPPort: true, PollAfterSend: true, EventsMoveData: true,
 			SlowPollBefore: ofi.Version{Major: 1, Minor: 18},
 			// A socket has buffers of its own, and does best with ours in cache.
 			MaxMessage: anySize, MaxInFlight: 256 << 10, ShardSize: 512,

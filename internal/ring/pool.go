@@ -39,11 +39,13 @@ type Region struct {
 }
 
 // Memory is where a pool gets its arenas. Register and [Region.Free] may let other calls
-// on the pool run before they return.
+// on the pool run before they return, so Borrow and Release call neither.
 type Memory interface {
 	Register(size int) (Region, error)
 	// WantTrim asks for a Trim in a while.
 	WantTrim()
+	// WantStock asks for a Stock soon.
+	WantStock()
 }
 
 // A Pool shares one domain's registered memory among its connections.
@@ -57,8 +59,8 @@ type Pool struct {
 	open        [classes][]*arena
 	bufs        [classes]int
 	inUse, free int
-	strained    bool // a registration has failed since the last Trim
-
+	wanted      [classes]bool // A Borrow has found none since the last Stock.
+	strained    bool          // A registration has failed since the last Trim.
 }
 
 // NewPool returns an empty pool. If pins is set, it counts against the
@@ -83,32 +85,44 @@ func (p *Pool) Reserve() (*Buf, error) {
 	return p.take(0), nil
 }
 
-// Borrow returns a buffer of the given size that would make a connection
-// faster, or nil. It leaves some of the budget to Reserve.
-func (p *Pool) Borrow(size int) *Buf {
-	class := classOf(size)
-	if class == 0 && p.ledger.Unlent(p.pins) < minArena {
-		return nil // Its free buffers are what new endpoints live on.
-	}
-	if len(p.open[class]) == 0 && (p.strained || p.grow(class, false) != nil) {
-		return nil
-	}
-	return p.take(class)
-}
-
-// BorrowFree is Borrow for a size above MinBuf. It registers nothing, and so lets no other call run.
-func (p *Pool) BorrowFree(size int) *Buf {
-	if class := classOf(size); len(p.open[class]) > 0 {
-		return p.take(class)
+// Borrow returns a buffer that would make a connection faster: the largest that is free, of size
+// down to least. It returns nil if there is none. It leaves some of the budget to Reserve.
+func (p *Pool) Borrow(size, least int) *Buf {
+	for class := classOf(size); class >= classOf(least); class-- {
+		switch {
+		case class == 0 && p.ledger.Unlent(p.pins) < minArena: // Its free buffers are what new endpoints live on.
+		case len(p.open[class]) > 0:
+			return p.take(class)
+		case size > 0 && !p.strained && p.ledger.Unlent(p.pins) >= int64(p.arenaSize(class)):
+			p.wanted[class], size = true, 0 // One size is enough to wait for.
+			p.memory.WantStock()
+		}
 	}
 	return nil
+}
+
+// Stock registers memory for the sizes that Borrow has lacked, until none is left.
+func (p *Pool) Stock() {
+	for class := 0; class >= 0; {
+		if p.wanted[class] {
+			if len(p.open[class]) == 0 && p.grow(class, false) == nil {
+				p.memory.WantTrim() // The borrower may never come back.
+			}
+			p.wanted[class] = false
+		}
+		class = slices.Index(p.wanted[:], true)
+	}
 }
 
 // FairShare is [budget.Ledger.FairShare] for pools like this one.
 func (p *Pool) FairShare() int { return p.ledger.FairShare(p.pins) }
 
-// arenaSize returns the bytes of the next arena for buffers that lie stride apart.
-func (p *Pool) arenaSize(class, stride int) int {
+// strideOf returns how far apart the buffers of a class lie.
+func strideOf(class int) int { return cacheLine + MinBuf<<class }
+
+// arenaSize returns the bytes of a class's next arena.
+func (p *Pool) arenaSize(class int) int {
+	stride := strideOf(class)
 	if class == 0 {
 		return minArena // Endpoints keep these for life, so a large arena would never be free.
 	}
@@ -119,8 +133,7 @@ func (p *Pool) arenaSize(class, stride int) int {
 }
 
 func (p *Pool) grow(class int, needed bool) error {
-	stride := cacheLine + MinBuf<<class
-	size := p.arenaSize(class, stride)
+	stride, size := strideOf(class), p.arenaSize(class)
 	c := budget.Claim{Size: int64(size), Pins: p.pins, Needed: needed}
 	var region Region
 	err := p.ledger.Take(c, func() (err error) {
@@ -131,7 +144,7 @@ func (p *Pool) grow(class int, needed bool) error {
 		return err
 	}
 
-	a := &arena{pool: p, region: region, claim: c, class: class, bufs: size / stride}
+	a := &arena{pool: p, region: region, claim: c, class: class, bufs: size / stride, used: true}
 	bufs := make([]Buf, a.bufs)
 	for i := range bufs {
 		// Backward, so that untouched pages stay at the end.

@@ -12,14 +12,19 @@ import (
 	"github.com/fabricnet/fabricnet/internal/lend"
 )
 
-// heap registers ordinary memory, or fails with err.
-type heap struct{ err error }
+// heap registers ordinary memory, or fails with err. It counts its calls.
+type heap struct {
+	err                          error
+	registrations, trims, stocks int
+}
 
-func (h heap) Register(size int) (Region, error) {
+func (h *heap) Register(size int) (Region, error) {
+	h.registrations++
 	return Region{Bytes: make([]byte, size), Free: func() {}}, h.err
 }
 
-func (heap) WantTrim() {}
+func (h *heap) WantTrim()  { h.trims++ }
+func (h *heap) WantStock() { h.stocks++ }
 
 func newPool(m Memory, limit int64, pins bool) *Pool {
 	b := budget.New(budget.ProcessLocks{})
@@ -27,8 +32,17 @@ func newPool(m Memory, limit int64, pins bool) *Pool {
 	return NewPool(m, &b.Registered, pins)
 }
 
+// borrow is Borrow for a caller that waits for the pool to be stocked.
+func borrow(p *Pool, size int) *Buf {
+	if b := p.Borrow(size, size); b != nil {
+		return b
+	}
+	p.Stock()
+	return p.Borrow(size, size)
+}
+
 func borrowAll(p *Pool, size int) (bufs []*Buf) {
-	for b := p.Borrow(size); b != nil; b = p.Borrow(size) {
+	for b := borrow(p, size); b != nil; b = borrow(p, size) {
 		bufs = append(bufs, b)
 	}
 	return bufs
@@ -42,7 +56,7 @@ func releaseAll(p *Pool, bufs []*Buf) {
 }
 
 func TestBusyEndpointGetsMostOfWhatIdleOnesLeave(t *testing.T) {
-	p := newPool(heap{}, 7<<20, false)
+	p := newPool(new(heap), 7<<20, false)
 	var own []*Buf
 	for range 200 * 8 {
 		b, err := p.Reserve()
@@ -55,37 +69,44 @@ func TestBusyEndpointGetsMostOfWhatIdleOnesLeave(t *testing.T) {
 	releaseAll(p, append(own, lent...))
 }
 
-// counted is a heap that counts its registrations.
-type counted struct {
-	heap
-	registrations *int
-}
+func TestBorrowTakesTheLargestThatIsFreeAndLeavesRegisteringToStock(t *testing.T) {
+	h := new(heap)
+	p := newPool(h, 1<<30, false)
+	require.Nil(t, p.Borrow(64<<10, MinBuf))
+	require.Equal(t, heap{stocks: 1}, *h)
+	p.Stock()
+	require.Equal(t, heap{stocks: 1, registrations: 1, trims: 1}, *h, "it stocks one size, which may never be used")
 
-func (c counted) Register(size int) (Region, error) {
-	*c.registrations++
-	return c.heap.Register(size)
+	require.Nil(t, p.Borrow(MaxBuf, 128<<10))
+	smaller := p.Borrow(MaxBuf, MinBuf)
+	require.Equal(t, 64<<10, smaller.Size())
+	p.Stock()
+	full := p.Borrow(MaxBuf, MinBuf)
+	require.Equal(t, MaxBuf, full.Size())
+	require.Equal(t, 2, h.registrations)
+	releaseAll(p, []*Buf{smaller, full})
 }
 
 func TestLargeBuffersComeInArenasAndAlignTheirPayloads(t *testing.T) {
-	var registrations int
-	p := newPool(counted{registrations: &registrations}, 1<<30, false)
+	h := new(heap)
+	p := newPool(h, 1<<30, false)
 	var bufs []*Buf
 	for range 32 {
-		b := p.Borrow(MaxBuf)
+		b := borrow(p, MaxBuf)
 		require.Len(t, b.Bytes[Headroom:], MaxBuf)
 		require.Zero(t, uintptr(unsafe.Pointer(&b.Bytes[Headroom]))%64)
 		bufs = append(bufs, b)
 	}
-	require.LessOrEqual(t, registrations, 4)
+	require.LessOrEqual(t, h.registrations, 4)
 	releaseAll(p, bufs)
 }
 
 func TestBufferIsClearedUnlessOnlyItsOwnerHasUsedIt(t *testing.T) {
-	p := newPool(heap{}, 1<<30, false)
+	p := newPool(new(heap), 1<<30, false)
 	defer p.Flush()
 	// use returns the byte that it finds, and leaves its own.
 	use := func(owner lend.Owner) byte {
-		b := p.Borrow(MaxBuf)
+		b := borrow(p, MaxBuf)
 		defer b.Release()
 		if owner != 0 {
 			b.ClearFor(owner)
@@ -102,7 +123,7 @@ func TestBufferIsClearedUnlessOnlyItsOwnerHasUsedIt(t *testing.T) {
 }
 
 func TestBorrowingLeavesAQuarterOfTheBudgetToNewEndpoints(t *testing.T) {
-	p := newPool(heap{}, 1<<20, false)
+	p := newPool(new(heap), 1<<20, false)
 	bufs := borrowAll(p, 64<<10)
 	require.InDelta(t, 768<<10, p.ledger.Total(), 68<<10)
 	lent := len(bufs)
@@ -130,21 +151,22 @@ func TestBorrowingLeavesAQuarterOfTheBudgetToNewEndpoints(t *testing.T) {
 }
 
 func TestFailedRegistrationTakesNothingFromTheBudget(t *testing.T) {
-	p := newPool(heap{syscall.ENOMEM}, 1<<30, true)
+	p := newPool(&heap{err: syscall.ENOMEM}, 1<<30, true)
 	_, err := p.Reserve()
 	require.ErrorIs(t, err, syscall.ENOMEM)
-	require.Nil(t, p.Borrow(MaxBuf))
+	require.Nil(t, borrow(p, MaxBuf))
 	require.Zero(t, p.ledger.Total())
 }
 
-// failing is a heap whose registrations fail until a Trim is asked for.
-type failing struct{ heap }
-
-func (f *failing) WantTrim() { f.err = nil }
-
-func TestPoolTriesAgainAfterAFailedRegistration(t *testing.T) {
-	p := newPool(&failing{heap{syscall.ENOMEM}}, 1<<30, true)
-	require.Nil(t, p.Borrow(MaxBuf))
+func TestPoolTriesAgainOnlyAfterATrim(t *testing.T) {
+	h := &heap{err: syscall.ENOMEM}
+	p := newPool(h, 1<<30, true)
+	require.Nil(t, borrow(p, MaxBuf))
+	h.err = nil
+	require.Nil(t, borrow(p, MaxBuf))
+	require.Equal(t, heap{stocks: 1, registrations: 1, trims: 1}, *h)
 	p.Trim()
-	releaseAll(p, []*Buf{p.Borrow(MaxBuf)})
+	b := borrow(p, MaxBuf)
+	require.NotNil(t, b)
+	releaseAll(p, []*Buf{b})
 }

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -46,7 +45,7 @@ func TestEachByteIsCopiedOnceAtEachEnd(t *testing.T) {
 			f.upload(t, client, server, size, piece, f.pump)
 			copied := f.sessions.shards.ReadCounters()[""][progress.BytesCopied] - before[progress.BytesCopied]
 			require.InDelta(t, 2, float64(copied)/size, 0.05, "in writes of %d bytes", piece)
-			require.Less(t, client.Stats().MessagesSent-frames, int64(size/(128<<10)*5/4), "frames")
+			require.Less(t, client.Stats().MessagesSent-frames, int64(size/min(piece, 128<<10)*5/4), "frames")
 		})
 	}
 }
@@ -67,15 +66,10 @@ func TestDataInFlightFollowsThePath(t *testing.T) {
 		onFake(t, func(t *testing.T, f *fake) {
 			client, server := f.connect(t)
 			f.upload(t, client, server, 32<<20, 1<<20, func() {
-				for _, raw := range f.raw {
-					synctest.Wait()
-					most = max(most, f.raw[1].Posted())
-					time.Sleep(oneWay)
-					raw.Deliver(math.MaxInt, false)
-					raw.Complete(math.MaxInt)
-				}
+				f.exchange()
+				most = max(most, f.raw[1].Posted())
 			})
-		})
+		}, func(f *fake) { f.oneWay = oneWay })
 		return most >> 20
 	}
 	require.Equal(t, [2]int{2, 4}, [2]int{posted(time.Microsecond), posted(10 * time.Millisecond)}, "MiB of receives")
@@ -84,25 +78,22 @@ func TestDataInFlightFollowsThePath(t *testing.T) {
 func TestStalledLinkKeepsNoParcelFromThePool(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		client, server := f.connect(t)
+		other, sink := f.connect(t)
 		f.upload(t, client, server, 4<<20, 32<<10, f.pump)
 		f.raw[0].Refuse(math.MaxInt)
-		_, err := client.Write(pattern[:1]) // Its message waits, and the rest behind it.
-		require.NoError(t, err)
+		startWrite(t, client, pattern[:1]) // Its message waits, and the rest behind it.
 		before := f.buffersInUse()
-		for n := 1; n < 200<<10; n += 32 << 10 {
-			_, err := client.Write(pattern[n:][:32<<10])
-			require.NoError(t, err)
-		}
+		startWrite(t, other, pattern[:32<<10])
 		require.Greater(t, f.buffersInUse(), before)
-		time.Sleep(time.Second)
+		time.Sleep(400 * time.Millisecond)
 		require.LessOrEqual(t, f.buffersInUse(), before)
 
 		f.raw[0].Refuse(0)
-		require.NoError(t, client.CloseWrite())
 		time.Sleep(time.Second)
 		f.pump()
-		got, err := io.ReadAll(server)
+		got := make([]byte, 32<<10)
+		_, err := io.ReadFull(sink, got)
 		require.NoError(t, err)
-		require.True(t, slices.Equal(pattern[:1+7*32<<10], got), "wrong bytes")
+		require.True(t, slices.Equal(pattern[:32<<10], got), "wrong bytes")
 	})
 }

@@ -16,6 +16,11 @@ const (
 	// leastPatience keeps dials that have next to no time from connecting in droves.
 	leastPatience = 10 * time.Millisecond
 
+	// barredMemory is how long dials go by plain TCP once control sockets have failed to get in.
+	barredMemory = time.Minute
+	// connectTries bounds the connects of one dial that start over.
+	connectTries = 3
+
 	// spreadPause follows a failure to add an endpoint to a busy session.
 	spreadPause = 10 * time.Second
 )

@@ -7,10 +7,12 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/budget"
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -27,7 +29,7 @@ var (
 
 	fakeProvider = &provider.Provider{Kind: provider.Kind{
 		Spec:      ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true},
-		Behaviour: provider.Behaviour{MaxMessage: 1 << 20, MaxInFlight: 512 << 10},
+		Behaviour: provider.Behaviour{MaxMessage: 1 << 20, MaxInFlight: 512 << 10, HasDevices: true},
 		Endpoints: provider.EndpointLimits{PerHost: 1, PerListener: 1},
 	}}
 )
@@ -42,7 +44,10 @@ type fake struct {
 	// Both ends are on one host.
 	budget   *budget.Budget
 	sessions *Set
-	streams  *stream.Set
+
+	// unproven leaves the listener waiting for control sockets, which never come. Otherwise it asks for none.
+	unproven bool
+	oneWay   time.Duration // that a message takes
 
 	dialed   *dialedEndpoint
 	gate     *gate
@@ -53,34 +58,52 @@ type fake struct {
 	accepted chan *ep.Link
 }
 
-// newFake returns an endpoint whose first link has closed. It must run in a bubble.
+// newFake returns an endpoint whose first link has closed, unless it is unproven. It must run in a bubble.
 func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options ...func(*fake)) *fake {
 	cfg.Broke = func(error) {}
 	f := &fake{Fabric: ofitest.New(inject), cfg: cfg, backlog: int32(backlog), accepted: make(chan *ep.Link, backlog)}
 	f.budget = budget.New(budget.ProcessLocks{})
 	runtime := progress.GoRuntime()
 	runtime.Now = f.Now
-	f.sessions, f.streams = NewSet(progress.NewSet(runtime, f.budget), nil, 1), stream.NewSet(f.budget)
-	f.gate = newGate(f.sessions, fakeProvider, ListenOptions{Acceptor: f})
+	f.sessions = NewSet(progress.NewSet(runtime, f.budget), nil, nil)
+	door := control.NewDoor(control.OS{}, func(bool) {})
+	door.Share(true)
+	f.gate = newGate(f.sessions, fakeProvider, ListenOptions{Acceptor: f, Door: door, Window: stream.WindowFor(cfg.ReadBuffer)})
 	f.domains = [2]*ofitest.Domain{f.NewDomain(), f.NewDomain()}
 	f.raw[0], f.raw[1] = f.Connect(f.domains[0], f.domains[1])
 	for _, option := range options {
 		option(f)
 	}
 
-	offer := ep.DialOptions{Attach: f.Attach, Share: func(e *ep.Endpoint, local, remote netip.AddrPort) {
-		f.dialed = f.sessions.shareDialed(e, local, remote, 0)
-	}}
-	admission, verdict := f.gate.Admit(offer.Hello(0), dialerAddr)
+	entry, err := ep.NewEntry(&ep.DialOptions{
+		Attach: f.Attach, Answered: func() func() { return func() {} },
+		Share: func(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
+			f.dialed = f.sessions.shareDialed(e, welcome, local, remote, 0)
+		},
+	}, dialerAddr.Addr(), 0)
+	require.NoError(t, err)
+	hello := entry.Hello(0)
+	hello.Sockets = [2]uint16{40001, 40002}
+	admitted, verdict := f.gate.Admit(hello, dialerAddr)
 	require.Equal(t, wire.Welcome, verdict)
-	welcome := admission.Welcome(0, listenerAddr, wire.RouteOf(dialerAddr.Addr(), listenerAddr))
-	f.open(t, 1, admission.Connected)
-	f.open(t, 0, func(e *ep.Endpoint) { offer.FirstLink(e, welcome, dialerAddr, listenerAddr).Close() })
+	admitted.(*admission).terms.Proves = f.unproven
+	welcome := admitted.Welcome(0, listenerAddr, wire.RouteOf(dialerAddr.Addr(), listenerAddr))
+	openDialer := f.prepare(t, 0, func(e *ep.Endpoint) { entry.Begin(e, welcome, dialerAddr, listenerAddr) })
+	f.prepare(t, 1, admitted.Connected)()
+	openDialer()
+	if !f.unproven {
+		first, err := entry.Finish(context.Background())
+		require.NoError(t, err)
+		first.Shard().Lock()
+		first.Close()
+		first.Shard().Unlock()
+	}
 	f.pump()
 	return f
 }
 
-func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
+// prepare posts an end's receives, and returns what lets it send.
+func (f *fake) prepare(t require.TestingT, end int, connected func(*ep.Endpoint)) (open func()) {
 	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1})
 	shard.Lock()
 	defer shard.Unlock()
@@ -90,8 +113,12 @@ func (f *fake) open(t require.TestingT, end int, connected func(*ep.Endpoint)) {
 	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
 	e := lane.Endpoint()
 	e.Await(ep.Handshake{Done: func(error) { connected(e) }})
-	lane.Open()
 	f.endpoints[end] = e
+	return func() {
+		shard.Lock()
+		defer shard.Unlock()
+		lane.Open()
+	}
 }
 
 // close ends the endpoint, and returns once both shards have closed.
@@ -104,15 +131,20 @@ func (f *fake) close() {
 	}
 }
 
-// pump moves everything until nothing is left to move, and no time passes.
+// pump moves everything until nothing is left to move.
 func (f *fake) pump() {
-	for moved := 1; moved > 0; {
-		synctest.Wait()
-		moved = 0
-		for _, raw := range f.raw {
-			moved += raw.Deliver(math.MaxInt, false) + raw.Complete(math.MaxInt)
-		}
+	for f.exchange() > 0 {
 	}
+}
+
+// exchange moves what each end has sent, and returns how much that was.
+func (f *fake) exchange() (moved int) {
+	for _, raw := range f.raw {
+		synctest.Wait()
+		time.Sleep(f.oneWay)
+		moved += raw.Deliver(math.MaxInt, false) + raw.Complete(math.MaxInt)
+	}
+	return moved
 }
 
 // dial opens a link, and waits for as long as that takes.
@@ -160,7 +192,7 @@ func (f *fake) Reserve() bool {
 }
 
 func (f *fake) Release()                    { f.reserved.Add(-1) }
-func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(f.streams, l.Shard(), l, f.cfg) }
+func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, f.cfg) }
 func (f *fake) Deliver(l *ep.Link) bool     { f.accepted <- l; return !f.closed.Load() }
 func (*fake) Refused(netip.AddrPort, error) {}
 func (*fake) Health(error)                  {}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"syscall"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ep/msg"
 	"github.com/fabricnet/fabricnet/internal/ep/rdm"
@@ -48,8 +49,11 @@ type ListenOptions struct {
 	// Exclusive declines every offer to share an endpoint.
 	Exclusive bool
 	// Drains lets the dials that have been answered finish after Close.
-	Drains   bool
-	Limits   Limits
+	Drains bool
+	Limits Limits
+	// Window is the one that its streams start with.
+	Window   int
+	Door     *control.Door
 	Acceptor Acceptor
 }
 
@@ -82,7 +86,7 @@ func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, erro
 	return listener{ln, g}, nil
 }
 
-// Close leaves each shared endpoint to end with its last link.
+// Close leaves each endpoint to end with its last link.
 func (l listener) Close() error {
 	err := l.Listener.Close()
 	for _, e := range l.gate.close() {

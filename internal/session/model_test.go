@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -270,6 +271,8 @@ func runModel(t *rapid.T) {
 		m.pump()
 	}
 	require.Equal(t, idle, m.buffersInUse(), "buffers")
+	m.close()
+	require.Zero(t, m.budget.Buffered.Used(), "charges")
 }
 
 // connect returns both ends of a new connection.
@@ -286,9 +289,18 @@ func (f *fake) connect(t *testing.T) (client, server *stream.Stream) {
 	return streamOf(link), streamOf(f.accept())
 }
 
-func onFake(t *testing.T, test func(*testing.T, *fake)) {
+// startWrite returns once a write has ended, or waits for the fabric.
+func startWrite(t *testing.T, s *stream.Stream, b []byte) {
+	go func() {
+		_, err := s.Write(b)
+		assert.NoError(t, err)
+	}()
+	synctest.Wait()
+}
+
+func onFake(t *testing.T, test func(*testing.T, *fake), options ...func(*fake)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFake(t, 128, 64, stream.Config{Spin: -1})
+		f := newFake(t, 128, 64, stream.Config{Spin: -1}, options...)
 		defer f.close()
 		test(t, f)
 	})
@@ -304,11 +316,9 @@ func TestShortWriteGoesAheadOfOtherLinksBulkData(t *testing.T) {
 			sources, sinks = append(sources, source), append(sinks, sink)
 		}
 		for _, s := range sources {
-			_, err := s.Write(pattern[:200<<10])
-			require.NoError(t, err)
+			startWrite(t, s, pattern[:200<<10])
 		}
-		_, err := ping.Write([]byte{1})
-		require.NoError(t, err)
+		startWrite(t, ping, []byte{1})
 
 		ahead := f.raw[0].Queued() // These have left already.
 		for messages := 0; pong.Stats().Unread == 0; synctest.Wait() {

@@ -16,6 +16,7 @@ import (
 // A dialedEndpoint is the dialing end of a shared endpoint. Its shard's lock guards it.
 type dialedEndpoint struct {
 	*ep.Endpoint
+	welcome       wire.Greeting
 	local, remote netip.AddrPort
 	lastLink      uint32
 	answerTime    atomic.Int64  // that the listener took last time
@@ -23,11 +24,11 @@ type dialedEndpoint struct {
 }
 
 // shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
-func (set *Set) shareDialed(e *ep.Endpoint, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
+func (set *Set) shareDialed(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
 	idle := set.idleOn(e.Shard().Provider())
 	e.Share(ep.Sharing{IdleLimit: dialerIdle, OnIdle: func(is bool) { idle.note(e, remote.Addr(), is) }})
 	e.OnClose(func() { idle.note(e, remote.Addr(), false) })
-	d := &dialedEndpoint{Endpoint: e, local: local, remote: remote}
+	d := &dialedEndpoint{Endpoint: e, welcome: welcome, local: local, remote: remote}
 	d.answerTime.Store(int64(took))
 	return d
 }
@@ -74,21 +75,21 @@ func (e *dialedEndpoint) request(spin time.Duration) *request {
 
 // OnStep implements [ep.Opening].
 func (r *request) OnStep(s wire.Step) error {
-	if s.Kind != wire.StepAnswer || r.settled() {
+	if s.Kind != wire.StepAnswer || r.settled() || s.Verdict() == wire.Hello || s.Verdict() == wire.Welcome && s.Port() == 0 {
 		return wire.Violation("it did not answer the request for a link once, and then wait")
 	}
 	r.e.answerTime.Store(int64(max(r.e.Shard().PolledAt()-r.sentAt, 0)))
-	switch s.Verdict {
+	switch s.Verdict() {
 	case wire.Welcome:
-		r.port = s.Port
-		r.link.SetWindows(ep.DialedWindows(s.MinWindow))
+		r.port = s.Port()
+		r.link.SetPeerWindow(s.Window)
 		if r.welcomed != nil {
 			r.welcomed()
 		}
 	case wire.RefusedClosed: // Another listener may have the port by now.
 		r.err = errAgain
 	default:
-		r.err = wire.Rejected(s.Verdict)
+		r.err = r.e.welcome.Rejection(s.Verdict())
 	}
 	r.e.Shard().Wake(&r.waiter)
 	return nil

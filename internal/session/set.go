@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/ep/shm"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -14,7 +15,8 @@ import (
 type Set struct {
 	shards  *progress.Set
 	shared  shm.Connector
-	process uint64
+	network control.Network
+	barred  barredSet
 
 	mu    sync.Mutex // The mutex also guards every session's state.
 	byKey map[key]*session
@@ -27,9 +29,9 @@ type providerIdle struct {
 	endpoints *idleSet
 }
 
-// NewSet returns a set without sessions. process tells the host from others, in its greetings.
-func NewSet(shards *progress.Set, shared shm.System, process uint64) *Set {
-	return &Set{shards: shards, shared: shm.NewConnector(shared), process: process, byKey: make(map[key]*session)}
+// NewSet returns a set without sessions.
+func NewSet(shards *progress.Set, shared shm.System, network control.Network) *Set {
+	return &Set{shards: shards, shared: shm.NewConnector(shared), network: network, byKey: make(map[key]*session)}
 }
 
 // join returns the session for a dial, which must leave it in the end.

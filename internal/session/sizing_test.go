@@ -7,24 +7,27 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
-// burst makes more short writes than an idle ring has credit for, and returns the bytes that wait.
-func burst(t *testing.T, s *stream.Stream) (unsent int) {
-	t.Helper()
-	require.NoError(t, s.SetNoDelay(true))
-	for range 12 {
-		_, err := s.Write([]byte{1})
-		require.NoError(t, err)
-		synctest.Wait()
-	}
-	return s.Status().Unsent
+// burst tries more short writes than an idle ring has credit for, and returns how many have to wait.
+func burst(t *testing.T, s *stream.Stream) (waiting int) {
+	const writes = 12
+	before := s.Stats().BytesWritten
+	go func() {
+		for range writes {
+			_, err := s.Write([]byte{1})
+			assert.NoError(t, err)
+		}
+	}()
+	synctest.Wait()
+	return writes - int(s.Stats().BytesWritten-before)
 }
 
-func TestRingDeepensForBurstsOfUndelayedWrites(t *testing.T) {
+func TestRingDeepensForBurstsOfShortWrites(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		client, _ := f.connect(t)
 		require.Positive(t, burst(t, client), "an idle ring is shallow")

@@ -80,7 +80,7 @@ func (s *scenario) takeTurns(a *actor, e *end, agreed dice, largest int) {
 
 // talk writes whatever the peer does, and then half-closes or closes.
 func (s *scenario) talk(a *actor, e *end, largest int) {
-	const enough = 2 << 20
+	const enough = 6 << 20
 	for n := between(a.dice, 1, 60) - 1; n > 0 && e.moved() < enough; n-- {
 		if !s.write(a, e, between(a.dice, 1, largest+1)) {
 			e.close()

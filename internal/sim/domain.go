@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"errors"
 	"syscall"
 	"time"
 
@@ -56,8 +55,6 @@ func (d *domain) Traits() ofi.Traits {
 }
 
 func (*domain) Explain(ofi.Completion) string { return "" }
-func (*domain) Watch(int) error               { return errors.ErrUnsupported }
-func (*domain) Unwatch(int)                   {}
 func (*domain) Seal()                         {}
 
 func (d *domain) Close() {

@@ -61,7 +61,6 @@ type carrier interface {
 	// sever drops what a close loses.
 	sever()
 
-	Probe(ofi.Post) error
 	Silence() (time.Duration, bool)
 	Acknowledged() uint64
 	Flushed() bool
@@ -204,11 +203,6 @@ func (e *endpoint) post(call string, m message) error {
 		return ofi.ErrAgain
 	}
 	return nil
-}
-
-func (e *endpoint) Probe(p ofi.Post) error {
-	defer e.enter("Probe")()
-	return e.carrier.Probe(p)
 }
 
 func (e *endpoint) Silence() (time.Duration, bool) {

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -81,15 +80,17 @@ func (s *framedSocket) peerHungUp() {
 	s.posted()
 }
 
-// sever may lose what the peer's socket does not have. Linux drops that if any data comes for a socket that is closed.
+// sever may lose what has not left the socket, or is being sent again. Linux drops that if any data comes for a socket that is closed.
 func (s *framedSocket) sever() {
-	if s.unacked > 0 && s.world().rand.IntN(2) == 0 {
+	switch {
+	case s.world().rand.IntN(2) == 0:
+	case !s.out().up():
 		s.out().discard()
+	default:
+		s.out().discardBeyond(s.world().SocketBuffer - s.peerUnread())
 	}
 	s.conn.pipes[1-s.side].retry()
 }
-
-func (*framedSocket) Probe(ofi.Post) error { return failure("fi_write", syscall.ENOSYS) }
 
 // Silence stands for the kernel's probes, which any machine that can be reached answers.
 func (s *framedSocket) Silence() (time.Duration, bool) {
@@ -100,4 +101,15 @@ func (s *framedSocket) Silence() (time.Duration, bool) {
 }
 
 func (s *framedSocket) Acknowledged() uint64 { return s.acked }
-func (s *framedSocket) Flushed() bool        { return s.unacked == 0 }
+
+// Flushed reports whether all is on its way, and the peer's socket has room for it.
+func (s *framedSocket) Flushed() bool {
+	return len(s.waiting) == 0 && (s.unacked == 0 || s.unacked+s.peerUnread() <= s.world().SocketBuffer)
+}
+
+func (s *framedSocket) peerUnread() int {
+	if s.peer() == nil {
+		return 0
+	}
+	return s.peer().carrier.(*framedSocket).unread
+}

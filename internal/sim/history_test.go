@@ -131,7 +131,7 @@ func (h *history) accepted(p *process, c *fabricnet.Conn, l *listening) *end {
 
 func (h *history) add(e *end, client, server net.Addr) *end {
 	e.history, e.id = h, connID{e.conn.Info().Provider, client.String(), server.String()}
-	e.opened, e.finishing, e.closing = h.world.Now(), forever, span{forever, forever}
+	e.opened, e.finishing, e.finished, e.closing = h.world.Now(), forever, forever, span{forever, forever}
 	// Each direction starts at a place of its own in the noise.
 	e.sendFrom, e.receiveFrom = int64(e.id.hash()%noisePeriod), int64(e.id.hash()>>32%noisePeriod)
 	if e.listening != nil {
@@ -220,6 +220,7 @@ type end struct {
 	garbled       *call         // the first read that gave wrong bytes
 	echoes        bool          // A copy makes its calls, so only their totals are known.
 	finishing     time.Duration // when CloseWrite or Close was first called
+	finished      time.Duration // when one of them first returned
 	closing       span
 	aborted       bool // SetLinger(0) has been called.
 	// SetReadBuffer has returned at readBufferFrom, if it has been called.
@@ -295,6 +296,9 @@ func (e *end) echo() {
 func (e *end) closeWrite() {
 	e.history.update(func(now time.Duration) { e.finishing = min(e.finishing, now) })
 	err := e.conn.CloseWrite()
+	if err == nil {
+		e.history.update(func(now time.Duration) { e.finished = min(e.finished, now) })
+	}
 	e.history.logf("%v has half-closed: %v", e, err)
 }
 
@@ -313,10 +317,11 @@ func (e *end) abort() {
 // close may be called by several goroutines. The call that does the closing is the one that succeeds.
 func (e *end) close() {
 	e.history.update(func(now time.Duration) { e.finishing, e.closing.from = min(e.finishing, now), min(e.closing.from, now) })
-	if e.conn.Close() == nil {
-		e.history.update(func(now time.Duration) {
+	err := e.conn.Close()
+	e.history.update(func(now time.Duration) {
+		if e.finished = min(e.finished, now); err == nil {
 			e.closing.to = now
 			e.history.logf("%v has closed, from %v; aborted: %t", e, e.closing.from, e.aborted)
-		})
-	}
+		}
+	})
 }

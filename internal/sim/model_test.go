@@ -190,9 +190,15 @@ func (c connection) judge() {
 	if c.peer == nil && e.dial != nil && !e.aborted && c.owedAccept(e.opened+prompt) {
 		c.violationf("%v has never been accepted", e)
 	}
-	if e.closing.to < death && e.closing.length() > prompt && !c.slowed(e.closing) && !c.gapInClosing() {
+	if e.closing.to < death && e.closing.length() > prompt && c.closeMustBePrompt() {
 		c.violationf("%v took %v to close, from %v", e, e.closing.length(), e.closing.from)
 	}
+}
+
+// closeMustBePrompt reports whether nothing but the peer's process was in trouble.
+func (c connection) closeMustBePrompt() bool {
+	during := span{c.end.closing.from - recovery, c.end.closing.to}
+	return len(c.faults(c.machines(), during, cut)) == 0 && len(c.faults([]netip.Addr{c.end.process.Addr}, during, paused)) == 0
 }
 
 // slowed reports whether the connection may have been held up in a span of time.
@@ -284,6 +290,9 @@ func (c connection) judgeRead(read *call) {
 	if read.offset+int64(read.n) > peer.mayHaveSent() {
 		c.violationf("%v: %v, but the peer has written only %d", e, read, peer.sent)
 	}
+	if owed := c.owedBytes(read); read.offset < owed {
+		c.violationf("%v: %v, but the peer's writes have taken %d", e, read, owed)
+	}
 	// since is when the read could have returned, had the network taken no time.
 	since := forever
 	switch {
@@ -301,6 +310,31 @@ func (c connection) judgeRead(read *call) {
 	if wait := (span{max(since, read.from), read.to}); wait.length() > prompt && !c.slowed(wait) {
 		c.violationf("%v: %v, %v after the peer had sent that", e, read, wait.length())
 	}
+}
+
+// owedBytes returns what must have come before a read that has found the connection reset.
+func (c connection) owedBytes(read *call) int64 {
+	peer, death := c.peer, c.deathOf(c.peer.process)
+	switch {
+	case !errors.Is(read.err, syscall.ECONNRESET), peer.id.provider == "kernel", peer.aborted, peer.echoes:
+		return 0
+	case c.keepAliveMayExpire(read.to), c.gapInLasting(read), c.gapInFlight(death):
+		return 0
+	case peer.finished < death:
+		return peer.sentBy(peer.finished)
+	}
+	return peer.sentBy(death - c.flightTime())
+}
+
+// unreadAllowance is how much can be written to a peer that is not reading.
+func (c connection) unreadAllowance() int64 {
+	switch peer := c.peer; {
+	case peer.id.provider == "kernel":
+		return int64(c.physics.SocketBuffer)
+	case peer.process.config.ReadBuffer != 0, peer.readBuffer != 0:
+		return 256 << 10
+	}
+	return 4 << 20
 }
 
 // judgeWrite asks whether a write has waited for a reader that had room for it.

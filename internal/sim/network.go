@@ -21,6 +21,7 @@ type network struct {
 	stalled  []*pipe      // that wait for a cut to be mended
 	ports    map[port]any // to a *passive, a *socketListener or a *unixListener
 	lastPort uint16
+	rules    map[netip.AddrPort]Rule
 }
 
 type plug struct {
@@ -33,6 +34,21 @@ type port struct {
 	name  string
 	addr  netip.AddrPort
 	cable Cable
+}
+
+// A Rule is what a firewall does to the TCP connections for one address.
+type Rule struct {
+	Reject, Drop bool
+	RedirectTo   netip.AddrPort
+}
+
+// SetRule applies to the connections that are made from now on.
+func (w *World) SetRule(addr netip.AddrPort, r Rule) {
+	defer w.lock()()
+	if w.rules == nil {
+		w.rules = make(map[netip.AddrPort]Rule)
+	}
+	w.rules[addr] = r
 }
 
 // Cut unplugs a machine from a cable until mend is called. Nothing is lost, since both networks send again.
@@ -96,7 +112,8 @@ type pipe struct {
 }
 
 type packet struct {
-	due time.Duration
+	due  time.Duration
+	size int
 	// arrive reports false if the receiver has no room. The pipe then waits for retry.
 	arrive func() bool
 }
@@ -110,7 +127,7 @@ func (p *pipe) up() bool { return p.world.connected(p.from, p.to, p.cable) }
 func (p *pipe) send(size int, arrive func() bool) {
 	w := p.world
 	p.lastDue = max(p.lastDue, w.Now()+w.Latency+w.upTo(w.Latency/4)) + time.Duration(size)*time.Microsecond/time.Duration(w.Rate)
-	p.packets = append(p.packets, packet{p.lastDue, arrive})
+	p.packets = append(p.packets, packet{p.lastDue, size, arrive})
 	p.retry()
 }
 
@@ -124,6 +141,16 @@ func (p *pipe) signal(arrive func()) {
 
 // discard drops the packets that have not arrived.
 func (p *pipe) discard() { p.packets = nil }
+
+// discardBeyond is discard for the packets that a window of so many bytes has kept back.
+func (p *pipe) discardBeyond(window int) {
+	for i, packet := range p.packets {
+		if window -= packet.size; window < 0 {
+			p.packets = p.packets[:i]
+			return
+		}
+	}
+}
 
 func (p *pipe) retry() {
 	if !p.moving && len(p.packets) > 0 {

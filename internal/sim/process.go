@@ -75,7 +75,7 @@ func (w *World) Start(spec Spec) *Process {
 			Procs: func() int { return spec.Procs }, CPUs: spec.Procs, YieldP: yield, YieldCPU: yield,
 			BeforeLock: func(s *progress.Shard) { p.Sleep(s.ID()<<16, 0) },
 		},
-		System: system{p}, Sockets: sockets{p}, Shared: sharedMemory{p}, Locks: locks{p}, Process: p.id,
+		System: system{p}, Sockets: sockets{p}, Control: controlNetwork{p}, Shared: sharedMemory{p}, Locks: locks{p},
 	})
 	p.Host.Budget.SetLimit(cmp.Or(spec.MemoryLimit, 1<<30))
 	return p
@@ -200,8 +200,7 @@ func (p *Process) Holdings() (held []string) {
 	b := p.Host.Budget
 	note("registered bytes", b.Registered.Total())
 	note("endpoints that borrow", b.Registered.Borrowers())
-	note("bytes of windows", b.Windows.Used())
-	note("unsent bytes", b.Unsent.Used())
+	note("buffered bytes", b.Buffered.Used())
 	note("listed connections", int64(len(p.Host.Registry.Open())))
 	for _, counters := range p.Host.Shards.ReadCounters() {
 		note("links", counters[progress.Links])

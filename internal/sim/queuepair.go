@@ -34,13 +34,6 @@ func (q *queuePair) send(m message) bool {
 	return true
 }
 
-func (q *queuePair) Probe(p ofi.Post) error {
-	if !q.severed {
-		q.transmit(message{Post: p}, 0, func(*endpoint) {})
-	}
-	return nil
-}
-
 // transmit has arrive called at the peer's adapter, which then acknowledges the message.
 func (q *queuePair) transmit(m message, size int, arrive func(peer *endpoint)) {
 	if len(q.unacked) == 0 {

@@ -95,7 +95,7 @@ func newScenario(seed uint64) *scenario {
 			RetryLimit: oneOf(d, 0, 4*time.Second), SocketBuffer: between(d, 64<<10, 4<<20), Inject: oneOf(d, 0, 64, 256),
 			Libfabric: oneOf(d, ofi.Oldest, ofi.Version{Major: 2, Minor: 6}),
 		},
-		providers: oneOf(d, []string{"verbs"}, []string{"verbs", "kernel"}, []string{"tcp"}, []string{"shm"}),
+		providers: oneOf(d, []string{"verbs"}, []string{"verbs", "kernel"}, []string{"tcp"}, []string{"shm"}, []string{"shm", "kernel"}),
 		calm:      d.oneIn(4), crowded: d.oneIn(12),
 		thinkTime: oneOf(d, 10*time.Microsecond, time.Millisecond, time.Second, 100*time.Second),
 	}

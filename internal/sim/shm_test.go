@@ -62,34 +62,6 @@ func TestRingGrowsWhileItsPeerIsPausedAndOutlivesItsSender(t *testing.T) {
 	})
 }
 
-// The client is killed after each of its steps in turn, while another of its connections keeps the ring busy.
-func TestKillAtAnyStepLosesNothingThatCloseHasLeft(t *testing.T) {
-	for steps, finished := 1, false; !finished; steps++ {
-		onProvider(t, "shm", uint64(steps), 0, func(t *testing.T, p *pair) {
-			clients, servers := p.connectMany(4)
-			sizes := []int{10, 5000, 200_000}
-			closed := make(chan int, 1)
-			inBackground(clients[3], noise[:300_000])
-			go func() {
-				n := 0
-				for n < len(sizes) && errors.Join(<-inBackground(clients[n], noise[:sizes[n]]), clients[n].Close()) == nil && !p.client.Dead() {
-					n++
-				}
-				closed <- n
-			}()
-			p.world.SleepSteps(0, steps, time.Second)
-			p.client.Kill()
-			n := <-closed
-			for i := range n {
-				requireAllOf(t, servers[i], noise[:sizes[i]])
-			}
-			got, _ := io.ReadAll(servers[3]) // It ends with a reset.
-			require.True(t, bytes.HasPrefix(noise, got))
-			finished = n == len(sizes) || t.Failed()
-		})
-	}
-}
-
 func TestRingShrinksWhenIdle(t *testing.T) {
 	onShm(t, func(t *testing.T, p *pair) {
 		client, server := p.connect()

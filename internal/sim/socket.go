@@ -22,6 +22,7 @@ type socket struct {
 	peer          *socket
 
 	inbox   []byte
+	heardAt time.Duration
 	unacked int // bytes that have been written, and are not in the peer's inbox
 
 	readBy, writeBy time.Duration
@@ -38,6 +39,9 @@ type socket struct {
 func newSocket(p *Process, local, remote netip.AddrPort, out *pipe) *socket {
 	s := &socket{process: p, local: local, remote: remote, out: out, readBy: never, writeBy: never}
 	s.key = p.track(s)
+	if p.dead {
+		s.sever()
+	}
 	return s
 }
 
@@ -77,15 +81,18 @@ func (s *socket) await(deadline *time.Duration, ready func() bool) error {
 	}
 }
 
-func (s *socket) Read(p []byte) (n int, err error) {
+func (s *socket) Read(p []byte) (int, error) { return s.read(p, true) }
+
+func (s *socket) read(p []byte, consume bool) (n int, err error) {
 	err = s.call(func() error {
 		switch err := s.await(&s.readBy, func() bool { return len(s.inbox) > 0 || s.peerFinished || s.readShut || s.reset }); {
 		case err != nil:
 			return err
 		case len(s.inbox) > 0:
-			n = copy(p, s.inbox)
-			s.inbox = s.inbox[n:]
-			s.peer.out.retry()
+			if n = copy(p, s.inbox); consume {
+				s.inbox = s.inbox[n:]
+				s.peer.out.retry()
+			}
 			return nil
 		case s.peerFinished || s.readShut:
 			return io.EOF
@@ -105,13 +112,20 @@ func (s *socket) Write(p []byte) (n int, err error) {
 			if s.writeShut || s.reset {
 				return os.NewSyscallError("write", syscall.EPIPE)
 			}
-			segment := bytes.Clone(p[n:min(len(p), n+size-s.unacked)])
-			n, s.unacked = n+len(segment), s.unacked+len(segment)
-			s.out.send(len(segment), func() bool { return s.arrive(segment) })
+			n += s.send(p[n:])
 		}
 		return nil
 	})
 	return n, err
+}
+
+// send takes as much of p as the buffer has room for.
+func (s *socket) send(p []byte) int {
+	segment := bytes.Clone(p[:min(len(p), s.process.world.SocketBuffer-s.unacked)])
+	if s.unacked += len(segment); len(segment) > 0 {
+		s.out.send(len(segment), func() bool { return s.arrive(segment) })
+	}
+	return len(segment)
 }
 
 // arrive takes a segment that s has sent to its peer.

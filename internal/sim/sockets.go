@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/kernel"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
 // sockets is a process's [kernel.Sockets].
@@ -19,19 +20,38 @@ type sockets struct{ p *Process }
 // connectTimeout is how long Linux tries to connect.
 const connectTimeout = 127 * time.Second
 
-func (n sockets) Dial(ctx context.Context, _ *net.Dialer, remote netip.AddrPort) (kernel.Socket, error) {
-	p, w := n.p, n.p.world
-	p.Sleep(0, 0)
-	defer w.lock()()
+func (n sockets) Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort) (kernel.Socket, error) {
+	n.p.Sleep(0, 0)
+	defer n.p.world.lock()()
+	local := n.p.Addr
+	if d.LocalAddr != nil {
+		local = netutil.AddrPort(d.LocalAddr).Addr()
+	}
+	s := bindSocket(n.p, local)
+	if err := s.connect(ctx, remote); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// bindSocket needs the lock, and so does connect.
+func bindSocket(p *Process, ip netip.Addr) *socket {
+	return newSocket(p, p.world.ephemeral(netip.AddrPortFrom(ip, 0)), netip.AddrPort{}, &pipe{world: p.world})
+}
+
+func (s *socket) connect(ctx context.Context, remote netip.AddrPort) error {
+	p, w := s.process, s.process.world
 	pipes := w.newPipes(p.Addr, remote.Addr(), Ethernet)
-	s := newSocket(p, w.ephemeral(netip.AddrPortFrom(p.Addr, 0)), remote, pipes[0])
-	answered := false
+	s.remote, s.out = remote, pipes[0]
+	answered, rule := false, w.rules[remote]
 	s.out.signal(func() {
-		if l, ok := w.ports[port{addr: remote, cable: Ethernet}].(*socketListener); ok && !s.closed {
-			l.take(s.pair(newSocket(l.process, remote, s.local, pipes[1])))
+		to := cmp.Or(rule.RedirectTo, remote)
+		if l, ok := w.ports[port{addr: to, cable: Ethernet}].(*socketListener); ok && !s.orphaned && !rule.Reject && !rule.Drop {
+			l.take(s.pair(newSocket(l.process, to, s.local, pipes[1])))
 		}
 		w.newPipes(p.Addr, remote.Addr(), Ethernet)[1].signal(func() { // A reset must not discard the answer.
-			answered = true
+			answered = !rule.Drop
 			s.changed.broadcast(w)
 		})
 	})
@@ -43,14 +63,15 @@ func (n sockets) Dial(ctx context.Context, _ *net.Dialer, remote netip.AddrPort)
 	for !answered && ctx.Err() == nil && !p.dead && w.Now() < giveUp {
 		s.changed.wait(p, s.key, giveUp)
 	}
-	if answered && s.peer != nil && ctx.Err() == nil && !p.dead {
-		return s, nil
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case !answered || p.dead:
+		return os.NewSyscallError("connect", syscall.ETIMEDOUT)
+	case s.peer == nil:
+		return os.NewSyscallError("connect", syscall.ECONNREFUSED)
 	}
-	s.close()
-	if answered {
-		return nil, cmp.Or(ctx.Err(), os.NewSyscallError("connect", syscall.ECONNREFUSED))
-	}
-	return nil, cmp.Or(ctx.Err(), os.NewSyscallError("connect", syscall.ETIMEDOUT))
+	return nil
 }
 
 func (n sockets) Listen(_ context.Context, _ *net.ListenConfig, _ string, addr netip.AddrPort) (net.Listener, error) {

@@ -18,6 +18,7 @@ func (system) Usable(bool) error        { return nil }
 func (system) CheckDescriptors() error  { return nil }
 func (system) Sysfs() fs.FS             { return fstest.MapFS{} }
 func (system) BindsOnlyIPv6() bool      { return false }
+func (system) SocketDir() string        { return "" }
 func (system) ForeignNamespace() string { return "" }
 
 func (s system) Woken() { s.p.Sleep(0, 0) }

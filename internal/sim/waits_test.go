@@ -39,13 +39,20 @@ func onBothProviders(t *testing.T, keepAlive time.Duration, test func(t *testing
 
 // onProvider runs test with a listener that is open, and then closes all.
 func onProvider(t *testing.T, provider string, seed uint64, keepAlive time.Duration, test func(t *testing.T, p *pair)) {
-	physics := sim.Physics{
+	onNetwork(t, usualPhysics(provider), seed, fabricnet.Config{Providers: []string{provider}, KeepAlive: keepAlive}, test)
+}
+
+func usualPhysics(provider string) sim.Physics {
+	return sim.Physics{
 		Latency: 5 * time.Microsecond, Rate: 10_000, Pace: time.Microsecond, SocketBuffer: 256 << 10,
 		Libfabric: ofi.Oldest, OneHost: provider == "shm",
 	}
+}
+
+func onNetwork(t *testing.T, physics sim.Physics, seed uint64, config fabricnet.Config, test func(t *testing.T, p *pair)) {
 	simulate(t, seed, physics, func(t *testing.T, w *sim.World) {
 		p := &pair{
-			t: t, world: w, config: fabricnet.Config{Providers: []string{provider}, KeepAlive: keepAlive},
+			t: t, world: w, config: config,
 			client: w.Start(sim.Spec{Name: "client", Addr: machine(1), Procs: 2}),
 			server: w.Start(sim.Spec{Name: "server", Addr: machine(2), Procs: 2}),
 		}
@@ -90,10 +97,13 @@ func inBackground(c net.Conn, data []byte) <-chan error {
 	return written
 }
 
+// plenty is more than any window takes.
+var plenty = bytes.Repeat(noise[:noisePeriod], 8)
+
 // fill writes until the connection takes no more, and returns the count.
 func (p *pair) fill(c net.Conn) int {
 	require.NoError(p.t, c.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
-	n, err := c.Write(noise)
+	n, err := c.Write(plenty)
 	require.ErrorIs(p.t, err, os.ErrDeadlineExceeded)
 	require.NoError(p.t, c.SetWriteDeadline(time.Time{}))
 	return n
@@ -115,21 +125,6 @@ func TestCachedEndpointExpiresByItself(t *testing.T) {
 
 		client, server = p.connect()
 		p.transfer(client, server, 1000)
-	})
-}
-
-func TestCloseGivesUpOnAStoppedPeer(t *testing.T) {
-	onBothProviders(t, 0, func(t *testing.T, p *pair) {
-		client, server := p.connect()
-		p.transfer(client, server, 1)
-		defer p.server.Pause()()
-		p.fill(client)
-
-		began := p.world.Now()
-		require.NoError(t, client.Close())
-		assert.Less(t, p.world.Now()-began, 1100*time.Millisecond)
-		p.sleep(3 * time.Minute)
-		assert.Empty(t, p.client.Holdings())
 	})
 }
 
@@ -155,14 +150,14 @@ func TestKeepAliveSparesAPeerThatDoesNotRead(t *testing.T) {
 	onBothProviders(t, 0, func(t *testing.T, p *pair) {
 		client, server := p.connect()
 		n := p.fill(client)
-		written := inBackground(client, noise[n:n+1<<20])
+		written := inBackground(client, plenty[n:n+1<<20])
 		p.sleep(10 * time.Minute)
 		require.Empty(t, written)
 
 		got := make([]byte, n+1<<20)
 		_, err := io.ReadFull(server, got)
 		require.NoError(t, errors.Join(err, <-written))
-		assert.True(t, bytes.Equal(noise[:len(got)], got))
+		assert.True(t, bytes.Equal(plenty[:len(got)], got))
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/net/nettest"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A conn is a stream as a net.Conn.
@@ -20,28 +22,19 @@ func (c conn) SetDeadline(t time.Time) error {
 	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
-// join has each of two links carry its frames to the other.
-func join(t *testing.T, a, b *fakeLink) {
-	a.shard.Lock()
-	defer a.shard.Unlock()
-	a.peer, b.peer = b, a
-	for _, l := range []*fakeLink{a, b} {
-		l.carry = func(frame []byte, ack bool) {
-			if l.closed {
-				return
-			}
-			assert.NoError(t, l.peer.receive(frame))
-			if ack && !l.closed {
-				l.s.Acked()
-			}
-		}
-	}
-}
-
 func TestFakeLinksMakeAConn(t *testing.T) {
-	nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
-		links, stop := startLinks(t, 2, Config{})
-		join(t, links[0], links[1])
-		return conn{links[0].s}, conn{links[1].s}, stop, nil
-	})
+	for name, credit := range map[string]int{"with a pool": plenty, "on the floor alone": 0} {
+		t.Run(name, func(t *testing.T) {
+			nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
+				links, stop := startLinks(t, 2, Config{}, defaultWindow)
+				links[0].shard.Lock()
+				defer links[0].shard.Unlock()
+				for i, l := range links {
+					l.peer, l.credit = links[1-i], credit
+					l.carry = func(h wire.FrameHeader, payload []byte) { assert.NoError(t, l.peer.receive(h, payload)) }
+				}
+				return conn{links[0].s}, conn{links[1].s}, stop, nil
+			})
+		})
+	}
 }

@@ -46,6 +46,20 @@ func TestSignOfLifeRestartsTheCount(t *testing.T) {
 	})
 }
 
+func TestWatchdogThatWasPausedStillSendsEveryProbe(t *testing.T) {
+	var w watchdog
+	w.configure(keepAliveFor(time.Second))
+	w.start(1)
+	for now := time.Hour; now <= probes*time.Hour; now += time.Hour {
+		v, _ := w.tick(now, 0, false)
+		require.Equal(t, sendProbe, v)
+	}
+	v, next := w.tick(probes*time.Hour+1, 0, false)
+	require.Equal(t, waitOn, v)
+	v, _ = w.tick(probes*time.Hour+1+next, 0, false)
+	assert.Equal(t, giveUp, v)
+}
+
 func TestWithoutKeepAliveOnlySendsAreWatched(t *testing.T) {
 	scripted(t, Config{KeepAlive: -1}, func(t *testing.T, p *script, s *Stream) {
 		p.write(pattern(1))

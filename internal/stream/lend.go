@@ -1,12 +1,10 @@
 package stream
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/lend"
-	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
 // These calls lend a buffer to a function, which runs with the direction's turn
@@ -18,15 +16,16 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
 	s.shard.Lock()
-	for err = s.readable(); err == nil && s.inbox.len == 0; err = s.readable() {
-		s.awaitData(nil)
+	for err = s.readable(); err == nil && s.inbox.len() == 0; err = s.readable() {
+		s.awaitData()
+		s.shard.Lock()
 	}
 	if err != nil {
 		s.shard.Unlock()
 		return 0, err
 	}
 
-	seg := s.takeOut()
+	seg := s.inbox.takeOut()
 	s.shard.Unlock()
 	defer func() { // It runs after a panic too, with nothing read.
 		s.shard.Lock()
@@ -40,24 +39,55 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 // WriteFunc has fill put up to size bytes in a buffer, and writes the count that
 // it returns. The buffer holds no other stream's bytes.
 func (s *Stream) WriteFunc(size int, fill func(buf []byte) int) (int, error) {
-	s.shard.Lock()
-	s.takeTurn()
-	defer s.endTurn()
-	if _, err := s.awaitRoom(1, 0); err != nil || size == 0 {
+	s.writing.turn.Lock()
+	defer s.writing.turn.Unlock()
+	if err := s.awaitWritable(); err != nil || size == 0 {
 		return 0, err
 	}
 	return s.writeFilled(size, false, fill)
 }
 
-// writeFilled needs the turn and the lock. It spares a trusted fill the clearing of its buffer.
-func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) (int, error) {
+// writeFilled needs the turn. It spares a trusted fill the clearing of its buffer.
+func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) (n int, err error) {
 	d := s.newDraft(size)
-	defer d.release()
-	p, err := s.fillDraft(&d, size, trusted, fill)
-	if len(p) == 0 {
+	defer s.dropDraft(&d)
+	buf := d.open(size, s.owner, trusted)
+	filled, err := lend.CheckCount(fill(buf), len(buf))
+	if filled == 0 {
 		return 0, err
 	}
-	return s.writeDraft(&d, p)
+	if d.parcel.Buf != nil {
+		return s.writeParcel(d.takeParcel(filled))
+	}
+	defer s.charge(filled)()
+	return s.write(piecesOf(buf[:filled], nil), 0)
+}
+
+// charge counts bytes that may wait long, in memory that is not the caller's.
+func (s *Stream) charge(n int) (refund func()) {
+	quota := &s.shard.Budget().Buffered
+	quota.Charge(n)
+	return func() { quota.Charge(-n) }
+}
+
+// writeParcel writes a parcel from where it lies, and uses it up. If the lane or the window is stuck, it goes on with a copy.
+func (s *Stream) writeParcel(parcel ep.Parcel) (int, error) {
+	s.shard.Lock()
+	defer s.shard.Unlock()
+	payload := parcel.Payload()
+	if n, over, err := s.beginWrite(len(payload)); over {
+		parcel.Buf.Release()
+		return n, err
+	}
+	s.offer.make(piecesOf(payload, nil), parcel)
+	err := s.push(s.shard.Now() + loanPeriod)
+	if left := s.offer.len(); left > 0 && err == nil {
+		rest := slices.Clone(payload[len(payload)-left:])
+		defer s.charge(s.offer.withdraw())()
+		s.offer.make(piecesOf(rest, nil), ep.Parcel{})
+		err = s.push(0)
+	}
+	return len(payload) - s.offer.withdraw(), s.endWrite(err, 0)
 }
 
 // A draft is the buffer for one WriteFunc: a parcel, or else ordinary memory.
@@ -66,21 +96,36 @@ type draft struct {
 	plain  *lend.Buffer
 }
 
-func (s *Stream) newDraft(size int) (d draft) {
+func (s *Stream) newDraft(size int) draft {
 	if s.owner == 0 {
 		s.owner = lend.NewOwner()
 	}
-	if size >= ep.MinParcel && !s.cramped() {
-		d.parcel = s.link.BorrowParcel(size)
+	if size >= ep.MinParcel {
+		s.shard.Lock()
+		defer s.shard.Unlock()
+		parcel := s.link.BorrowParcel(size)
+		if parcel.Buf != nil && parcel.End-parcel.Start >= min(size, leastLent) {
+			return draft{parcel: parcel}
+		}
+		if parcel.Buf != nil {
+			parcel.Buf.Release()
+		}
 	}
-	if d.parcel.Buf == nil || d.parcel.End-d.parcel.Start < min(size, leastLent) {
-		d.release()
-		d.plain = lend.Get()
-	}
-	return d
+	return draft{plain: lend.Get()}
 }
 
-// open returns up to size bytes for fill. It needs no lock.
+func (s *Stream) dropDraft(d *draft) {
+	if d.plain != nil {
+		d.plain.Release()
+	}
+	if d.parcel.Buf != nil {
+		s.shard.Lock()
+		defer s.shard.Unlock()
+		d.parcel.Buf.Release()
+	}
+}
+
+// open returns up to size bytes for fill.
 func (d *draft) open(size int, owner lend.Owner, trusted bool) []byte {
 	if d.plain != nil {
 		return d.plain.For(owner, size)
@@ -92,80 +137,9 @@ func (d *draft) open(size int, owner lend.Owner, trusted bool) []byte {
 	return slices.Clip(room[:min(size, len(room))])
 }
 
-func (d *draft) release() {
-	if d.parcel.Buf != nil {
-		d.parcel.Buf.Release()
-	}
-	if d.plain != nil {
-		d.plain.Release()
-	}
-	*d = draft{}
-}
-
-// fillDraft returns the bytes that fill has put in d. It has the lock again when it returns or panics.
-func (s *Stream) fillDraft(d *draft, size int, trusted bool, fill func([]byte) int) ([]byte, error) {
-	s.shard.Unlock()
-	defer s.shard.Lock()
-	buf := d.open(size, s.owner, trusted)
-	n, err := lend.CheckCount(fill(buf), len(buf))
-	return buf[:n], err
-}
-
-// writeDraft writes p, which is the start of d.
-func (s *Stream) writeDraft(d *draft, p []byte) (int, error) {
-	n := len(p)
-	if d.plain == nil {
-		fits, err := s.awaitRoom(n, s.shard.Now()+loanPeriod)
-		switch {
-		case err != nil:
-			return 0, err
-		case !fits: // The pool cannot wait for a slow reader.
-			s.shard.Unlocked(func() { p = bytes.Clone(p) })
-			d.release()
-		case n >= ep.MinParcel && !s.peerGone():
-			s.chargeOutbox(n)
-			s.outbox.push(parcelSegment(d.parcel, n))
-			d.parcel = ep.Parcel{}
-			s.accept(n)
-			s.watchParcels()
-			s.replied, s.held = true, false
-			s.sendOutbox()
-			return n, nil
-		}
-	}
-	if s.mayJoinOutbox(n) {
-		s.gather(p)
-		return n, nil
-	}
-	s.shared.budget.Unsent.Charge(n) // It may wait long, in memory that is not the caller's.
-	defer s.shared.budget.Unsent.Charge(-n)
-	return s.write(p)
-}
-
-// fits reports whether the window and the outbox have room for n bytes in one piece.
-func (s *Stream) fits(n int) bool {
-	return n <= s.room() && (s.outbox.len == 0 || s.mayQueue(n))
-}
-
-// awaitRoom waits until n bytes fit. Unless until is zero, it reports false if
-// they do not by then, or may never.
-func (s *Stream) awaitRoom(n int, until progress.Time) (bool, error) {
-	defer func() { s.wanted = 0 }()
-	for {
-		switch err := s.writable(); {
-		case err != nil:
-			return false, err
-		case s.fits(n) || s.peerGone():
-			return true, nil
-		case until != 0 && (s.cramped() || s.shard.Now() >= until):
-			return false, nil
-		}
-		s.wanted, s.held = n, false
-		s.expectAck()
-		s.link.Flush()
-		hopeless := until != 0 && s.cramped()
-		if !s.fits(n) && !hopeless && s.usable(&s.writing) == nil && !s.outboxDropped() {
-			s.awaitLink(until)
-		}
-	}
+// takeParcel gives up the parcel, with so many bytes in it.
+func (d *draft) takeParcel(size int) ep.Parcel {
+	p := d.parcel
+	p.End, d.parcel = p.Start+size, ep.Parcel{}
+	return p
 }

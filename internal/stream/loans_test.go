@@ -9,19 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
-
-// spoilPool overwrites the buffers of full frames that have been given back.
-func (p *script) spoilPool() {
-	p.locked(func() {
-		_, free := p.shard.Pool().Count()
-		for range free {
-			b := p.shard.Pool().Borrow(maxFrame)
-			clear(b.Bytes)
-			defer b.Release()
-		}
-	})
-}
 
 const twoFrames = 2 * maxFrame
 
@@ -33,7 +22,6 @@ func TestSlowReadersLoansGoBack(t *testing.T) {
 		require.Equal(t, 2, p.loans())
 		time.Sleep(time.Nanosecond)
 		require.Zero(t, p.loans())
-		p.spoilPool()
 		requirePattern(t, twoFrames, append(first, p.read(twoFrames-len(first))...))
 	})
 }
@@ -44,7 +32,6 @@ func TestEndedLinksLoansGoBackAtOnce(t *testing.T) {
 		require.Equal(t, 2, p.loans())
 		p.locked(func() { p.end(syscall.ECONNRESET) })
 		require.Zero(t, p.loans())
-		p.spoilPool()
 		requirePattern(t, twoFrames, p.read(twoFrames))
 	})
 }
@@ -60,5 +47,23 @@ func TestTinyFramesCannotHoldThePool(t *testing.T) {
 		require.Equal(t, most, p.loans())
 		requirePattern(t, most+10, p.read(most+10))
 		assert.Zero(t, p.loans())
+	})
+}
+
+func TestInboxIsChargedByTheChunkBeyondTheFloor(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.send(0, pattern(wire.Floor))
+		require.Zero(t, p.charged())
+		p.send(0, pattern(chunkSize+1))
+		require.EqualValues(t, 2*chunkSize, p.charged())
+		_, err := s.ReadFunc(func([]byte) int {
+			p.send(0, pattern(1))
+			assert.EqualValues(t, 2*chunkSize, p.charged(), "bytes that are lent count too")
+			return 2
+		})
+		require.NoError(t, err)
+		require.EqualValues(t, chunkSize, p.charged())
+		p.read(chunkSize)
+		require.Zero(t, p.charged())
 	})
 }

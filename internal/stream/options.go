@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"net"
 	"time"
 )
@@ -22,27 +21,22 @@ func (s *Stream) SetLinger(sec int) error {
 	return s.set(func() { s.linger = min(sec, 1<<30) })
 }
 
-// SetNoDelay says whether short writes go out at once even in a burst.
+// SetNoDelay says whether a short write goes out at once even while others are about to.
 func (s *Stream) SetNoDelay(noDelay bool) error {
-	return s.set(func() {
-		s.noDelay = noDelay
-		if noDelay {
-			s.sendHeld()
-		}
-	})
+	return s.set(func() { s.noDelay = noDelay })
 }
 
-// SetReadBuffer fixes the size of the window, as far as memory allows.
+// SetReadBuffer sets the size of the window.
 func (s *Stream) SetReadBuffer(bytes int) error {
-	return s.set(func() { s.fixWindow(bytes) })
+	return s.set(func() {
+		s.receiveWindow.resize(WindowFor(max(bytes, 1)))
+		s.settleWindow()
+	})
 }
 
-// SetWriteBuffer sets the most bytes that Write queues.
+// SetWriteBuffer sets the most bytes that Write copies ahead of the lane.
 func (s *Stream) SetWriteBuffer(bytes int) error {
-	return s.set(func() {
-		s.maxQueue = max(bytes, smallChunk)
-		s.wakeWriter()
-	})
+	return s.set(func() { s.writeBuffer = bytes })
 }
 
 // SetKeepAlive turns keepalive on or off.
@@ -53,29 +47,11 @@ func (s *Stream) SetKeepAlive(on bool) error {
 // SetKeepAlivePeriod sets the silence that precedes the first probe.
 func (s *Stream) SetKeepAlivePeriod(idle time.Duration) error {
 	return s.set(func() {
-		s.updateKeepAlive(net.KeepAliveConfig{Enable: s.keepAlive.Enable, Idle: idle, Interval: -1, Count: -1})
+		s.configureKeepAlive(net.KeepAliveConfig{Enable: s.watchdog.enabled(), Idle: idle, Interval: -1, Count: -1})
 	})
 }
 
 // SetKeepAliveConfig takes a zero field for the default, and leaves a negative one as it is.
 func (s *Stream) SetKeepAliveConfig(c net.KeepAliveConfig) error {
-	return s.set(func() { s.updateKeepAlive(c) })
-}
-
-func (s *Stream) updateKeepAlive(c net.KeepAliveConfig) {
-	was := s.keepAlive
-	s.keepAlive = net.KeepAliveConfig{
-		Enable: c.Enable, Idle: updated(was.Idle, c.Idle, defaultKeepAlive),
-		Interval: updated(was.Interval, c.Interval, defaultKeepAlive), Count: updated(was.Count, c.Count, probes),
-	}
-	if s.keepAlive != was { // A program that repeats its settings must still notice a dead peer.
-		s.restartWatchdog()
-	}
-}
-
-func updated[T int | time.Duration](was, given, fallback T) T {
-	if given < 0 {
-		return was
-	}
-	return cmp.Or(given, fallback)
+	return s.set(func() { s.configureKeepAlive(c) })
 }

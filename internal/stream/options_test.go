@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 func TestKeepAliveSettingsSayWhenASilentPeerIsDropped(t *testing.T) {
@@ -56,64 +58,6 @@ func TestRepeatedKeepAliveSettingsDoNotPutOffTheDrop(t *testing.T) {
 	})
 }
 
-func TestLargeReadBufferIsChargedOnlyOnceThePeerWaits(t *testing.T) {
-	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		require.NoError(t, s.SetReadBuffer(8<<20))
-		p.send(0, pattern(window/2))
-		p.read(window / 2)
-		require.Equal(t, window, s.Stats().ReceiveWindow)
-		p.send(blocked, pattern(window))
-		require.Equal(t, 8<<20, s.Stats().ReceiveWindow)
-	})
-}
-
-func TestReadBufferWidensForAPeerThatWaitsAlready(t *testing.T) {
-	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		p.send(blocked, pattern(window))
-		require.NoError(t, s.SetReadBuffer(window+smallChunk))
-		frames := p.sent()
-		require.Len(t, frames, 1)
-		require.EqualValues(t, window+smallChunk, frames[0].Limit)
-
-		p.send(blocked, pattern(smallChunk))
-		require.NoError(t, s.SetReadBuffer(8<<20))
-		frames = p.sent()
-		require.Len(t, frames, 1)
-		assert.EqualValues(t, 8<<20, frames[0].Limit)
-	})
-}
-
-func TestReadBufferWidensThoughAReadCameBetweenBlockedAndTheData(t *testing.T) {
-	scripted(t, Config{KeepAlive: -1, ReadBuffer: window}, func(t *testing.T, p *script, s *Stream) {
-		p.send(blocked, pattern(100))
-		p.read(100)
-		p.send(0, pattern(window-100))
-		require.Empty(t, p.sent(), "without a new limit, the peer does not ask again")
-		require.NoError(t, s.SetReadBuffer(8<<20))
-		frames := p.sent()
-		require.Len(t, frames, 1)
-		assert.EqualValues(t, 100+8<<20, frames[0].Limit)
-	})
-}
-
-func TestWindowWidensWithMemoryThoughBlockedCameAheadOfTheData(t *testing.T) {
-	scripted(t, Config{KeepAlive: -1}, func(t *testing.T, p *script, s *Stream) {
-		s.shared.budget.SetLimit(16 << 20)
-		require.NoError(t, s.SetReadBuffer(8<<20))
-		p.send(blocked, nil)
-		rest()
-		short := s.Stats().ReceiveWindow
-		require.Less(t, short, 8<<20)
-		for sent := 0; sent < short; sent += smallChunk {
-			p.send(0, pattern(smallChunk))
-		}
-		rest()
-		s.shared.budget.SetLimit(1 << 30)
-		rest()
-		assert.Equal(t, 8<<20, s.Stats().ReceiveWindow)
-	})
-}
-
 func TestKeepAliveCanBeTurnedOff(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
 		require.NoError(t, s.SetKeepAlive(false))
@@ -123,33 +67,30 @@ func TestKeepAliveCanBeTurnedOff(t *testing.T) {
 	})
 }
 
-func TestNoDelayEndsTheHoldingOfShortWrites(t *testing.T) {
+func TestReadBufferIsToldToThePeerAtOnce(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		const writes = 3 * burstFrames
-		burst := func() {
-			for range writes {
-				p.write([]byte{1})
-			}
+		for size, want := range map[int]int{0: leastWindow, 8<<20 + 1: 8 << 20, plenty: wire.MaxWindow} {
+			require.NoError(t, s.SetReadBuffer(size))
+			assert.Equal(t, []wire.FrameHeader{{Window: want}}, p.sent())
 		}
-		burst()
-		require.Len(t, p.sent(), burstFrames)
-		require.NoError(t, s.SetNoDelay(true))
-		require.Equal(t, []shape{{size: writes - burstFrames}}, p.shapes())
-		burst()
-		require.Len(t, p.sent(), writes)
 	})
 }
 
-func TestWriteBufferBoundsWhatIsQueued(t *testing.T) {
+func TestWriteBufferBoundsWhatIsCopiedAheadOfTheLane(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		require.NoError(t, s.SetWriteBuffer(8<<10))
-		p.stall()
-		p.write(pattern(8 << 10))
-		written := start(s.Write, pattern(16<<10))
-		rest()
-		require.Empty(t, written)
-		require.NoError(t, s.SetWriteBuffer(24<<10))
-		require.Equal(t, result{n: 16 << 10}, <-written)
-		require.Equal(t, 24<<10, s.Status().Unsent)
+		require.NoError(t, s.SetWriteBuffer(20<<10))
+		p.allow(0)
+		start(s.Write, pattern(window))
+		assert.Equal(t, 20<<10, peek(p, s.ParcelLen))
+	})
+}
+
+func TestNoDelayKeepsAWriteFromWaitingForOthers(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		for _, noDelay := range []bool{true, false} {
+			require.NoError(t, s.SetNoDelay(noDelay))
+			p.write(pattern(1))
+			assert.Equal(t, !noDelay, peek(p, func() bool { return p.mayWait }))
+		}
 	})
 }

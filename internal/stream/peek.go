@@ -26,7 +26,8 @@ func (s *Stream) Peek(wait bool) (Readiness, error) {
 		if r := s.readiness(); r != Quiet || !wait {
 			return r, nil
 		}
-		s.awaitData(nil)
+		s.awaitData()
+		s.shard.Lock()
 	}
 }
 
@@ -43,16 +44,16 @@ func (s *Stream) Readiness() (Readiness, error) {
 
 // catchUp polls if the stream looks quiet, since nobody may have since the last Read.
 func (s *Stream) catchUp() {
-	if s.inbox.len == 0 && s.receiving() { // Otherwise the shard may have closed.
+	if s.inbox.len() == 0 && s.ending.receiving() { // Otherwise the shard may have closed.
 		s.shard.Poll()
 	}
 }
 
 func (s *Stream) readiness() Readiness {
 	switch {
-	case s.inbox.len > 0:
+	case s.inbox.len() > 0:
 		return HasData
-	case s.receiving(), s.copying > 0: // A reader may yet put back some of what it has taken.
+	case s.ending.receiving(), s.inbox.out > 0: // A reader may yet put back some of what it has taken.
 		return Quiet
 	}
 	return Ended

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"sync"
 
-	"github.com/fabricnet/fabricnet/internal/copier"
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
@@ -31,17 +29,6 @@ type segment struct {
 	data  []byte
 	chunk *chunk
 	loan  *ring.Buf
-	end   int // where the capacity ends in loan.Bytes, in a parcel
-}
-
-// parcelSegment returns a segment with the first n bytes of p, and room for the rest.
-func parcelSegment(p ep.Parcel, n int) segment {
-	return segment{data: p.Payload()[:n], loan: p.Buf, end: p.End}
-}
-
-func (s segment) parcel() ep.Parcel {
-	start := s.end - cap(s.data)
-	return ep.Parcel{Buf: s.loan, Start: start, End: start + len(s.data)}
 }
 
 // release needs the shard's lock.
@@ -58,8 +45,6 @@ type queue struct {
 	segments ring.Ring[segment]
 	len      int
 	loaned   int // bytes of registered memory among the segments
-	// copier fills parcels. It is nil unless the peer reads them from where they lie.
-	copier *copier.Copier
 }
 
 // write appends a copy of p.
@@ -76,36 +61,10 @@ func (q *queue) topUp(p []byte) []byte {
 		return p
 	}
 	last := q.segments.At(q.segments.Len() - 1)
-	c := q.copier
-	if last.loan == nil {
-		c = nil
-	}
-	n := c.Copy(last.data[len(last.data):cap(last.data)], p)
+	n := copy(last.data[len(last.data):cap(last.data)], p)
 	last.data = last.data[:len(last.data)+n]
 	q.len += n
 	return p[n:]
-}
-
-// spare returns what the last segment has room for.
-func (q *queue) spare() int {
-	last := q.segments.At(q.segments.Len() - 1)
-	return cap(last.data) - len(last.data)
-}
-
-// beforeParcel returns the bytes that precede the first parcel that is worth
-// sending from where it lies, not counting the first segment. It stops at limit.
-func (q *queue) beforeParcel(limit int) (n int) {
-	if q.loaned == 0 {
-		return min(q.len, limit)
-	}
-	for i := 0; i < q.segments.Len() && n < limit; i++ {
-		s := q.segments.At(i)
-		if i > 0 && s.loan != nil && len(s.data) >= ep.MinParcel {
-			break
-		}
-		n += len(s.data)
-	}
-	return min(n, limit)
 }
 
 // push appends s, and takes charge of its memory.
@@ -143,16 +102,6 @@ func (q *queue) read(p []byte) (n int) {
 	return n
 }
 
-// peek appends to pieces the first n bytes, which stay in the queue.
-func (q *queue) peek(pieces [][]byte, n int) [][]byte {
-	for i := 0; n > 0; i++ {
-		data := q.segments.At(i).data
-		data = data[:min(n, len(data))]
-		pieces, n = append(pieces, data), n-len(data)
-	}
-	return pieces
-}
-
 // discard drops the first n bytes.
 func (q *queue) discard(n int) {
 	for n > 0 {
@@ -165,22 +114,15 @@ func (q *queue) discard(n int) {
 	}
 }
 
-// takeAll moves all of other's segments to the back of q.
-func (q *queue) takeAll(other *queue) {
-	for other.segments.Len() > 0 {
-		q.push(other.pop())
-	}
-}
-
 func (q *queue) clear() {
 	for q.segments.Len() > 0 {
 		q.pop().release()
 	}
 }
 
-// spill moves segments that are on loan to ordinary memory, until it has
+// evict moves segments that are on loan to ordinary memory, until it has
 // copied limit bytes or none is left.
-func (q *queue) spill(limit int) {
+func (q *queue) evict(limit int) {
 	for i := 0; q.loaned > 0 && limit > 0; i++ {
 		if s := q.segments.At(i); s.loan != nil {
 			q.loaned, limit = q.loaned-len(s.loan.Bytes), limit-len(s.data)

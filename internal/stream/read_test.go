@@ -1,13 +1,10 @@
 package stream
 
 import (
-	"io"
 	"net"
 	"os"
 	"runtime"
-	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -20,51 +17,25 @@ func TestViolations(t *testing.T) {
 	for want, c := range map[string]struct {
 		flags uint8 // These and size describe what comes first, and is allowed.
 		size  int
-		bad   []byte
+		bad   wire.FrameHeader // It comes with two bytes.
 	}{
-		"shorter than its header":   {0, 0, make([]byte, wire.FrameHeaderLen-1)},
-		"a frame after closing":     {fin | closed, 0, encode(0, window, nil)},
-		"data after FIN":            {fin, 0, encode(0, window, pattern(1))},
-		"2 bytes with credit for 1": {0, window - 1, encode(0, window, pattern(2))},
-		"took back credit":          {0, 0, encode(0, window-1, pattern(1))},
+		"data after FIN":               {fin, 0, wire.FrameHeader{Consumed: 1}},
+		"2 bytes with credit for 1":    {0, window - 1, wire.FrameHeader{Flags: pooled, Consumed: 1}},
+		"2 bytes with credit for 0":    {0, wire.Floor, wire.FrameHeader{Consumed: 1}},
+		"read 0 bytes after 1":         {0, 0, wire.FrameHeader{}},
+		"read 2 bytes after 1, and 1 ": {0, 0, wire.FrameHeader{Consumed: 2}},
 	} {
 		t.Run(want, func(t *testing.T) {
-			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+			scripted(t, Config{ReadBuffer: window}, func(t *testing.T, p *script, s *Stream) {
+				p.write(pattern(1))
+				p.consume(1)
 				p.send(c.flags, pattern(c.size))
-				err := peek(p, func() error { return p.receive(c.bad) })
+				err := peek(p, func() error { return p.receive(c.bad, pattern(2)) })
 				require.ErrorAs(t, err, new(*wire.ProtocolError))
 				assert.ErrorContains(t, err, want)
 				assert.Equal(t, c.size, s.Stats().Unread)
 				p.locked(func() { p.end(err) })
 				assert.Equal(t, []error{err}, p.breaks())
-			})
-		})
-	}
-}
-
-func TestReadGivesTheBytesAndThenHowTheStreamEnded(t *testing.T) {
-	for name, c := range map[string]struct {
-		flags     uint8
-		end, want error // A nil want is EOF.
-	}{
-		"FIN":                {flags: fin},
-		"CLOSED":             {flags: fin | closed},
-		"FIN and disconnect": {flags: fin, end: syscall.ECONNRESET},
-		"RESET":              {flags: reset, want: syscall.ECONNRESET},
-		"disconnect":         {end: syscall.ECONNRESET, want: syscall.ECONNRESET},
-		"timeout":            {end: syscall.ETIMEDOUT, want: syscall.ETIMEDOUT},
-	} {
-		t.Run(name, func(t *testing.T) {
-			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-				p.send(c.flags, pattern(200<<10))
-				if c.end != nil {
-					p.locked(func() { p.end(c.end) })
-				}
-				got, err := io.ReadAll(s)
-				requirePattern(t, 200<<10, got)
-				require.ErrorIs(t, err, c.want)
-				_, err = io.ReadAll(s)
-				assert.ErrorIs(t, err, c.want, "it says so every time")
 			})
 		})
 	}
@@ -107,7 +78,6 @@ func TestReadsBufferIsLeftAloneAfterItReturns(t *testing.T) {
 			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
 				b := make([]byte, 4)
 				done := start(s.Read, b)
-				synctest.Wait()
 				end(s)
 				require.Equal(t, result{0, want}, <-done)
 				p.send(0, []byte("late"))

@@ -1,54 +1,60 @@
 package stream
 
 // These calls are for a copy between a stream and something else, which must
-// not wait for the stream while it holds the other's buffer, or has nothing to write.
+// not wait long for the stream while it holds the other's buffer, or has nothing to write.
 
 // AwaitRoom waits until a write need not.
 func (s *Stream) AwaitRoom() error {
-	s.shard.Lock()
-	s.takeTurn()
-	defer s.endTurn()
-	_, err := s.awaitRoom(1, 0)
-	return err
+	s.writing.turn.Lock()
+	defer s.writing.turn.Unlock()
+	return s.awaitWritable()
 }
 
-// WriteNow writes as much of p as it can without waiting. Whenever AwaitRoom would return
-// at once, it writes something or fails, so that a loop of the two cannot spin.
-func (s *Stream) WriteNow(p []byte) (int, error) {
+// awaitWritable needs the turn.
+func (s *Stream) awaitWritable() error {
 	s.shard.Lock()
-	if !s.tryTurn() {
-		s.shard.Unlock()
+	defer s.shard.Unlock()
+	if _, _, err := s.beginWrite(0); err != nil || s.ending.mayBounce() {
+		return err
+	}
+	for s.offer.wantsTurn {
+		s.awaitLink(0)
+		if err := s.writable(); err != nil {
+			return err
+		}
+	}
+	return s.awaitRoom()
+}
+
+// WriteNow writes as much of p as the window has room for, and waits for the lane no longer than a buffer may be
+// kept. Whenever AwaitRoom would return at once, it writes something or fails, so that a loop of the two cannot spin.
+func (s *Stream) WriteNow(p []byte) (int, error) {
+	if !s.writing.turn.TryLock() {
 		return 0, nil
 	}
-	defer s.endTurn()
-	if s.peerGone() { // The window will never open, and the write finds that out.
-		return s.write(p)
-	}
-	return s.write(p[:s.reserve(len(p))])
-}
-
-// reserve returns how many of n bytes the holder of the turn can write without waiting.
-func (s *Stream) reserve(n int) int {
-	n = min(n, s.room(), s.queueRoom())
-	s.chargeOutbox(n)
-	return n
+	defer s.writing.turn.Unlock()
+	return s.write(piecesOf(p, nil), s.shard.Now()+loanPeriod)
 }
 
 // TryReadFrom is WriteFunc for a read that looks at no byte of its buffer, and writes
 // all that it counts. It does not call read if it would first have to wait or fail.
 func (s *Stream) TryReadFrom(size int, read func(buf []byte) int) (n int, called bool, err error) {
-	s.shard.Lock()
-	if !s.tryTurn() {
-		s.shard.Unlock()
+	if !s.writing.turn.TryLock() {
 		return 0, false, nil
 	}
-	defer s.endTurn()
-	if s.shutWrite || s.outboxDropped() || !s.fits(1) || s.usable(&s.writing) != nil {
+	defer s.writing.turn.Unlock()
+	if size = min(size, s.roomNow()); size == 0 {
 		return 0, false, nil
-	}
-	if s.cramped() {
-		size = max(s.reserve(size), 1)
 	}
 	n, err = s.writeFilled(size, true, read)
 	return n, true, err
+}
+
+func (s *Stream) roomNow() int {
+	s.shard.Lock()
+	defer s.shard.Unlock()
+	if s.ending.shutWrite || s.ending.err != nil || s.usable(&s.writing) != nil {
+		return 0
+	}
+	return s.room()
 }

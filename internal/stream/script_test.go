@@ -14,50 +14,42 @@ import (
 )
 
 const (
-	window = wire.InitialWindow
+	// window is that of a scripted peer.
+	window = 4 * maxFrame
 
 	fin     = wire.FlagFin
 	closed  = wire.FlagClosed
 	reset   = wire.FlagReset
 	blocked = wire.FlagBlocked
+	pooled  = wire.FlagPooled
 )
-
-// A frame is one that the stream has sent.
-type frame struct {
-	wire.FrameHeader
-	data []byte
-	ack  bool
-}
-
-// A shape is a frame without its limit and its bytes.
-type shape struct {
-	size  int
-	flags uint8
-	ack   bool
-}
 
 // A script is a stream whose peer the test plays.
 type script struct {
 	*fakeLink
-	t      *testing.T
-	frames []frame
+	t        *testing.T
+	headers  []wire.FrameHeader
+	data     []byte // all that the stream has sent
+	consumed uint64 // how much of that the peer says it has read
 }
 
-// scripted runs test in a bubble.
+// scripted runs test in a bubble, and checks that the stream gives back all its memory.
 func scripted(t *testing.T, cfg Config, test func(t *testing.T, p *script, s *Stream)) {
 	synctest.Test(t, func(t *testing.T) {
-		links, stop := startLinks(t, 1, cfg)
-		defer stop()
+		links, stop := startLinks(t, 1, cfg, window)
 		p := &script{fakeLink: links[0], t: t}
-		p.locked(func() { p.carry = p.record })
+		defer func() {
+			stop()
+			assert.Zero(t, p.loans(), "buffers are still out")
+			assert.Zero(t, p.charged(), "memory is still charged")
+		}()
+		p.locked(func() {
+			p.carry = func(h wire.FrameHeader, payload []byte) {
+				p.headers, p.data = append(p.headers, h), append(p.data, payload...)
+			}
+		})
 		test(t, p, p.s)
 	})
-}
-
-func (p *script) record(b []byte, ack bool) {
-	h, data, err := wire.ParseFrame(b)
-	assert.NoError(p.t, err)
-	p.frames = append(p.frames, frame{h, bytes.Clone(data), ack})
 }
 
 // locked runs f with the lock, once all other goroutines are at rest.
@@ -74,55 +66,48 @@ func peek[T any](p *script, f func() T) (v T) {
 	return v
 }
 
-func (p *script) stall()  { p.locked(func() { p.stalled = true }) }
-func (p *script) resume() { p.locked(func() { p.stalled = false; p.Ready() }) }
+// allow has the link take so many more frames.
+func (p *script) allow(frames int) { p.locked(func() { p.turns = frames; p.slot.MarkDirty() }) }
+
+// hold says whether the frames that the link has taken still depend on the process.
+func (p *script) hold(held bool) { p.locked(func() { p.held = held; p.moved() }) }
 
 func (p *script) isClosed() bool  { return peek(p, func() bool { return p.closed }) }
 func (p *script) breaks() []error { return peek(p, func() []error { return p.broke }) }
+func (p *script) loans() int      { return peek(p, func() int { return p.lent }) }
+func (p *script) charged() int64  { return peek(p, p.shard.Budget().Buffered.Used) }
+func (p *script) taken() []byte   { return peek(p, func() []byte { return p.data }) }
 
-func (p *script) loans() (n int) {
-	p.locked(func() { n, _ = p.shard.Pool().Count() })
-	return n
+// sent returns the headers since the last call.
+func (p *script) sent() (headers []wire.FrameHeader) {
+	p.locked(func() { headers, p.headers = p.headers, nil })
+	return headers
 }
 
-// sent returns the frames since the last call.
-func (p *script) sent() (frames []frame) {
-	p.locked(func() { frames, p.frames = p.frames, nil })
-	return frames
-}
-
-func (p *script) shapes() (shapes []shape) {
-	for _, f := range p.sent() {
-		shapes = append(shapes, shape{len(f.data), f.Flags, f.ack})
+func (p *script) flags() (flags []int) {
+	for _, h := range p.sent() {
+		flags = append(flags, int(h.Flags))
 	}
-	return shapes
+	return flags
 }
 
-func encode(flags uint8, limit uint64, data []byte) []byte {
-	b := make([]byte, wire.FrameHeaderLen, wire.FrameHeaderLen+len(data))
-	wire.FrameHeader{Flags: flags, Limit: limit}.Put(b)
-	return append(b, data...)
-}
-
-// put delivers a frame that leaves the limit as it is. It needs the lock.
+// put delivers a frame. It needs the lock.
 func (p *script) put(flags uint8, data []byte) {
-	assert.NoError(p.t, p.receive(encode(flags, p.s.limit, data)))
+	assert.NoError(p.t, p.receive(wire.FrameHeader{Flags: flags | pooled, Window: window, Consumed: p.consumed}, data))
 }
 
 // send delivers data in as many frames as it takes, with flags on the last.
 func (p *script) send(flags uint8, data []byte) {
-	const most = maxFrame
 	p.locked(func() {
-		for ; len(data) > most; data = data[most:] {
-			p.put(0, data[:most])
+		for ; len(data) > maxFrame; data = data[maxFrame:] {
+			p.put(0, data[:maxFrame])
 		}
 		p.put(flags, data)
 	})
 }
 
-func (p *script) grant(limit uint64) {
-	p.locked(func() { require.NoError(p.t, p.receive(encode(0, limit, nil))) })
-}
+// consume says that the peer has read n more bytes.
+func (p *script) consume(n int) { p.locked(func() { p.consumed += uint64(n); p.put(0, nil) }) }
 
 func (p *script) read(n int) []byte {
 	p.t.Helper()
@@ -134,9 +119,7 @@ func (p *script) read(n int) []byte {
 
 func (p *script) write(b []byte) {
 	p.t.Helper()
-	n, err := p.s.Write(b)
-	require.NoError(p.t, err)
-	require.Equal(p.t, len(b), n)
+	require.Equal(p.t, result{n: len(b)}, resultOf(p.s.Write(b)))
 }
 
 type result struct {
@@ -144,14 +127,25 @@ type result struct {
 	err error
 }
 
-// start runs a Read or a Write in a goroutine.
+func resultOf(n int, err error) result { return result{n, err} }
+
+// start runs a Read or a Write in a goroutine, and returns once that has ended or waits.
 func start(call func([]byte) (int, error), b []byte) <-chan result {
-	done := make(chan result, 1)
-	go func() {
-		n, err := call(b)
-		done <- result{n, err}
-	}()
+	return begin(func() result { return resultOf(call(b)) })
+}
+
+// begin is start for any call.
+func begin[T any](call func() T) <-chan T {
+	done := make(chan T, 1)
+	go func() { done <- call() }()
+	synctest.Wait()
 	return done
+}
+
+// waits reports whether a call is still waiting, once all other goroutines are at rest.
+func waits[T any](done <-chan T) bool {
+	synctest.Wait()
+	return len(done) == 0
 }
 
 var noise = func() []byte {
@@ -168,11 +162,4 @@ func requirePattern(t *testing.T, n int, got []byte) {
 	t.Helper()
 	require.Equal(t, n, len(got), "the number of bytes")
 	require.True(t, bytes.Equal(noise[:n], got), "the bytes differ")
-}
-
-func payload(frames []frame) (data []byte) {
-	for _, f := range frames {
-		data = append(data, f.data...)
-	}
-	return data
 }

@@ -1,49 +1,51 @@
 package stream
 
 import (
-	"math"
-
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// sendWindow is the sending half of flow control.
+// A sendWindow is the sending half of a stream's flow control.
 type sendWindow struct {
-	accepted uint64 // the bytes that Write has taken on
-	// skipped is the credit that has been given back. The peer knows of saidSkipped.
-	skipped, saidSkipped uint64
-	limit                uint64 // the peer's bound on accepted and skipped together
-	peerTight            bool   // The peer's window is less than the initial one.
-	// saidBlocked is the limit at which the peer was last told of a full window.
+	sent uint64
+	// The peer has said these.
+	consumed uint64
+	size     int
+	flowing  bool
+
+	// saidBlocked is what position was when the peer was last told of a full window.
 	saidBlocked uint64
 }
 
-func (s *Stream) room() int { return int(min(s.limit-s.accepted-s.skipped, math.MaxInt32)) }
+func (w *sendWindow) unread() int { return int(w.sent - w.consumed) }
 
-// onLimit takes the state of the peer's window from a frame.
-func (s *Stream) onLimit(h wire.FrameHeader) {
-	raised, wasTight := h.Limit > s.limit, s.peerTight
-	s.limit, s.peerTight = h.Limit, h.Flags&wire.FlagTight != 0
-	if raised && len(s.source) > 0 {
-		s.link.Ready()
+// room returns what may be sent, given the stream's share of the endpoint's pool and what is left of that.
+func (w *sendWindow) room(share, credit int) int {
+	size := w.size
+	if !w.flowing {
+		size = min(size, share)
 	}
-	if raised {
-		s.wakeWriter()
-	}
-	if s.peerTight && !wasTight && s.wanted > 0 {
-		s.shard.Wake(&s.writing.waiter)
-	}
-	if h.Flags&wire.FlagReclaim != 0 {
-		s.giveBackCredit()
-	}
+	return max(min(size-w.unread(), credit), wire.Floor-w.unread(), 0)
 }
 
-// giveBackCredit keeps the least window, unless the program is writing.
-func (s *Stream) giveBackCredit() {
-	skip := (s.room() - wire.MinWindow) / wire.SkipUnit * wire.SkipUnit
-	if skip <= 0 || s.inTurn || s.outbox.len > 0 || s.shutWrite || s.skipped > s.saidSkipped {
-		return
+// take counts a payload, and returns the flags that say what it draws on.
+func (w *sendWindow) take(n int) (flags uint8) {
+	if w.sent += uint64(n); n > 0 && w.unread() > wire.Floor {
+		return wire.FlagPooled
 	}
-	s.skipped += uint64(skip)
-	s.peerTight, s.saidBlocked = true, 0
-	s.link.Ready()
+	return 0
+}
+
+// position changes whenever a full window may have another cause.
+func (w *sendWindow) position() uint64 { return w.sent + w.consumed }
+
+func (w *sendWindow) mustSayBlocked() bool { return w.saidBlocked != w.position() }
+func (w *sendWindow) sayBlocked()          { w.saidBlocked = w.position() }
+
+// update takes the state of the peer's window from a frame.
+func (w *sendWindow) update(h wire.FrameHeader) error {
+	if h.Consumed < w.consumed || h.Consumed > w.sent {
+		return wire.Violation("it has read %d bytes after %d, and %d were sent", h.Consumed, w.consumed, w.sent)
+	}
+	w.consumed, w.size, w.flowing = h.Consumed, h.Window, h.Flags&wire.FlagFlowing != 0
+	return nil
 }

@@ -1,6 +1,10 @@
 package stream
 
-import "time"
+import (
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/progress"
+)
 
 // Stats is a stream's counters and windows.
 type Stats struct {
@@ -20,21 +24,53 @@ type Status struct {
 	Idle, RoundTrip time.Duration
 }
 
+// A tally is a stream's counters.
+type tally struct {
+	read, written int64
+	activeAt      progress.Time // when data last came or went
+	blocked       time.Duration
+	blockedAt     progress.Time // when the wait of a write began, or 0
+}
+
+func (t *tally) touch(now progress.Time) { t.activeAt = max(t.activeAt, now) }
+
+// block and unblock return now.
+func (t *tally) block(now progress.Time) progress.Time {
+	t.blockedAt = now
+	return now
+}
+
+func (t *tally) unblock(now progress.Time) progress.Time {
+	t.blocked, t.blockedAt = t.blocked+now-t.blockedAt, 0
+	return now
+}
+
+func (s *Stream) countRead(n int) {
+	s.tally.read += int64(n)
+	s.shard.Count(progress.BytesRead, int64(n))
+}
+
+func (s *Stream) countWritten(n int) {
+	s.tally.written += int64(n)
+	s.tally.touch(s.shard.Now())
+	s.shard.Count(progress.BytesWritten, int64(n))
+}
+
 // Status returns the stream's current Status.
 func (s *Stream) Status() Status {
 	s.shard.Lock()
 	defer s.shard.Unlock()
-	link, now, blocked := s.link.Status(), s.shard.Now(), s.blocked
-	if s.blockedAt != 0 {
-		blocked += now - s.blockedAt
+	link, now, t := s.link.Status(), s.shard.Now(), s.tally
+	if t.blockedAt != 0 {
+		t.unblock(now)
 	}
 	return Status{
 		Stats: Stats{
-			BytesRead: s.bytesRead, BytesWritten: int64(s.accepted), Blocked: blocked,
-			SendWindow: s.room(), ReceiveWindow: s.window, Unread: s.inbox.len,
+			BytesRead: t.read, BytesWritten: t.written, Blocked: t.blocked,
+			SendWindow: s.room(), ReceiveWindow: s.receiveWindow.size, Unread: s.inbox.len(),
 			MessagesSent: link.Sent, MessagesReceived: link.Received, RingBytes: link.RingBytes,
 		},
-		Unsent: s.outbox.len, Idle: now - s.activeAt, RoundTrip: link.RoundTrip,
+		Idle: now - t.activeAt, RoundTrip: link.RoundTrip,
 	}
 }
 

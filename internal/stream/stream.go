@@ -8,11 +8,13 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 	"os"
 	"runtime/trace"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -23,12 +25,14 @@ import (
 
 // A Link carries a stream's frames. See [ep.Link] for the methods.
 type Link interface {
-	Windows() ep.Windows
+	PeerWindow() int
+	Credit() (share, credit int)
+	AwaitCredit()
 	Ready()
-	Flush()
-	Hurry(waited time.Duration)
-	Delivered(waited time.Duration) bool
+	Flush(mayWait bool)
 	BorrowParcel(size int) ep.Parcel
+	Sent() bool
+	Finished() bool
 	Schedule(time.Duration)
 	Probe()
 	Status() ep.Status
@@ -41,57 +45,67 @@ type Config struct {
 	// A negative KeepAlive or Spin means off.
 	KeepAlive, Spin         time.Duration
 	ReadBuffer, WriteBuffer int
-	// Broke is told, with the shard's lock held, why the connection broke.
-	Broke func(error)
+	// Broke is told why the connection broke, and LostFabric why it goes on by TCP. The shard's lock is held.
+	Broke, LostFabric func(error)
 }
 
 // A Stream is one end of a connection. Any goroutine may call its methods,
 // except those of [ep.Stream], which are for the link.
+//
+// It has no send queue. A write offers its bytes to the link, and returns once the lane has them.
 type Stream struct {
-	shared *Set
-	serial uint64
-	shard  *progress.Shard // Its lock guards the stream.
-	link   Link
-	broke  func(error)
-	owner  lend.Owner // of the buffers that it lends; it is set when first needed
+	shard             *progress.Shard // Its lock guards the stream.
+	link              Link
+	broke, lostFabric func(error)
 
-	reader
-	receiveWindow
-	writer
-	sendWindow
-	closer
-	watchdog
+	closed   atomic.Bool // It is written under the lock.
+	ending   ending
+	closers  []*progress.Waiter // the calls of Close and CloseWrite that wait
+	watchdog watchdog
 
-	activeAt progress.Time // when data last came or went
+	reading       direction
+	inbox         inbox
+	receiveWindow receiveWindow
+	// target is the buffer of a Read that waits. Whoever fills it sets it to nil
+	// and then filled to the count, after which it is the caller's again.
+	target []byte
+	filled atomic.Int64
+	// readSpins has one entry for reads that follow a write, which await a reply,
+	// and one for the others, which in net/http await nothing at all.
+	readSpins [2]progress.Spin
+	replied   bool
 
-	// err is why no more frames will come, once that is so.
-	err error
-	// reported is set once a call has returned err.
-	reported bool
+	writing    direction
+	offer      offer
+	sendWindow sendWindow
+	writeSpin  progress.Spin
+	owner      lend.Owner // of the buffers that WriteFunc lends; it is set when first needed
+
+	linger, writeBuffer int
+	noDelay             bool
+	tally               tally
 }
 
 // A direction is what Read and Write each have for waiting.
 type direction struct {
-	// turn is held through any call that may release the lock, so that calls do not interleave.
+	// turn is held through each call, so that calls do not interleave.
 	turn     sync.Mutex
 	deadline atomic.Int64 // a progress.Time, or zero
 	waiter   progress.Waiter
 }
 
-// New returns the stream for a link of a shard whose lock is held. It holds
-// memory until it is closed.
-func New(set *Set, shard *progress.Shard, link Link, cfg Config) *Stream {
-	s := &Stream{shared: set, serial: set.nextSerial(), shard: shard, link: link, broke: cfg.Broke, activeAt: shard.Now()}
+// New returns the stream for a link of a shard whose lock is held.
+func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
-	s.reader = reader{spins: [2]progress.Spin{spin, spin}}
-	s.writer = writer{spin: spin, maxQueue: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer)}
-	s.openWindows(link.Windows(), cmp.Or(max(cfg.ReadBuffer, 0), defaultReadBuffer))
-	s.shared.pressure.add(s)
-	if shard.Provider().SharedMemory {
-		s.outbox.copier, s.aside.copier = shard.Copier(), shard.Copier()
+	s := &Stream{
+		shard: shard, link: link, broke: cfg.Broke, lostFabric: cfg.LostFabric,
+		inbox: inbox{quota: &shard.Budget().Buffered}, readSpins: [2]progress.Spin{spin, spin},
+		// A listener names its window in the handshake, and a dialer in its first frame.
+		receiveWindow: newReceiveWindow(WindowFor(cfg.ReadBuffer), link.PeerWindow() == 0),
+		sendWindow:    sendWindow{size: link.PeerWindow()}, writeSpin: spin,
+		linger: -1, writeBuffer: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer), tally: tally{activeAt: shard.Now()},
 	}
-	s.linger = -1
-	s.startWatchdog(cmp.Or(cfg.KeepAlive, defaultKeepAlive))
+	s.configureKeepAlive(keepAliveFor(cfg.KeepAlive))
 	return s
 }
 
@@ -126,8 +140,8 @@ func (s *Stream) usable(d *direction) error {
 	return nil
 }
 
-// wait returns without the lock: at the direction's deadline at the latest, or
-// at until if that is not zero.
+// wait is [progress.Shard.Wait], until the direction's deadline at the latest, or until
+// the given time if that is not zero. It returns without the lock.
 func (s *Stream) wait(d *direction, until progress.Time, spin *progress.Spin, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()
@@ -138,24 +152,39 @@ func (s *Stream) wait(d *direction, until progress.Time, spin *progress.Spin, re
 	s.shard.Wait(&d.waiter, until, spin)
 }
 
+// Moved implements [ep.Stream].
+func (s *Stream) Moved() {
+	s.shard.Wake(&s.writing.waiter)
+	for _, w := range s.closers {
+		s.shard.Wake(w)
+	}
+}
+
 func (s *Stream) wakeAll() {
 	s.shard.Wake(&s.reading.waiter)
-	s.shard.Wake(&s.writing.waiter)
-	s.shard.Wake(&s.closeWaiter)
+	s.Moved()
 }
+
+// LostFabric implements [ep.Stream].
+func (s *Stream) LostFabric(err error) { s.lostFabric(err) }
 
 // Ended implements [ep.Stream].
 func (s *Stream) Ended(err error) {
-	if s.err != nil {
+	if s.ending.err != nil {
 		return
 	}
-	s.err = err
-	s.spill() // The reader may take its time, and the pool cannot wait.
-	s.dropOutbox()
-	s.settleWindow()
+	why, exited := err, errors.Is(err, ep.ErrExited)
+	if exited && !s.offer.waits() { // Otherwise the peer has left data unread, which is a reset on TCP too.
+		s.ending.notePeer(wire.FlagFin)
+	}
+	if exited || errors.Is(err, ep.ErrLeft) {
+		err = syscall.ECONNRESET
+	}
+	s.ending.end(err)
+	s.evict() // The reader may take its time, and the pool cannot wait.
 	s.wakeAll()
-	if _, violation := err.(*wire.ProtocolError); violation || !s.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
-		s.broke(err)
+	if _, violation := err.(*wire.ProtocolError); violation || !s.ending.peerFinished && !s.closed.Load() { //nolint:errorlint // Links do not wrap it.
+		s.broke(why)
 	}
 }
 

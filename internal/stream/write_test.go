@@ -1,7 +1,10 @@
 package stream
 
 import (
+	"bytes"
+	"net"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -12,99 +15,242 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-func TestWriteStopsAtThePeersLimit(t *testing.T) {
-	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Second)))
-		done := start(s.Write, pattern(2*window))
-		frames := p.sent()
-		requirePattern(t, window, payload(frames))
-		for i, f := range frames {
-			assert.Equal(t, i == len(frames)-1, f.Flags == blocked, "BLOCKED on frame %d", i)
-		}
-
-		p.grant(window + 10)
-		more := p.sent()
-		require.Len(t, more, 1)
-		assert.EqualValues(t, blocked, more[0].Flags)
-		requirePattern(t, window+10, payload(append(frames, more...)))
-		require.Equal(t, result{window + 10, os.ErrDeadlineExceeded}, <-done)
-
-		p.grant(2 * window)
-		assert.Empty(t, p.sent(), "what Write did not report must not follow")
-	})
+// writeFunc is Write by way of WriteFunc, for up to maxFrame bytes.
+func writeFunc(s *Stream, b []byte) (int, error) {
+	return s.WriteFunc(len(b), func(buf []byte) int { return copy(buf, b) })
 }
 
-func TestWriteQueuesUpToWriteBuffer(t *testing.T) {
-	const writeBuffer = 40 << 10
-	scripted(t, Config{WriteBuffer: writeBuffer}, func(t *testing.T, p *script, s *Stream) {
-		p.stall()
-		b := pattern(writeBuffer)
-		p.write(b)
-		clear(b)
-		require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Second)))
-		require.Equal(t, result{0, os.ErrDeadlineExceeded}, <-start(s.Write, pattern(1)))
-		p.resume()
-		requirePattern(t, writeBuffer, payload(p.sent()))
-	})
-}
+var writers = map[string]func(*Stream, []byte) (int, error){"Write": (*Stream).Write, "WriteFunc": writeFunc}
 
-func TestLoneWritesGoAtOnce(t *testing.T) {
-	scripted(t, Config{}, func(t *testing.T, p *script, _ *Stream) {
-		for range 3 * burstFrames {
-			p.write(pattern(1))
-			require.Equal(t, []shape{{size: 1}}, p.shapes())
-			time.Sleep(burstGap + 1)
-		}
-	})
-}
-
-func TestLaterWritesOfABurstAreHeld(t *testing.T) {
-	for name, c := range map[string]struct {
-		release func(*script)
-		size    int
-	}{
-		"until Acked":        {func(p *script) { p.locked(p.s.Acked) }, 3},
-		"until a Read waits": {func(p *script) { start(p.s.Read, make([]byte, 1)) }, 3},
-		"until CloseWrite":   {func(p *script) { require.NoError(p.t, p.s.CloseWrite()) }, 3},
-		"until a long write": {func(p *script) { p.write(pattern(shortWrite + 1)) }, 3 + shortWrite + 1},
-	} {
+// eachWriter runs a script for each way to write.
+func eachWriter(t *testing.T, test func(t *testing.T, p *script, write func([]byte) (int, error))) {
+	for name, write := range writers {
 		t.Run(name, func(t *testing.T) {
-			scripted(t, Config{}, func(t *testing.T, p *script, _ *Stream) {
-				for range burstFrames + 3 {
-					p.write(pattern(1))
-				}
-				time.Sleep(time.Second) // No timer sends them.
-				require.Equal(t, []shape{{size: 1}, {size: 1}, {size: 1}, {size: 1, ack: true}}, p.shapes())
-				c.release(p)
-				shapes := p.shapes()
-				require.Len(t, shapes, 1)
-				assert.Equal(t, c.size, shapes[0].size)
+			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+				test(t, p, func(b []byte) (int, error) { return write(s, b) })
 			})
 		})
 	}
 }
 
-func TestWriteNowTakesOnlyWhatNeedsNoWait(t *testing.T) {
-	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		writeNow := func() int {
-			n, err := s.WriteNow(noise[:window])
-			require.NoError(t, err)
-			return n
+func TestWriteReturnsOnlyOnceTheLaneHasSentIt(t *testing.T) {
+	eachWriter(t, func(t *testing.T, p *script, write func([]byte) (int, error)) {
+		for _, size := range []int{1, maxFrame} {
+			p.hold(true)
+			done := start(write, pattern(size))
+			require.True(t, waits(done))
+			p.hold(false)
+			require.Equal(t, result{n: size}, <-done)
 		}
-		require.Equal(t, []int{256 << 10, window - 256<<10, 0}, []int{writeNow(), writeNow(), writeNow()})
-		go s.Write(noise[:2*window]) //nolint:errcheck // It has the turn until the stream closes.
-		p.grant(2 * window)
-		p.locked(func() {})
-		require.Zero(t, writeNow())
 	})
 }
 
-func TestWriteNowFailsWhereAwaitRoomWouldNotWait(t *testing.T) {
+func TestWriteStopsAtThePeersWindowAndSaysSo(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		p.write(noise[:window])
-		p.send(wire.FlagFin|wire.FlagClosed, nil)
-		require.NoError(t, s.AwaitRoom())
-		_, err := s.WriteNow(noise[:1])
-		require.ErrorIs(t, err, syscall.EPIPE)
+		require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Second)))
+		done := start(s.Write, pattern(2*window))
+		assert.Equal(t, []int{pooled, pooled, pooled, pooled, blocked}, p.flags())
+		p.consume(10)
+		assert.Equal(t, []int{pooled, blocked}, p.flags())
+		require.Equal(t, result{window + 10, os.ErrDeadlineExceeded}, <-done)
+		p.consume(window)
+		requirePattern(t, window+10, p.taken())
 	})
+}
+
+func TestWriteGoesOnWhenThePoolIsRefilled(t *testing.T) {
+	eachWriter(t, func(t *testing.T, p *script, write func([]byte) (int, error)) {
+		p.locked(func() { p.credit = 0 })
+		done := start(write, pattern(maxFrame))
+		require.Equal(t, []int{0, blocked}, p.flags())
+		requirePattern(t, wire.Floor, p.taken())
+		p.locked(func() {
+			require.True(t, p.awaitsCredit)
+			p.credit = plenty
+			p.s.Granted()
+		})
+		require.Equal(t, result{n: maxFrame}, <-done)
+		requirePattern(t, maxFrame, p.taken())
+	})
+}
+
+// The peer forgets that a writer is blocked once it has answered, and then says nothing until a fifth of its window is free.
+func TestWriterThatIsStillBlockedAfterAnAnswerSaysSoAgain(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.locked(func() { p.credit = maxFrame })
+		start(s.Write, pattern(window))
+		require.Equal(t, []int{pooled, blocked}, p.flags())
+		p.consume(maxFrame / 2)
+		assert.Equal(t, []int{blocked}, p.flags())
+	})
+}
+
+// interruptions end a Write with the given error. They need the lock.
+var interruptions = map[error]func(*script){
+	os.ErrDeadlineExceeded: func(p *script) { assert.NoError(p.t, p.s.SetWriteDeadline(time.Now())) },
+	net.ErrClosed:          func(p *script) { p.s.beginClose() },
+	syscall.EPIPE:          func(p *script) { p.s.ending.closeWrite(); p.s.wakeAll() },
+	syscall.ECONNRESET:     func(p *script) { p.put(reset, nil) },
+}
+
+func TestInterruptedWriteReportsWhatTheLinkTookAndKeepsNothing(t *testing.T) {
+	// Each starts a write of more than taken bytes, and interrupts it at another point.
+	for name, c := range map[string]struct {
+		taken int
+		run   func(p *script, write, interrupt func())
+	}{
+		"with a parcel on offer": {maxFrame, func(p *script, write, interrupt func()) {
+			p.allow(1)
+			write()
+			p.locked(interrupt)
+		}},
+		"with its own buffer on offer": {maxFrame, func(p *script, write, interrupt func()) {
+			p.allow(1)
+			write()
+			time.Sleep(loanPeriod)
+			p.locked(interrupt)
+		}},
+		"while it waits for the window": {window, func(p *script, write, interrupt func()) {
+			write()
+			p.locked(interrupt)
+		}},
+		"while it fills a parcel": {0, func(p *script, write, interrupt func()) {
+			p.locked(func() { p.turns, p.onBorrow = 0, interrupt })
+			write()
+		}},
+		"as the link takes the last of the window": {window, func(p *script, write, interrupt func()) {
+			p.allow(window/maxFrame - 1)
+			write()
+			p.locked(func() { p.sendFrame(); interrupt() })
+		}},
+	} {
+		for want, interrupt := range interruptions {
+			t.Run(name+"/"+want.Error(), func(t *testing.T) {
+				scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+					require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Minute))) // It ends a write that has missed its wake-up.
+					b := pattern(2 * window)
+					var done <-chan result
+					c.run(p, func() { done = start(s.Write, b) }, func() { interrupt(p) })
+					assert.False(t, waits(done), "the write has not woken")
+					r := <-done
+					assert.ErrorIs(t, r.err, want)
+					assert.Equal(t, c.taken, r.n)
+					assert.Zero(t, p.loans())
+					assert.Zero(t, peek(p, func() pieces { return s.offer.bytes }))
+					clear(b)
+					p.allow(plenty)
+					p.consume(r.n)
+					requirePattern(t, r.n, p.taken())
+				})
+			})
+		}
+	}
+}
+
+func TestStuckWriterGivesItsParcelBackAndLosesNothing(t *testing.T) {
+	eachWriter(t, func(t *testing.T, p *script, write func([]byte) (int, error)) {
+		p.locked(func() { p.turns, p.room = 1, p.room[:1000] }) // The lane sticks within the parcel.
+		done := start(write, pattern(maxFrame))
+		time.Sleep(loanPeriod - 1)
+		require.Equal(t, 1, p.loans())
+		time.Sleep(time.Nanosecond)
+		require.Zero(t, p.loans())
+		time.Sleep(loanPeriod / 2)
+		require.Zero(t, p.loans(), "it has borrowed another")
+		p.allow(plenty)
+		require.Equal(t, result{n: maxFrame}, <-done)
+		requirePattern(t, maxFrame, p.taken())
+	})
+}
+
+func TestWriteFuncIsChargedForTheCopyThatItWaitsWith(t *testing.T) {
+	for name, held := range map[string]bool{"for its turn": false, "for the part that the lane has": true} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+				p.locked(func() { p.turns, p.room, p.held = 1, p.room[:1000], held })
+				begin(func() result { return resultOf(writeFunc(s, pattern(maxFrame))) })
+				time.Sleep(loanPeriod)
+				assert.EqualValues(t, maxFrame-1000, p.charged())
+			})
+		})
+	}
+}
+
+func TestWriteFuncLendsNoOtherStreamsBytes(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, _ *script, s *Stream) {
+		assert.Zero(t, resultOf(s.WriteFunc(maxFrame, func(buf []byte) int {
+			assert.Equal(t, maxFrame, bytes.Count(buf, []byte{0}))
+			return 0
+		})))
+	})
+}
+
+func TestWriteBuffersConsumesExactlyWhatItReports(t *testing.T) {
+	for _, credit := range []int{0, 20 << 10, 30 << 10, 30<<10 + 1, 100 << 10} {
+		scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+			const total = 100 << 10
+			p.locked(func() { p.credit = credit })
+			require.NoError(t, s.SetWriteDeadline(time.Now().Add(time.Second)))
+			bufs := net.Buffers{nil, noise[:1], noise[1 : 30<<10], nil, noise[30<<10 : total], nil}
+			n, err := s.WriteBuffers(&bufs)
+			requirePattern(t, max(credit, wire.Floor), p.taken())
+			require.EqualValues(t, len(p.taken()), n)
+			requirePattern(t, total, slices.Concat(p.taken(), slices.Concat(bufs...)))
+			assert.Equal(t, n < total, err != nil)
+			assert.Equal(t, n < total, len(bufs) > 0)
+		})
+	}
+}
+
+func TestOfferGivesItsPiecesInOrderUpToTheirLimit(t *testing.T) {
+	for size := range 8 {
+		var o offer
+		o.bytes = piecesOf([]byte("_a"), [][]byte{nil, []byte("bcd"), []byte("e"), {}, []byte("fg_")}).skip(1).limit(7)
+		first, second := make([]byte, size), make([]byte, (7-size)/2)
+		o.take(first, nil)
+		o.take(second, nil)
+		taken := string(first) + string(second)
+		assert.Equal(t, "abcdefg"[:len(taken)], taken)
+		assert.Equal(t, 7-len(taken), o.withdraw())
+		assert.False(t, o.waits())
+	}
+}
+
+func TestWriteNowTakesWhatTheWindowHasRoomFor(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		require.Equal(t, result{n: window}, resultOf(s.WriteNow(noise)))
+		require.Zero(t, resultOf(s.WriteNow(noise)))
+		room := begin(s.AwaitRoom)
+		require.True(t, waits(room))
+		require.Zero(t, resultOf(s.WriteNow(noise)), "it does not wait for another call's turn")
+		p.consume(1)
+		require.NoError(t, <-room)
+		require.Equal(t, result{n: 1}, resultOf(s.WriteNow(noise)))
+
+		p.send(fin|closed, nil)
+		require.NoError(t, s.AwaitRoom())
+		require.Equal(t, result{n: 1}, resultOf(s.WriteNow(noise[:1])), "the first write to a closed peer succeeds")
+		require.ErrorIs(t, s.AwaitRoom(), syscall.EPIPE)
+	})
+}
+
+func TestWriteNowAndAwaitRoomNeitherSpinNorHangOnAStuckLink(t *testing.T) {
+	for _, size := range []int{1, window} {
+		scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+			p.allow(0)
+			began := time.Now()
+			require.Zero(t, resultOf(s.WriteNow(noise[:size])))
+			require.Equal(t, loanPeriod, time.Since(began))
+			require.Zero(t, p.loans())
+			room := begin(s.AwaitRoom)
+			require.True(t, waits(room))
+			p.allow(plenty)
+			require.NoError(t, <-room)
+
+			p.hold(true)
+			require.Equal(t, result{n: size}, resultOf(s.WriteNow(noise[:size])))
+			require.Equal(t, 2*loanPeriod, time.Since(began))
+			requirePattern(t, size, p.taken())
+		})
+	}
 }

@@ -23,8 +23,8 @@ type StreamConn struct {
 
 // Attach returns the function that gives a link its stream.
 func Attach(cfg stream.Config) ep.Attach {
-	cfg.Broke = func(error) {}
-	return func(l *ep.Link) ep.Stream { return stream.New(host.Default().Fabrics.Streams, l.Shard(), l, cfg) }
+	cfg.Broke, cfg.LostFabric = func(error) {}, func(error) {}
+	return func(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, cfg) }
 }
 
 // NewStreamConn wraps an established link that got its stream from Attach.

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/session"
 )
 
@@ -35,6 +36,9 @@ type Traits struct {
 	Name string
 	// TCPPort is set if a listener takes the kernel's TCP port.
 	TCPPort bool
+	// SharesTCPPort is set if such a listener offers its TCP clients to the door, and HidesTCPPort if
+	// libfabric takes the port, so that control sockets have to go to another.
+	SharesTCPPort, HidesTCPPort bool
 	// CrossesLinks is set if silence may be a network's, and not only a listener's.
 	CrossesLinks bool
 }
@@ -70,6 +74,7 @@ type ListenOptions struct {
 	// may then finish after Close, so that a restart fails no request.
 	Adopted bool
 	Queue   Queue
+	Door    *control.Door
 	// Health is told when the provider cannot listen and, with nil, when it can again.
 	Health func(error)
 }
@@ -90,4 +95,5 @@ type Queue interface {
 	Deliver(Conn) bool
 
 	Feed(next func() (Conn, error))
+	Add(Conn)
 }

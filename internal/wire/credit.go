@@ -2,12 +2,8 @@ package wire
 
 import "github.com/fabricnet/fabricnet/internal/ring"
 
-const (
-	// maxCredit bounds the receives that a peer may offer at once.
-	maxCredit = 4096
-	// MaxOverdraft bounds the messages with frames that may be beyond the peer's limit.
-	MaxOverdraft = 1024
-)
+// maxCredit bounds the receives that a peer may offer at once.
+const maxCredit = 4096
 
 // SendCredit counts an end's messages against the receives that its peer has
 // posted for them. The zero value has no credit.
@@ -16,10 +12,6 @@ type SendCredit struct {
 	sizes       ring.Ring[int] // of the receives that are granted and not yet used
 	lastSize    int
 	drainTo     uint64
-
-	debt int // messages that are beyond the peer's limit
-	// overdrawn is set from a call of Overdraw until there is credit again.
-	overdrawn bool
 }
 
 // Sent returns the number of messages that have taken credit.
@@ -31,14 +23,8 @@ func (c *SendCredit) Acked() uint64 { return c.acked }
 // Left returns the number of messages that may be sent now.
 func (c *SendCredit) Left() int { return c.sizes.Len() }
 
-// NextSize returns the most that the next message may hold. Without credit,
-// that is what any receive holds.
-func (c *SendCredit) NextSize() int {
-	if c.Left() == 0 {
-		return MinReceive
-	}
-	return *c.sizes.At(0)
-}
+// NextSize returns the most that the next message may hold. There must be credit for it.
+func (c *SendCredit) NextSize() int { return *c.sizes.At(0) }
 
 // LastSize returns the size of the receives that were granted last.
 func (c *SendCredit) LastSize() int { return c.lastSize }
@@ -53,29 +39,14 @@ func (c *SendCredit) WithinDrain() bool { return c.sent <= c.drainTo }
 //
 // The last credit goes only to a message that returns credit. So an end that
 // has none left has given its peer the means to send more, and neither full
-// windows nor crossing messages can lock both. An overdraft breaks that rule,
-// and so credit can be returned during one.
+// windows nor crossing messages can lock both.
 func (c *SendCredit) Allows(returnsCredit bool) bool {
-	return c.Left() > 1 || returnsCredit && (c.Left() == 1 || c.overdrawn)
+	return c.Left() > 1 || returnsCredit && c.Left() == 1
 }
-
-// Overdraw reports whether a message that Allows forbids may be sent all the same,
-// to wait at the peer's host for a receive.
-func (c *SendCredit) Overdraw() bool {
-	c.overdrawn = true
-	return c.debt < MaxOverdraft
-}
-
-// Overdrawn reports whether an overdraft is still unpaid.
-func (c *SendCredit) Overdrawn() bool { return c.overdrawn }
 
 // Take spends one credit, and returns the message's sequence number.
 func (c *SendCredit) Take() (seq uint16) {
-	if c.Left() > 0 {
-		c.sizes.Pop()
-	} else {
-		c.debt++
-	}
+	c.sizes.Pop()
 	c.sent++
 	return uint16(c.sent - 1)
 }
@@ -94,15 +65,12 @@ func (c *SendCredit) Apply(h Header) error {
 	if acked > c.sent {
 		return Violation("it acknowledged messages that were never sent")
 	}
-	balance := c.Left() - c.debt
-	granted := int(h.Limit - uint16(c.sent) - uint16(balance))
-	if int(c.sent-acked)+balance+granted > maxCredit { // Those that it has not acknowledged are still posted.
+	granted := int(h.Limit - uint16(c.sent) - uint16(c.Left()))
+	if int(c.sent-acked)+c.Left()+granted > maxCredit { // Those that it has not acknowledged are still posted.
 		return Violation("it took back credit, or offered more than %d receives", maxCredit)
 	}
-	paid := min(c.debt, granted)
-	c.acked, c.debt = acked, c.debt-paid
-	c.Grant(granted-paid, h.Size)
-	c.overdrawn = c.overdrawn && c.Left() == 0
+	c.acked = acked
+	c.Grant(granted, h.Size)
 	if h.Flags&FlagDrain != 0 {
 		c.drainTo = c.sent + uint64(c.Left())
 	}
@@ -111,12 +79,7 @@ func (c *SendCredit) Apply(h Header) error {
 
 // ReceiveCredit counts the peer's messages against the receives that it has
 // been told of. Where a method takes posted, that is the receives posted now.
-type ReceiveCredit struct {
-	// Overdraft is set if the peer may send beyond its credit.
-	Overdraft bool
-
-	received, advertised uint64
-}
+type ReceiveCredit struct{ received, advertised uint64 }
 
 // Received returns the number of receives that have been used.
 func (c *ReceiveCredit) Received() uint64 { return c.received }
@@ -140,7 +103,7 @@ func (c *ReceiveCredit) PeerLow(posted, depth int) bool {
 
 // Accept checks and counts the next message, and returns its header.
 func (c *ReceiveCredit) Accept(message []byte) (Header, error) {
-	if c.Known() == 0 && !c.Overdraft {
+	if c.Known() == 0 {
 		return Header{}, Violation("it sent a message without credit")
 	}
 	h, err := ParseHeader(message)
@@ -151,6 +114,5 @@ func (c *ReceiveCredit) Accept(message []byte) (Header, error) {
 		return Header{}, Violation("message %d came where %d was due", h.Seq, uint16(c.received))
 	}
 	c.received++
-	c.advertised = max(c.advertised, c.received)
 	return h, nil
 }

@@ -166,7 +166,6 @@ type end struct {
 	peer          *end
 	depth, posted int
 	backlog       int      // messages of data that wait for credit
-	hurried       int      // those of them that may go beyond it
 	inbox         [][]byte // messages on their way here
 }
 
@@ -175,17 +174,13 @@ func (e *end) send(t *rapid.T) bool {
 	switch {
 	case e.backlog > 0 && e.out.Allows(false):
 		e.backlog--
-	case e.backlog > 0 && e.backlog <= e.hurried && e.out.Overdraw():
-		e.backlog--
 	case e.in.PeerLow(e.posted, e.depth) && e.out.Allows(e.posted > e.in.Known()):
 	default:
 		return false
 	}
 	h := Header{Seq: e.out.Take(), Received: uint16(e.in.Received()), Limit: e.in.Advertise(e.posted)}
 	e.peer.inbox = append(e.peer.inbox, message(h))
-	if e.hurried == 0 {
-		require.LessOrEqual(t, len(e.peer.inbox), e.peer.posted, "a message has no receive")
-	}
+	require.LessOrEqual(t, len(e.peer.inbox), e.peer.posted, "a message has no receive")
 	return true
 }
 
@@ -227,12 +222,10 @@ func TestTwoEndsKeepWithinCreditAndFallSilent(t *testing.T) {
 			e.in = ReceiveCredit{received: start, advertised: start}
 			e.depth = rapid.IntRange(4, 16).Draw(t, "depth")
 			e.backlog = rapid.IntRange(0, 30).Draw(t, "backlog")
-			e.hurried = max(rapid.IntRange(-30, 30).Draw(t, "hurried"), 0)
 			e.posted = e.depth
 			e.in.Advertise(e.posted)
 			moves = append(moves, e.send, e.receive, e.post)
 		}
-		a.in.Overdraft, b.in.Overdraft = b.hurried > 0, a.hurried > 0
 		a.out.Grant(b.posted, MinReceive)
 		b.out.Grant(a.posted, MinReceive)
 
@@ -262,19 +255,4 @@ func TestPeerMustAcknowledgeToGrantMore(t *testing.T) {
 		c.Take()
 	}
 	assertViolation(t, c.Apply(Header{Size: MinReceive, Limit: maxCredit + 1}), "it took back credit, or offered more than 4096 receives")
-}
-
-func TestOverdraftIsBoundedAndIsPaidFirst(t *testing.T) {
-	var c SendCredit
-	for c.Overdraw() {
-		assert.Equal(t, MinReceive, c.NextSize())
-		c.Take()
-	}
-	require.EqualValues(t, MaxOverdraft, c.Sent())
-	require.NoError(t, c.Apply(Header{Size: MinReceive, Received: MaxOverdraft - 1, Limit: MaxOverdraft}))
-	assert.Zero(t, c.Left())
-	assert.True(t, c.Overdrawn())
-	require.NoError(t, c.Apply(Header{Size: MinReceive, Received: MaxOverdraft, Limit: MaxOverdraft + 2}))
-	assert.Equal(t, 2, c.Left())
-	assert.False(t, c.Overdrawn())
 }

@@ -14,10 +14,12 @@ import (
 type RejectedError struct {
 	Kind   Kind
 	Reason string
+	// NoPlain is set if the listener has the TCP port, and serves no plain client there.
+	NoPlain bool
 }
 
 // Rejected returns the error for a refusal.
-func Rejected(kind Kind) error { return &RejectedError{kind, kind.Reason()} }
+func Rejected(kind Kind) error { return &RejectedError{Kind: kind, Reason: kind.Reason()} }
 
 func (e *RejectedError) Error() string { return fmt.Sprintf("connect: %v: %s", e.Unwrap(), e.Reason) }
 

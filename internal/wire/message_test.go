@@ -19,21 +19,22 @@ func assertViolation(t *testing.T, err error, what string) {
 }
 
 func TestHeaderHasItsDocumentedLayout(t *testing.T) {
-	h := Header{Flags: FlagAck | FlagStarved, Want: 1 << 16, Size: 1 << 11, Seq: 0x0201, Received: 0x0403, Limit: 0x0605}
+	h := Header{Flags: FlagAck | FlagStarved, Want: 1 << 16, Size: 1 << 11, Seq: 0x0201, Received: 0x0403, Limit: 0x0605, Marks: 7}
 	b := dirty(HeaderLen)
 	h.Put(b)
-	assert.Equal(t, "\x05\x10\x0b\x00\x01\x02\x03\x04\x05\x06\x00\x00", string(b))
+	assert.Equal(t, "\x05\x10\x0b\x07\x01\x02\x03\x04\x05\x06\x00\x00", string(b))
 
 	// The reserved bytes are ignored.
-	got, err := ParseHeader([]byte("\x05\x10\x0b\xff\x01\x02\x03\x04\x05\x06\xff\xff"))
+	got, err := ParseHeader([]byte("\x05\x10\x0b\x07\x01\x02\x03\x04\x05\x06\xff\xff"))
 	require.NoError(t, err)
 	assert.Equal(t, h, got)
 }
 
 func TestConstantsHaveTheirDocumentedValues(t *testing.T) {
 	assert.Equal(t, []int{1, 2, 4}, []int{FlagAck, FlagDrain, FlagStarved})
-	assert.Equal(t, []int{1, 2, 4, 8}, []int{FlagFin, FlagClosed, FlagReset, FlagBlocked})
-	assert.Equal(t, 393216, InitialWindow)
+	assert.Equal(t, []int{1, 2, 4, 8, 16, 32}, []int{FlagFin, FlagClosed, FlagReset, FlagBlocked, FlagPooled, FlagFlowing})
+	assert.Equal(t, []int{1, 2, 4, 8}, []int{FlagShare, FlagNamedPort, FlagProof, FlagPlain})
+	assert.Equal(t, 8192, Floor)
 }
 
 func TestLargerSizesAreTakenForTheLargest(t *testing.T) {

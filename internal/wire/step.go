@@ -1,70 +1,61 @@
 package wire
 
-import "encoding/binary"
-
 const (
-	// StepLen is the size of a frame that holds a step.
-	StepLen = 4
-
 	// MaxOpening is the most links that a dialer has in handshake, besides an
 	// endpoint's first. A larger burst would fill a backlog before Accept could take any.
 	MaxOpening = 512
-	// MaxSteps is the most steps that may wait for credit when a further link is
-	// asked for. It is more than an honest peer can cause, having 65,535 ports.
+	// MaxSteps is the most steps that may wait for credit when the peer asks for a
+	// further one. It is more than an honest peer can cause, having 65,535 ports.
 	MaxSteps = 1 << 17
 )
 
-// A StepKind is what a step says.
+// A StepKind is what a step says. It lies where a stream's frame has its flags.
 type StepKind uint8
 
-// A link on a shared endpoint opens in three steps, as a TCP connection does.
+const stepBit = 0x80
+
+// A further link opens in three steps, as a TCP connection does.
 const (
-	// StepHangUp ends a link at any point. It is a frame of no bytes.
-	StepHangUp  StepKind = iota
-	StepOpen             // The dialer asks for the link.
-	StepAnswer           // The listener takes it or refuses it.
-	StepConfirm          // The dialer still wants it.
+	StepHangUp  StepKind = stepBit + iota // It ends a link at any point.
+	StepOpen                              // The dialer asks for the link.
+	StepAnswer                            // The listener takes it or refuses it.
+	StepConfirm                           // The dialer still wants it.
+
+	// These two let an endpoint in, on its first link.
+	StepHeld    // The listener holds the control sockets. The value is its token.
+	StepVouched // The token has come on each. The value is the nonce that came with it.
+
+	// The rest concern an endpoint's pool, and no link. The value is a number of bytes.
+	StepGrant  // The pool has so many more, and the window is each stream's share of it.
+	StepLoan   // It is a grant that has to be returned if it is not needed.
+	StepReturn // The sender gives so many back.
 )
 
-// A Step is a frame that opens or ends a link.
+// A Step is a frame that belongs to no stream.
 type Step struct {
-	Kind    StepKind
-	Verdict Kind   // of an answer: Welcome, or the refusal
-	Port    uint16 // the dialer's, in a welcome
-	// MinWindow is set in a welcome if the link starts with [MinWindow].
-	MinWindow bool
+	Kind   StepKind
+	Window int
+	Value  uint64
 }
 
-// minWindowBit shares a byte with the kind.
-const minWindowBit = 0x80
-
-// Put writes s at the start of b, which has StepLen bytes or more, and returns its size.
-func (s Step) Put(b []byte) int {
-	if s.Kind == StepHangUp {
-		return 0
-	}
-	b[0], b[1] = byte(s.Kind), byte(s.Verdict)
-	if s.MinWindow {
-		b[0] |= minWindowBit
-	}
-	binary.LittleEndian.PutUint16(b[2:], s.Port)
-	return StepLen
+// Answer returns the listener's step for a verdict. A welcome has the dialer's port and the listener's window.
+func Answer(verdict Kind, port uint16, window int) Step {
+	return Step{StepAnswer, window, uint64(verdict)<<16 | uint64(port)}
 }
 
-// ParseStep reports false if the frame is no step of a link's handshake.
-func ParseStep(frame []byte) (Step, bool) {
-	if len(frame) != StepLen {
-		return Step{}, false
-	}
-	s := Step{
-		Kind: StepKind(frame[0] &^ minWindowBit), MinWindow: frame[0]&minWindowBit != 0,
-		Verdict: Kind(frame[1]), Port: binary.LittleEndian.Uint16(frame[2:]),
-	}
-	switch s.Kind {
-	case StepOpen, StepConfirm:
-		return s, true
-	case StepAnswer:
-		return s, s.Verdict > Welcome || s.Verdict == Welcome && s.Port != 0
-	}
-	return s, false
+// Verdict and Port are those of an answer.
+func (s Step) Verdict() Kind { return Kind(s.Value >> 16) }
+
+// Port returns the dialer's port, in an answer.
+func (s Step) Port() uint16 { return uint16(s.Value) }
+
+// OfPool reports whether the step concerns the endpoint's pool.
+func (s Step) OfPool() bool { return StepGrant <= s.Kind && s.Kind <= StepReturn }
+
+// Put writes the FrameHeaderLen bytes of s at the start of b.
+func (s Step) Put(b []byte) { FrameHeader{uint8(s.Kind), s.Window, s.Value}.Put(b) }
+
+// Step reports false if h is a stream's.
+func (h FrameHeader) Step() (Step, bool) {
+	return Step{StepKind(h.Flags), h.Window, h.Consumed}, h.Flags&stepBit != 0
 }

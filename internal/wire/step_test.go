@@ -10,33 +10,32 @@ import (
 
 func TestStepHasItsDocumentedLayout(t *testing.T) {
 	for want, s := range map[string]Step{
-		"":                 {Kind: StepHangUp},
-		"\x01\x00\x00\x00": {Kind: StepOpen},
-		"\x02\x01\x01\x04": {Kind: StepAnswer, Verdict: Welcome, Port: 1025},
-		"\x82\x01\x01\x04": {Kind: StepAnswer, Verdict: Welcome, Port: 1025, MinWindow: true},
-		"\x02\x03\x00\x00": {Kind: StepAnswer, Verdict: RefusedBacklog},
-		"\x03\x00\x00\x00": {Kind: StepConfirm},
+		"\x80\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00": {Kind: StepHangUp},
+		"\x81\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00": {Kind: StepOpen},
+		"\x82\x00\x14\x00\x01\x04\x01\x00\x00\x00\x00\x00": Answer(Welcome, 1025, 5<<20),
+		"\x83\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00": {Kind: StepConfirm},
+		"\x84\x00\x00\x00\x01\x02\x03\x04\x05\x06\x07\x08": {Kind: StepHeld, Value: 0x0807060504030201},
+		"\x85\x00\x00\x00\x09\x00\x00\x00\x00\x00\x00\x00": {Kind: StepVouched, Value: 9},
+		"\x86\x02\x00\x00\x00\x00\x60\x00\x00\x00\x00\x00": {Kind: StepGrant, Window: 2 << 10, Value: 6 << 20},
+		"\x87\x00\x00\x00\x09\x00\x00\x00\x00\x00\x00\x00": {Kind: StepLoan, Value: 9},
+		"\x88\x00\x00\x00\x09\x00\x00\x00\x00\x00\x00\x00": {Kind: StepReturn, Value: 9},
 	} {
-		b := dirty(StepLen)
-		assert.Equal(t, want, string(b[:s.Put(b)]))
+		b := dirty(FrameHeaderLen)
+		s.Put(b)
+		assert.Equal(t, want, string(b))
+		h, _, err := ParseFrame(b)
+		require.NoError(t, err)
+		got, ok := h.Step()
+		assert.True(t, ok)
+		assert.Equal(t, s, got)
+		assert.Equal(t, want[0] >= 0x86, s.OfPool())
 	}
 }
 
-func FuzzStep(f *testing.F) {
-	for _, seed := range []string{"", "\x00\x00\x00\x00", "\x01\x00\x00\x00", "\x02\x00\x01\x04", "\x02\x01\x00\x00", "\x02\x01\x01\x04"} {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		s, ok := ParseStep(frame)
-		if !ok {
-			return
-		}
-		b := dirty(StepLen)
-		require.Equal(t, frame, b[:s.Put(b)])
-		if s.Kind == StepAnswer {
-			require.True(t, s.Verdict > Welcome || s.Verdict == Welcome && s.Port != 0, "an answer that neither gives a port nor refuses")
-		}
-	})
+func TestAnswerHasAVerdictAndAPort(t *testing.T) {
+	s := Answer(RefusedBacklog, 1025, 0)
+	assert.Equal(t, RefusedBacklog, s.Verdict())
+	assert.EqualValues(t, 1025, s.Port())
 }
 
 func TestRouteSurvivesAHelloAndFitsVerbs(t *testing.T) {

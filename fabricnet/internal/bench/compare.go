@@ -18,6 +18,7 @@ func (w Workload) Compare(samples map[Transport][]Sample) Result {
 		Copied:      perOp(ours, func(u Usage) int64 { return u.Copied }),
 		Completions: perOp(ours, func(u Usage) int64 { return u.Completions }),
 		Calls:       perOp(ours, func(u Usage) int64 { return u.Calls }),
+		Spills:      perOp(ours, func(u Usage) int64 { return u.Spills }),
 		Wakeups:     perOp(ours, func(u Usage) int64 { return u.Wakeups }),
 		Sleeps:      perOp(ours, func(u Usage) int64 { return u.Sleeps }),
 	}

@@ -132,5 +132,6 @@ type Counts struct {
 	Calls       float64 `json:"calls"`
 	Wakeups     float64 `json:"wakeups"`
 	Sleeps      float64 `json:"sleeps"`
+	Spills      float64 `json:"spills"`
 	Copied      float64 `json:"copied_bytes"`
 }

@@ -80,7 +80,7 @@ func TestTotalTimeComesLastInTheTable(t *testing.T) {
 	heads, cells := r.row(true)
 	assert.Equal(t, []string{
 		"workload", "fabricnet", "net", "ratio", "p99", "net p99", "CPU", "net CPU",
-		"messages", "completions", "calls", "wake-ups", "sleeps",
+		"messages", "completions", "calls", "wake-ups", "sleeps", "spills",
 		"mean", "net mean", "by total", "range", "bytes copied",
 	}, heads)
 	assert.Equal(t, []string{"200 ns", "800 ns", "3.00x", "0.50-8.00x", "0"}, cells[len(cells)-5:])

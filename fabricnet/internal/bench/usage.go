@@ -9,10 +9,10 @@ import (
 
 // Usage holds a process's counters.
 type Usage struct {
-	CPU                                           int64 // nanoseconds
-	Allocs                                        int64
-	Messages, Completions, Calls, Wakeups, Sleeps int64
-	Copied                                        int64 // bytes
+	CPU                                                   int64 // nanoseconds
+	Allocs                                                int64
+	Messages, Completions, Calls, Wakeups, Sleeps, Spills int64
+	Copied                                                int64 // bytes
 }
 
 func readUsage() Usage {
@@ -27,6 +27,7 @@ func readUsage() Usage {
 		Calls:       m.Calls,
 		Wakeups:     m.Wakeups,
 		Sleeps:      m.Sleeps,
+		Spills:      m.Spills,
 		Copied:      m.BytesCopied,
 	}
 }
@@ -38,6 +39,7 @@ func (u Usage) plus(k int64, v Usage) Usage {
 	u.Messages += k * v.Messages
 	u.Completions += k * v.Completions
 	u.Calls += k * v.Calls
+	u.Spills += k * v.Spills
 	u.Wakeups += k * v.Wakeups
 	u.Sleeps += k * v.Sleeps
 	u.Copied += k * v.Copied

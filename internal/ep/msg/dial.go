@@ -5,12 +5,14 @@ package msg
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"sync"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -27,6 +29,12 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 		return newDial(p, o)
 	}, (*dial).discard)
 	if err == nil {
+		if d.entry, err = ep.NewEntry(&o, d.source, 2); err != nil {
+			d.discard()
+		}
+	}
+	if err == nil {
+		defer d.entry.Close()
 		err = d.start()
 	}
 	ready()
@@ -36,19 +44,19 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 	if err := d.wait(ctx); err != nil {
 		return nil, err
 	}
-	return d.link, nil
+	return d.entry.Finish(ctx)
 }
 
 // A dial is the dialing end of a handshake.
 type dial struct {
 	ep.DialOptions
-	route    wire.Route
+	source   netip.Addr
+	entry    *ep.Entry
 	shard    *progress.Shard
 	raw      ofi.Endpoint
 	lane     *ofilane.Lane
 	endpoint *ep.Endpoint
 	welcome  wire.Greeting
-	link     *ep.Link // It is set once the handshake has succeeded.
 	outcome  chan error
 }
 
@@ -59,6 +67,10 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 		return nil, err
 	}
 	defer path.Free()
+	source, err := p.Set.Source(o.Local.Addr(), o.Remote)
+	if err != nil {
+		return nil, netutil.Cause(err)
+	}
 	reserved := o.Busy()
 	shard, err := o.Shards.Reserve(p, path)
 	reserved()
@@ -72,8 +84,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 		shard.Unreserve()
 		return nil, err
 	}
-	source, _ := p.Set.Source(o.Local.Addr(), o.Remote) // After a failure, the listener sees another route and does not share.
-	return &dial{DialOptions: o, route: wire.RouteOf(source, o.Remote), shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
+	return &dial{DialOptions: o, source: source, shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
 }
 
 func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
@@ -118,7 +129,7 @@ func (d *dial) connect() error {
 	if !d.shard.Provider().DialerSendsFirst {
 		credit = d.lane.Offer()
 	}
-	err := d.raw.Connect(d.route.Append(d.Hello(credit).Bytes()))
+	err := d.raw.Connect(wire.RouteOf(d.source, d.Remote).Append(d.entry.Hello(credit).Bytes()))
 	// Providers bind a port that is in use, and fail only here if its peer is the same too.
 	if e, ok := errors.AsType[*ofi.Error](err); ok && d.Local.Port() != 0 && syscall.Errno(e.Code) == syscall.EADDRNOTAVAIL {
 		return os.NewSyscallError("bind", syscall.EADDRINUSE)
@@ -138,14 +149,13 @@ func (d *dial) onEvent(event ofi.Event) {
 	}
 	d.welcome = g
 	d.lane.Greeted(g)
-	d.lane.Welcomed(g)
 	d.lane.Open()
 }
 
 func (d *dial) done(err error) {
 	if err == nil {
 		local, remote := d.raw.Addrs()
-		d.link = d.FirstLink(d.endpoint, d.welcome, local, remote)
+		d.entry.Begin(d.endpoint, d.welcome, local, remote)
 	}
 	d.outcome <- err
 }
@@ -157,11 +167,7 @@ func (d *dial) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		d.shard.Lock()
 		defer d.shard.Unlock()
-		if d.link != nil { // Other links may be on the endpoint by now.
-			d.link.Discard()
-		} else {
-			d.endpoint.End(ctx.Err())
-		}
+		d.endpoint.End(ctx.Err())
 		return ctx.Err()
 	}
 }

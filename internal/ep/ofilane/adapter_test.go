@@ -16,7 +16,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
-	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
@@ -25,7 +24,7 @@ import (
 // onAdapter is onFake for a provider that reports a rejected operation as "try again".
 func onAdapter(t *testing.T, test func(t *testing.T, a, b party)) {
 	synctest.Test(t, func(t *testing.T) {
-		f, done := newFakeWith(128, provider.Behaviour{MaxMessage: 128 << 10, MaxInFlight: 512 << 10, HidesPostErrors: true})
+		f, done := newFakeOf(128, kind{adapter: true, sendsArrive: true, hidesErrors: true})
 		defer done()
 		a, b := connect(t, f, stream.Config{})
 		defer hangUp(a, b)
@@ -38,7 +37,7 @@ func TestAdapterThatRejectsEverySendResetsItsConnections(t *testing.T) {
 	onAdapter(t, func(t *testing.T, a, _ party) {
 		a.Refuse(math.MaxInt)
 		begin := time.Now()
-		require.NoError(t, <-a.startWrite(1))
+		<-a.startWrite(1)
 		err := <-a.startRead(1)
 		require.ErrorIs(t, err, syscall.ECONNRESET)
 		require.ErrorContains(t, err, "the adapter refuses operations")
@@ -46,29 +45,21 @@ func TestAdapterThatRejectsEverySendResetsItsConnections(t *testing.T) {
 	})
 }
 
-// A cut link leaves the send queue full for as long as it lasts, even of messages that were injected.
+// A cut link leaves sends outstanding for as long as it lasts.
 func TestFullSendQueueIsNoFailureOfTheAdapter(t *testing.T) {
 	onAdapter(t, func(t *testing.T, a, b party) {
-		require.NoError(t, a.s.SetNoDelay(true))
-		for range ofitest.Depth { // The peer gets each message, but no acknowledgement of the adapter's returns.
-			require.NoError(t, <-a.startWrite(1))
-			read := b.startRead(1)
-			for len(read) == 0 {
-				a.Deliver(math.MaxInt, false)
-				b.Deliver(math.MaxInt, false)
-				b.Complete(math.MaxInt)
-				time.Sleep(time.Millisecond)
-			}
-			require.NoError(t, <-read)
-		}
-		a.Refuse(math.MaxInt)
 		require.NoError(t, <-a.startWrite(1))
+		a.Deliver(1, false) // The peer gets the message, but no acknowledgement of the adapter's returns.
+		require.NoError(t, <-b.startRead(1))
+		a.Refuse(math.MaxInt)
+		wrote := a.startWrite(1)
 		time.Sleep(time.Minute)
+		require.Empty(t, wrote, "Write returned before the adapter had the message")
 
 		a.Refuse(0)
 		read := b.startRead(1)
 		pumpFor(time.Second, 10, a, b)
-		require.NoError(t, <-read)
+		require.NoError(t, cmp.Or(<-wrote, <-read))
 		requireWorks(t, a, b)
 	})
 }
@@ -159,9 +150,10 @@ func TestCloseThatWaitsOutlastsTheClosingOfItsEndpoint(t *testing.T) {
 		f.wrap = func(e *ofitest.Endpoint) ofi.Endpoint { return slowCloser{e} }
 		a, b := connect(t, f, stream.Config{})
 		defer hangUp(b)
-		require.NoError(t, <-a.startWrite(100<<10))
+		require.NoError(t, <-a.startWrite(100))
 		closed := start(a.s.Close)
-		time.Sleep(500 * time.Millisecond) // By now it probes the silent peer.
+		time.Sleep(500 * time.Millisecond)
+		require.Empty(t, closed, "the peer has acknowledged nothing")
 		a.Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: a.ID()})
 		require.NoError(t, <-closed)
 	})

@@ -30,19 +30,27 @@ func prefix(link, length uint32) []byte {
 
 const fin, closed = 1, 2
 
-func frameBody(flags uint32, limit uint64, payload []byte) []byte {
-	return append(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(nil, flags), limit), payload...)
+// frame returns one of link 0, with a window of 384 KiB.
+func frame(flags uint32, consumed uint64, payload string) []byte {
+	b := binary.LittleEndian.AppendUint32(prefix(0, uint32(12+len(payload))), flags|384<<8)
+	return append(binary.LittleEndian.AppendUint64(b, consumed), payload...)
 }
 
-func frame(flags uint32, limit uint64, payload string) []byte {
-	return append(prefix(0, uint32(12+len(payload))), frameBody(flags, limit, []byte(payload))...)
+// onVictim runs test on an end that has sent one message, and has received none.
+func onVictim(t *testing.T, test func(t *testing.T, f *fake, b party)) {
+	synctest.Test(t, func(t *testing.T) {
+		f, done := newFake(128)
+		defer done()
+		a, b := open(t, f, stream.Config{})
+		defer hangUp(a, b)
+		synctest.Wait()
+		test(t, f, b)
+	})
 }
-
-const window = 393216
 
 func TestWireFormatIsUnderstood(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, _, b party) {
-		b.Forge(message(0, 0, 6, frame(0, window, "hello, ")), message(1, 0, 6), message(2, 0, 6, frame(fin, window, "world")))
+	onVictim(t, func(t *testing.T, _ *fake, b party) {
+		b.Forge(message(0, 0, 6, frame(0, 0, "hello, ")), message(1, 0, 6), message(2, 0, 6, frame(fin, 0, "world")))
 		got, err := io.ReadAll(b.s)
 		require.NoError(t, err)
 		require.Equal(t, "hello, world", string(got))
@@ -57,26 +65,25 @@ func TestBrokenMessagesResetOnlyTheirConnection(t *testing.T) {
 	tiny := message(0, 0, 6)
 	tiny[2] = 4
 	for says, messages := range map[string][][]byte{
-		"shorter than its header":       {{1, 2, 3}},
-		"larger than the receive":       {message(0, 0, 6, make([]byte, 4096))},
-		"message 7 came where 0":        {message(7, 0, 6)},
-		"never sent":                    {message(0, 3, 6)},
-		"took back credit, or offered":  {message(0, 0, 2)},
-		"offered more than":             {message(0, 0, 30000)},
-		"offered receives of 16 bytes":  {tiny},
-		"stray bytes":                   {message(0, 0, 6, []byte{1})},
-		"claims 4294967295 bytes":       {message(0, 0, 6, prefix(0, 1<<32-1))},
-		"link 9, which does not exist":  {message(0, 0, 6, prefix(9, 0))},
-		"a frame of 0 bytes":            {message(0, 0, 6, prefix(0, 0))},
-		"protocol: it took back credit": {message(0, 0, 6, frame(0, 1, ""))},
-		"without credit":                flood,
+		"shorter than its header":      {{1, 2, 3}},
+		"larger than the receive":      {message(0, 0, 6, make([]byte, 4096))},
+		"message 7 came where 0":       {message(7, 0, 6)},
+		"never sent":                   {message(0, 3, 6)},
+		"took back credit, or offered": {message(0, 0, 2)},
+		"offered more than":            {message(0, 0, 30000)},
+		"offered receives of 16 bytes": {tiny},
+		"stray bytes":                  {message(0, 0, 6, []byte{1})},
+		"claims 4294967295 bytes":      {message(0, 0, 6, prefix(0, 1<<32-1))},
+		"a frame of 0 bytes":           {message(0, 0, 6, prefix(0, 0))},
+		"it has read 1 bytes":          {message(0, 0, 6, frame(0, 1, ""))},
+		"without credit":               flood,
 	} {
 		t.Run(says, func(t *testing.T) {
-			onFake(t, stream.Config{}, func(t *testing.T, f *fake, _, b party) {
+			onVictim(t, func(t *testing.T, f *fake, b party) {
 				c, d := connect(t, f, stream.Config{})
 				defer hangUp(c, d)
 				if says == "without credit" { // It cannot return any, having used its own up.
-					starve(t, b)
+					starve(b)
 				}
 				b.Forge(messages...)
 				synctest.Wait()
@@ -87,23 +94,21 @@ func TestBrokenMessagesResetOnlyTheirConnection(t *testing.T) {
 				require.ErrorIs(t, err, syscall.ECONNRESET)
 				require.ErrorContains(t, err, says)
 				requireWorks(t, c, d)
+				require.Empty(t, f.Faults())
 			})
 		})
 	}
 }
 
 // starve keeps p from sending anything, credit included.
-func starve(t *testing.T, p party) {
+func starve(p party) {
 	p.Refuse(1 << 30)
-	require.NoError(t, <-p.startWrite(1))
+	p.startWrite(1)
+	synctest.Wait()
 }
 
 func TestPeerThatStopsReadingCannotMakeMessagesPileUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f, done := newFake(128)
-		defer done()
-		a, b := connect(t, f, stream.Config{})
-		defer hangUp(a, b)
+	onVictim(t, func(t *testing.T, _ *fake, b party) {
 		queued := 0
 		for seq := range uint16(20) {
 			drain := message(seq, uint16(queued), uint16(queued+4000))
@@ -118,12 +123,9 @@ func TestPeerThatStopsReadingCannotMakeMessagesPileUp(t *testing.T) {
 }
 
 func TestPeerCannotHoldCloseWithChatter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f, done := newFake(128)
-		defer done()
-		a, b := connect(t, f, stream.Config{})
-		defer hangUp(a, b)
-		require.NoError(t, <-b.startWrite(100<<10))
+	onVictim(t, func(t *testing.T, _ *fake, b party) {
+		b.startWrite(100 << 10)
+		synctest.Wait()
 		require.NoError(t, b.s.SetLinger(1))
 		closed := start(b.s.Close)
 		// It acknowledges everything, and never grants enough for a frame.
@@ -140,13 +142,13 @@ func TestPeerCannotHoldCloseWithChatter(t *testing.T) {
 }
 
 func FuzzMessages(f *testing.F) {
-	f.Add(message(0, 0, 6, frame(0, window, "hello")), message(1, 0, 7, frame(fin|closed, window, "")))
-	f.Add(message(0, 0, 6, frame(fin, window, ""), frame(0, window, "late")), []byte{})
+	f.Add(message(0, 0, 6, frame(0, 0, "hello")), message(1, 0, 7, frame(fin|closed, 0, "")))
+	f.Add(message(0, 0, 6, frame(fin, 0, ""), frame(0, 0, "late")), []byte{})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			fabric, done := newFake(128)
 			defer done()
-			a, b := connect(t, fabric, stream.Config{})
+			a, b := open(t, fabric, stream.Config{})
 			c, d := connect(t, fabric, stream.Config{})
 			defer hangUp(a, b, c, d)
 			b.Forge(first, second)

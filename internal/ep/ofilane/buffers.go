@@ -1,145 +1,92 @@
 package ofilane
 
 import (
-	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ring"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// An operation is a buffer that is posted, or about to be.
-type operation struct {
-	buf  *ring.Buf
-	own  bool // The buffer is one of the endpoint's own, and not borrowed.
-	done bool
-	// The message lies at start in the buffer.
-	start, len int
-	err        error  // why a receive has failed
-	upTo       uint64 // of a send: the count of messages up to this one
+// A buffer is registered memory that a lane holds.
+type buffer struct {
+	*ring.Buf
+	home *store // It is set for one of the endpoint's own.
 }
 
-func (op operation) message() []byte { return op.buf.Bytes[op.start:][:op.len] }
+// A store has an endpoint's own buffers for one direction, while they are not in use.
+type store struct{ spare []*ring.Buf }
 
-// body returns the room for frames in a message of up to limit bytes.
-func (op operation) body(limit int) []byte {
-	return op.buf.Bytes[wire.HeaderLen:min(limit, len(op.buf.Bytes))]
+// buffers counts what a lane holds, and finds it more.
+type buffers struct {
+	pool            *ring.Pool
+	receives, sends store
+	bytes           int
+	// onLarge follows each buffer above the least size that is borrowed.
+	onLarge func()
 }
 
-func (l *Lane) takeOwnBuffers() error {
+// reserve takes the endpoint's own buffers. It may release the lock.
+func (b *buffers) reserve() error {
 	for i := range ownReceives + ownSends {
-		buf, err := l.shard.Pool().Reserve()
+		buf, err := b.pool.Reserve()
 		if err != nil {
 			return err
 		}
-		l.ringBytes += buf.Size()
+		b.bytes += buf.Size()
 		if i < ownReceives {
-			l.spareReceives = append(l.spareReceives, buf)
+			b.receives.spare = append(b.receives.spare, buf)
 		} else {
-			l.spareSends = append(l.spareSends, buf)
+			b.sends.spare = append(b.sends.spare, buf)
 		}
 	}
 	return nil
 }
 
-func (l *Lane) releaseBuffers() {
-	for l.receives.Len() > 0 {
-		l.putBack(l.receives.Pop(), &l.spareReceives)
+// onlyOwn reports whether nothing is borrowed.
+func (b *buffers) onlyOwn() bool { return b.bytes == (ownReceives+ownSends)*ring.MinBuf }
+
+// get returns a buffer as near to size as can be had, or one without a Buf. Among those of
+// the least size the endpoint's own come first, but for so many that it leaves.
+func (b *buffers) get(size int, own *store, leave int) buffer {
+	if size > ring.MinBuf {
+		if buf := b.pool.Borrow(size, 2*ring.MinBuf); buf != nil {
+			b.onLarge()
+			return b.adopt(buf)
+		}
 	}
-	for l.sends.Len() > 0 {
-		l.putBack(l.sends.Pop(), &l.spareSends)
+	if last := len(own.spare) - 1; last >= leave {
+		buf := own.spare[last]
+		own.spare = own.spare[:last]
+		return buffer{buf, own}
 	}
-	l.putBack(l.unsent, &l.spareSends)
-	for _, buf := range append(l.spareReceives, l.spareSends...) {
-		buf.Release()
-	}
-	l.unsent, l.spareReceives, l.spareSends, l.ringBytes = operation{}, nil, nil, 0
+	return b.adopt(b.pool.Borrow(ring.MinBuf, ring.MinBuf))
 }
 
-func (l *Lane) receiveBuffer() operation { return l.buffer(l.size, &l.spareReceives) }
-
-// maySend reports whether the send ring has room. If not, a completion is on its way.
-func (l *Lane) maySend() bool {
-	most := l.provider.MaxInFlight
-	if !l.provider.Spec.KernelSockets { // Otherwise a send completes without a round trip.
-		most = max(most, l.pathBytes())
-	}
-	return l.sends.Len() < l.provider.Spec.Depth && l.inFlight < most
-}
-
-// sendBuffer finds a buffer for a message of up to size bytes. If there is
-// none, a completion is on its way.
-func (l *Lane) sendBuffer(size int) operation {
-	return l.buffer(ring.Fit(size-ring.Headroom), &l.spareSends)
-}
-
-// buffer returns a buffer as near to size as can be had, or none. Among those
-// of the least size, the endpoint's own come first.
-func (l *Lane) buffer(size int, spare *[]*ring.Buf) operation {
-	if buf := l.borrow(size, 2*ring.MinBuf); buf != nil {
-		return l.borrowed(buf)
-	}
-	if last := len(*spare) - 1; last >= 0 {
-		buf := (*spare)[last]
-		*spare = (*spare)[:last]
-		return operation{buf: buf, own: true}
-	}
-	return l.borrowed(l.borrow(ring.MinBuf, ring.MinBuf))
-}
-
-// borrowed counts a buffer, which may be nil, as the rings' until putBack.
-func (l *Lane) borrowed(buf *ring.Buf) operation {
+// adopt counts a borrowed buffer, which may be nil, until put or lend.
+func (b *buffers) adopt(buf *ring.Buf) buffer {
 	if buf != nil {
-		l.ringBytes += buf.Size()
+		b.bytes += buf.Size()
 	}
-	return operation{buf: buf}
+	return buffer{Buf: buf}
 }
 
-// borrow returns the largest buffer to be had of size down to least, or nil.
-func (l *Lane) borrow(size, least int) *ring.Buf {
-	for ; size >= least; size /= 2 {
-		if buf := l.shard.Pool().Borrow(size); buf != nil {
-			l.setGrown(true)
-			return buf
-		}
-	}
-	return nil
+// lend stops counting a borrowed buffer that a stream is to release.
+func (b *buffers) lend(buf buffer) *ring.Buf {
+	b.bytes -= buf.Size()
+	return buf.Buf
 }
 
-func (l *Lane) putBack(op operation, spare *[]*ring.Buf) {
+func (b *buffers) put(buf buffer) {
 	switch {
-	case op.buf == nil:
-	case op.own:
-		*spare = append(*spare, op.buf)
+	case buf.Buf == nil:
+	case buf.home != nil:
+		buf.home.spare = append(buf.home.spare, buf.Buf)
 	default:
-		l.ringBytes -= op.buf.Size()
-		op.buf.Release()
+		b.lend(buf).Release()
 	}
 }
 
-// BorrowParcel implements [ep.Lane].
-func (l *Lane) BorrowParcel(size int) ep.Parcel {
-	most := l.messageLimit(l.outbound.LastSize()) - wire.Headroom
-	if most < ep.MinParcel {
-		return ep.Parcel{}
-	}
-	size = ring.Fit(min(max(size, ep.MinParcel), most))
-	buf := l.shard.Pool().BorrowFree(size)
-	if buf == nil {
-		l.parcelWanted = size
-		l.slot.MarkDirty()
-		return ep.Parcel{}
-	}
-	return ep.Parcel{Buf: buf, Start: ring.Headroom, End: ring.Headroom + min(size, most)}
-}
-
-// stockParcel registers memory for the next BorrowParcel, if the last found none.
-// It may release the lock.
-func (l *Lane) stockParcel() {
-	size := l.parcelWanted
-	if size == 0 {
-		return
-	}
-	l.parcelWanted = 0
-	if buf := l.shard.Pool().Borrow(size); buf != nil {
+// release follows the return of all buffers that were in use.
+func (b *buffers) release() {
+	for _, buf := range append(b.receives.spare, b.sends.spare...) {
 		buf.Release()
 	}
+	b.receives, b.sends, b.bytes = store{}, store{}, 0
 }

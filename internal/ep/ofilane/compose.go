@@ -6,98 +6,136 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// compose builds the next message. It has no buffer if none is due or can be sent.
-func (l *Lane) compose() operation {
-	hasCredit := l.outbound.Allows(false)
-	// A drain leaves no credit either, and to report that would undo it.
-	if !hasCredit && l.endpoint.HasFrames() && !l.outbound.WithinDrain() {
-		l.ranDry = true
+// compose builds the next message for the fabric, and reports false if none is due or can be sent.
+func (l *Lane) compose() bool {
+	if l.ring.sends.Len() >= l.provider.Spec.Depth { // A completion is on its way.
+		return false
 	}
-	overdraft := !hasCredit && l.inbound.Overdraft && l.endpoint.HasHurried() && l.outbound.Overdraw()
-	// Counting visits the links that wait, and without credit those may be thousands.
+	// Counting visits the links that wait, and while the fabric is stuck those may be thousands.
+	var m message
 	backlog := 0
-	switch {
-	case overdraft:
-		backlog = l.endpoint.Backlog(wire.MinReceive)
-	case l.endpoint.HasFrames() && (hasCredit || l.controlDue()):
-		backlog = l.endpoint.Backlog(wire.Headroom + wire.MaxReceive)
-	}
-	withFrames := hasCredit && backlog > 0
-	due := withFrames || overdraft || l.controlDue()
-	if !due || !l.maySend() {
-		return operation{}
-	}
-
-	limit := l.messageLimit(l.outbound.NextSize())
-	var m operation
-	inPlace := withFrames && backlog > ep.MinParcel && l.endpoint.ParcelIsNext(limit)
-	if !inPlace {
-		size := wire.HeaderLen
-		if withFrames || overdraft {
-			size = min(size+backlog, limit)
+	if l.course.way == byFabric && l.endpoint.HasFrames() {
+		mayPack := l.mayPack()
+		if mayPack || l.controlDue() {
+			backlog = l.endpoint.Backlog(wire.Headroom + wire.MaxReceive)
 		}
-		m = l.sendBuffer(size)
-		if m.buf == nil {
-			return m
+		if mayPack && backlog > 0 {
+			m = l.pack(backlog)
 		}
+	}
+	if m.Buf == nil && l.controlDue() {
+		m = message{buffer: l.buffers.get(ring.MinBuf, &l.buffers.sends, 0), len: wire.HeaderLen}
+	}
+	if m.Buf == nil {
+		return false
 	}
 	seq := l.outbound.Take()
-	number := l.outbound.Sent()
-	m.len = wire.HeaderLen
-	switch {
-	case inPlace:
-		buf, start, end := l.endpoint.PackParcel(number)
-		m = l.borrowed(buf)
-		m.start, m.len = start, end-start
-	case withFrames:
-		m.len += l.endpoint.Pack(number, m.body(limit), limit)
-	case overdraft:
-		m.len += l.endpoint.PackHurried(number, m.body(limit))
+	m.seq = l.outbound.Sent()
+	if m.number != 0 {
+		m.end = l.flight.add(m.len, l.shard.Now)
+		l.notePacked()
 	}
-	m.upTo = number
-	if l.endpoint.LastPayload() == number {
-		l.notePayload()
+	l.ring.add(m)
+	l.putHeader(m, seq, backlog)
+	return true
+}
+
+// mayPack reports whether the fabric can take a message with frames now.
+func (l *Lane) mayPack() bool {
+	if !l.outbound.Allows(false) {
+		// A drain leaves no credit either, and to report that would undo it.
+		l.owes.ranDry = l.owes.ranDry || !l.outbound.WithinDrain()
+		return false
 	}
-	const maxProviderHeader = 32
-	l.wireBytes += uint64(m.len) + maxProviderHeader
-	if withFrames || overdraft {
-		l.lastFramed, l.framedBytes = l.outbound.Sent(), l.wireBytes
+	if l.flight.full() {
+		l.checkFlushed()
 	}
-	l.putHeader(m.message(), seq, backlog)
+	if l.ring.kept.Len() >= l.provider.Spec.Depth || l.inDoubt() >= l.doubtLimit() || l.flight.full() && !l.traits.SendsArrive {
+		l.askAck()
+		return false
+	}
+	return !l.flight.full()
+}
+
+// pack fills a message with frames. It has no buffer if there is none to be had.
+func (l *Lane) pack(backlog int) (m message) {
+	e, limit := l.endpoint, l.messageLimit(l.outbound.NextSize())
+	if backlog > ep.MinParcel && e.ParcelIsNext(limit) {
+		buf, start, end := e.PackParcel()
+		return message{buffer: l.buffers.adopt(buf), start: start, len: end - start, number: e.Packed()}
+	}
+	// One buffer is left for the message that asks the peer to free the others.
+	size := ring.Fit(min(wire.HeaderLen+backlog, limit) - ring.Headroom)
+	if m.buffer = l.buffers.get(size, &l.buffers.sends, 1); m.Buf == nil {
+		l.askAck()
+		return m
+	}
+	m.len = wire.HeaderLen + e.Pack(m.Bytes[wire.HeaderLen:min(limit, len(m.Bytes))], limit)
+	m.number = e.Packed()
 	return m
 }
 
 // messageLimit returns the most that a message for a receive of the given size may hold.
-func (l *Lane) messageLimit(size int) int { return min(size+wire.Headroom, l.provider.MaxMessage) }
+func (l *Lane) messageLimit(size int) int {
+	return min(min(size, l.flight.limit)+wire.Headroom, l.provider.MaxMessage)
+}
+
+// BorrowParcel implements [ep.Lane].
+func (l *Lane) BorrowParcel(size int) ep.Parcel {
+	l.owes.want = size
+	most := l.messageLimit(l.outbound.LastSize()) - wire.Headroom
+	if most < ep.MinParcel || l.course.way != byFabric {
+		return ep.Parcel{}
+	}
+	size = ring.Fit(min(size, most))
+	buf := l.shard.Pool().Borrow(size, size)
+	if buf == nil {
+		return ep.Parcel{}
+	}
+	return ep.Parcel{Buf: buf, Start: ring.Headroom, End: ring.Headroom + min(size, most)}
+}
+
+// askAck has the peer asked to acknowledge the messages with frames, unless it has been.
+func (l *Lane) askAck() {
+	l.owes.askAck = l.owes.askAck || l.ring.lastFramed.seq > max(l.ackAsked, l.outbound.Acked())
+}
 
 // controlDue reports whether a message with no frames should go out now.
 func (l *Lane) controlDue() bool {
 	posted := l.receives.Len()
-	wanted := l.ackDue || l.askAck || l.askDrain || l.outbound.Draining() || l.inbound.PeerLow(posted, l.depth)
+	wanted := l.owes.ack || l.owes.askAck || l.owes.askDrain || l.outbound.Draining() || l.inbound.PeerLow(posted, l.sizer.depth)
 	return wanted && l.outbound.Allows(posted > l.inbound.Known())
 }
 
 // putHeader writes a message's header, which settles all that this end owes its peer.
-func (l *Lane) putHeader(message []byte, seq uint16, backlog int) {
+func (l *Lane) putHeader(m message, seq uint16, backlog int) {
 	h := wire.Header{
-		Want: ring.Fit(wire.HeaderLen + backlog - wire.Headroom), Size: wire.MaxReceive,
-		Seq: seq, Received: uint16(l.inbound.Received()),
+		Want: ring.Fit(max(wire.HeaderLen+backlog-wire.Headroom, l.owes.want)), Size: wire.MaxReceive,
+		Seq: seq, Received: uint16(l.inbound.Received()), Marks: l.sockets.marksRead(),
 	}
 	for i := l.inbound.Known(); i < l.receives.Len(); i++ {
-		h.Size = min(h.Size, l.receives.At(i).buf.Size())
+		h.Size = min(h.Size, l.receives.At(i).Size())
 	}
 	h.Limit = l.inbound.Advertise(l.receives.Len())
-	if l.askAck {
-		h.Flags, l.ackAsked = wire.FlagAck, l.outbound.Sent()
-		l.endpoint.NoteAsked(l.ackAsked)
+	if l.owes.askAck || m.number != 0 && (l.roundTrip.Due(l.shard.PolledAt()) || l.wantsTimelyAck()) {
+		h.Flags, l.ackAsked = wire.FlagAck, m.seq
+		l.roundTrip.Start(m.seq, l.shard.Now())
 	}
-	if l.askDrain {
+	if l.owes.askDrain {
 		h.Flags |= wire.FlagDrain
 	}
 	// Writes that come one at a time are never seen waiting by the message that takes the last credit.
-	if l.ranDry || l.endpoint.HasFrames() && !l.outbound.Allows(false) {
+	if l.owes.ranDry || backlog > 0 && l.endpoint.HasFrames() && !l.outbound.Allows(false) {
 		h.Flags |= wire.FlagStarved
 	}
-	h.Put(message)
-	l.ackDue, l.askAck, l.askDrain, l.ranDry = false, false, false, false
+	h.Put(m.bytes())
+	l.owes = owed{}
+}
+
+// wantsTimelyAck reports whether the message that has just been packed should ask for an answer, since the lane would soon wait for one.
+func (l *Lane) wantsTimelyAck() bool {
+	if !l.provider.HasDevices && !l.provider.Spec.KernelSockets { // Nothing else tells Write that it may return.
+		return true
+	}
+	return l.ackAsked <= l.outbound.Acked() && l.inDoubt() >= l.doubtLimit()/2
 }

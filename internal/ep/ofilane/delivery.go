@@ -1,51 +1,148 @@
 package ofilane
 
-import "github.com/fabricnet/fabricnet/internal/progress"
+import (
+	"math"
 
-// delivery knows when messages no longer depend on this process, which Close has to wait for.
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+)
+
+// delivery knows how far messages have got, by the endpoint's numbers unless it says otherwise.
 type delivery struct {
-	// direct is set if no proxy is in the way, which might drop bytes that it has
-	// taken when this process exits.
-	direct bool
-	// dispatched is the count of messages up to the last that the provider has reported as sent.
-	// flushed counts those that a kernel is known to have sent too.
-	dispatched, flushed uint64
-	// askAt is when to ask the peer to acknowledge the payloads so far, or Never. Where
-	// its host cannot vouch for them, a later Close would otherwise have to wait for that.
-	askAt progress.Time
+	flushed uint64 // the last that the kernel under the provider is known to have sent
+	spilled uint64 // the last that the control socket has
+	// caughtUp is the last that the peer had read from the socket when the lane returned to the fabric.
+	caughtUp uint64
+	// wanted has the last that somebody waits for, by stage.
+	wanted [ep.Safe + 1]uint64
+	late   uint64    // the last that will be overdue at the lane's lateAt
+	told   [4]uint64 // what the endpoint has last heard
+
+	// covered counts the peer's messages on the fabric, up to the last whose frames have come by either way.
+	covered uint64
 }
 
-// Delivered implements [ep.Lane]. For a bare FIN it takes the provider's word, however little that says.
-func (l *Lane) Delivered(upTo uint64, bare bool) bool {
+func (d *delivery) want(upTo uint64, stage ep.Stage) { d.wanted[stage] = max(d.wanted[stage], upTo) }
+
+// moved reports whether the state differs from that of the last call.
+func (d *delivery) moved(state [4]uint64) bool {
+	moved := state != d.told
+	d.told = state
+	return moved
+}
+
+// isNew reports whether the frames of one of the peer's messages on the fabric come for the first time.
+func (d *delivery) isNew(seq uint64) bool {
+	isNew := seq > d.covered
+	d.covered = max(d.covered, seq)
+	return isNew
+}
+
+// arrived returns the last message that the peer's host is known to have.
+func (l *Lane) arrived() uint64 {
+	if l.traits.SendsArrive {
+		return max(l.ring.acked, l.ring.done, l.delivery.caughtUp)
+	}
+	return max(l.ring.acked, l.delivery.caughtUp)
+}
+
+// reached returns the last message that is known to have come to a stage.
+func (l *Lane) reached(stage ep.Stage) uint64 {
+	n := max(l.arrived(), l.delivery.spilled)
 	switch {
-	case upTo <= l.outbound.Acked():
-		return true
-	case upTo > l.dispatched || l.raw == nil:
-		return false
-	case l.provider.Spec.KernelSockets && l.direct:
-		l.shard.PollSoon()
-		if l.raw.Flushed() {
-			l.flushed = l.dispatched
+	case l.sockets != nil && l.sockets.out.Broken(): // The peer has gone.
+		return ep.AllFrames
+	case l.course.way == bySocket && n == l.endpoint.Packed() && l.sockets.announced():
+		return ep.AllFrames
+	case stage == ep.Safe:
+		return n
+	case stage == ep.Sent && l.provider.HasDevices: // An adapter needs no process.
+		return max(n, l.ring.posted)
+	}
+	return max(n, l.delivery.flushed)
+}
+
+// Has implements [ep.Lane].
+func (l *Lane) Has(upTo uint64, stage ep.Stage) bool {
+	if upTo > l.reached(stage) && stage < ep.Safe {
+		l.checkFlushed()
+	}
+	return upTo <= l.reached(stage)
+}
+
+// Hurry implements [ep.Lane].
+func (l *Lane) Hurry(upTo uint64, stage ep.Stage) {
+	l.delivery.want(min(upTo, l.endpoint.Packed()), stage)
+	l.slot.MarkDirty()
+}
+
+// awaited reports whether somebody waits for a message to get further, and sees to it that news of that will come.
+func (l *Lane) awaited() (waits bool) {
+	for stage, upTo := range l.delivery.wanted {
+		if l.Has(upTo, ep.Stage(stage)) {
+			continue
 		}
-		return upTo <= l.flushed
+		waits = true
+		if !l.traits.SendsArrive && (ep.Stage(stage) == ep.Safe || !l.provider.Spec.KernelSockets) {
+			l.askAck()
+		}
 	}
-	return bare || l.shard.Domain().Traits().SendsArrive
+	return waits
 }
 
-// notePayload follows each message that has been composed with one.
-func (l *Lane) notePayload() {
-	hostVouches := l.inbound.Overdraft && l.direct
-	if !hostVouches && l.askAt == progress.Never {
-		l.askAt = progress.Coarse(l.shard.Now(), ackDelay)
-		l.slot.Schedule(l.askAt)
+// checkFlushed asks whether the kernel under the provider has sent all messages. Nothing announces that it has.
+func (l *Lane) checkFlushed() {
+	if !l.provider.Spec.KernelSockets || l.broken || l.delivery.flushed == l.ring.posted || l.ring.withProvider() {
+		return
+	}
+	if !l.raw.Flushed() {
+		if l.course.way == byFabric {
+			l.slot.Retry()
+		}
+		return
+	}
+	l.delivery.flushed = l.ring.posted
+	l.land(l.ring.lastFramed.end)
+	l.noteMoved()
+}
+
+func (l *Lane) land(position uint64) {
+	l.flight.land(position, l.shard.Now, l.pathTime(), max(l.provider.MaxInFlight, l.pathBytes()))
+}
+
+// inDoubt returns the bytes that a spill would have to make safe.
+func (l *Lane) inDoubt() int {
+	if l.traits.SendsArrive {
+		return l.flight.bytes()
+	}
+	return l.ring.keptBytes
+}
+
+// doubtLimit keeps those within what the socket takes at once, so that Close never waits for the peer. Only a long path gets more.
+func (l *Lane) doubtLimit() int {
+	if l.sockets == nil {
+		return math.MaxInt
+	}
+	return max(l.sockets.out.Capacity()/2, l.pathBytes())
+}
+
+// notePacked follows each message with frames for the fabric.
+func (l *Lane) notePacked() {
+	if l.lateAt == progress.Never {
+		l.delivery.late, l.lateAt = l.endpoint.Packed(), l.schedule(ackDelay)
 	}
 }
 
-// askLate runs at askAt.
-func (l *Lane) askLate() {
-	l.askAt = progress.Never
-	if l.lastFramed > max(l.outbound.Acked(), l.ackAsked) {
-		l.askAck = true
-		l.slot.MarkDirty()
+// chase makes a message safe that nobody waits for, since the process may be killed at any time.
+func (l *Lane) chase() {
+	l.lateAt = progress.Never
+	if oldest, ok := l.ring.after(0); ok && oldest.number <= l.delivery.late {
+		l.Hurry(l.delivery.late, ep.Safe)
+		if oldest.home == nil { // The pool wants its buffer back.
+			l.askAck()
+		}
+	}
+	if l.ring.lastFramed.number > max(l.delivery.late, l.ring.acked) {
+		l.notePacked()
 	}
 }

@@ -12,7 +12,7 @@ import (
 var errPostRefused = errors.New("the adapter refuses operations that it has room for, and libfabric hides its reason: " +
 	"see the kernel's log, or set FI_LOG_LEVEL=warn")
 
-// failure returns the error that ends the connections of a lane whose operation has failed.
+// failure returns why an operation has failed.
 func (l *Lane) failure(call string, c ofi.Completion) error {
 	err := &ofi.Error{Call: call, Code: c.Code}
 	if c.Code != ofi.Canceled { // Every posted operation is flushed when a connection ends.
@@ -21,7 +21,7 @@ func (l *Lane) failure(call string, c ofi.Completion) error {
 	return brokenBy(err)
 }
 
-// brokenBy turns a failed operation into the error that ends its connection.
+// brokenBy turns a failed operation into the error that its connections would get.
 func brokenBy(err error) error {
 	var e *ofi.Error
 	if !errors.As(err, &e) {

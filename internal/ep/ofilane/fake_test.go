@@ -3,6 +3,8 @@ package ofilane_test
 import (
 	"errors"
 	"net/netip"
+	"sync/atomic"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -20,27 +22,34 @@ import (
 // A fake is two shards on a fake fabric.
 type fake struct {
 	*ofitest.Fabric
-	domains [2]*ofitest.Domain
-	shards  [2]*progress.Shard
-	budget  *budget.Budget // Both ends share it.
-	streams *stream.Set
-	wrap    func(*ofitest.Endpoint) ofi.Endpoint // It makes what a lane is bound to.
-	unused  int                                  // slots in each shard
+	domains    [2]*ofitest.Domain
+	shards     [2]*progress.Shard
+	budget     *budget.Budget                       // Both ends share it.
+	wrap       func(*ofitest.Endpoint) ofi.Endpoint // It makes what a lane is bound to.
+	clockReads atomic.Int64
+	unused     int // slots in each shard
 }
 
-// newFake starts both shards. After done, they close once their links have.
-func newFake(inject int) (f *fake, done func()) {
-	return newFakeWith(inject, provider.Behaviour{MaxMessage: 128 << 10, MaxInFlight: 512 << 10})
-}
+// A kind is a sort of provider. They differ in what lets Write and Close return.
+type kind struct{ adapter, sendsArrive, kernelSockets, hidesErrors bool }
 
-func newFakeWith(inject int, b provider.Behaviour) (f *fake, done func()) {
+// newFake starts both shards, on an adapter whose completions prove nothing. After done, they close once their links have.
+func newFake(inject int) (f *fake, done func()) { return newFakeOf(inject, kind{adapter: true}) }
+
+func newFakeOf(inject int, k kind) (f *fake, done func()) {
 	f = &fake{Fabric: ofitest.New(inject), unused: 2, budget: budget.New(budget.ProcessLocks{})}
+	f.SendsArrive = k.sendsArrive
 	f.wrap = func(e *ofitest.Endpoint) ofi.Endpoint { return e }
-	f.streams = stream.NewSet(f.budget)
 	runtime := progress.GoRuntime()
-	runtime.Now = f.Now
+	runtime.Now = func() time.Duration {
+		f.clockReads.Add(1)
+		return f.Now()
+	}
 	shards := progress.NewSet(runtime, f.budget)
-	p := &provider.Provider{Kind: provider.Kind{Spec: ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true}, Behaviour: b}}
+	p := &provider.Provider{Kind: provider.Kind{
+		Spec:      ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true, KernelSockets: k.kernelSockets},
+		Behaviour: provider.Behaviour{MaxMessage: 128 << 10, MaxInFlight: 512 << 10, HasDevices: k.adapter, HidesPostErrors: k.hidesErrors},
+	}}
 	for i := range f.shards {
 		f.domains[i] = f.NewDomain()
 		f.shards[i] = shards.Start(progress.Config{Provider: p, Domain: f.domains[i], Size: f.unused})
@@ -61,33 +70,33 @@ func newFakeWith(inject int, b provider.Behaviour) (f *fake, done func()) {
 type party struct {
 	*ofitest.Endpoint
 	shard *progress.Shard
+	end   *ep.Endpoint
 	s     *stream.Stream
 }
 
-// connect makes a connection from the first shard to the second.
+// connect makes a connection from the first shard to the second. It has no control sockets.
 func connect(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
-	cfg.Broke = func(error) {}
-	f.unused--
-	x, y := f.Connect(f.domains[0], f.domains[1])
-	opened := make(chan error, 2)
-	a, b = f.await(t, f.shards[0], x, cfg, opened), f.await(t, f.shards[1], y, cfg, opened)
-	for _, p := range []party{a, b} {
-		p.Report(nil, ofi.Event{Kind: ofi.Connected, Endpoint: p.ID()})
-		require.NoError(t, <-opened)
-	}
+	a, b = open(t, f, cfg)
+	pump(a, b)
 	return a, b
 }
 
-// addLink adds a link that starts with full windows.
-func addLink(e *ep.Endpoint, id uint32) *ep.Link {
-	l := e.AddLink(id, nil)
-	e.Shard().Budget().Windows.Charge(wire.InitialWindow - wire.MinWindow)
-	l.SetWindows(ep.Windows{Send: wire.InitialWindow, Receive: wire.InitialWindow})
-	return l
+// open is connect, but leaves on its way each end's first message, which grants the pool.
+func open(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
+	cfg.Broke = func(error) {}
+	f.unused--
+	x, y := f.Connect(f.domains[0], f.domains[1])
+	opened := make(chan party, 1)
+	f.await(t, f.shards[0], x, cfg, opened)
+	f.await(t, f.shards[1], y, cfg, opened)
+	x.Report(nil, ofi.Event{Kind: ofi.Connected, Endpoint: x.ID()})
+	a = <-opened
+	y.Report(nil, ofi.Event{Kind: ofi.Connected, Endpoint: y.ID()})
+	return a, <-opened
 }
 
-// await returns a party that opens at its first event.
-func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.Endpoint, cfg stream.Config, opened chan<- error) party {
+// await sends on opened the party that its first event opens.
+func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.Endpoint, cfg stream.Config, opened chan<- party) {
 	shard.Lock()
 	defer shard.Unlock()
 	lane, err := ofilane.New(shard)
@@ -95,8 +104,10 @@ func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.End
 	require.NoError(t, errors.Join(lane.Bind(f.wrap(raw)), lane.PostReceives()))
 	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
 	e := lane.Endpoint()
-	link := addLink(e, 0)
-	link.Establish(netip.AddrPort{}, netip.AddrPort{}, func(l *ep.Link) ep.Stream { return stream.New(f.streams, shard, l, cfg) })
-	e.Await(ep.Handshake{OnEvent: func(ofi.Event) { lane.Open() }, Done: func(err error) { opened <- err }})
-	return party{raw, shard, link.Stream().(*stream.Stream)}
+	e.Await(ep.Handshake{OnEvent: func(ofi.Event) { lane.Open() }, Done: func(error) {
+		link := e.AddLink(0, nil)
+		link.SetPeerWindow(stream.WindowFor(cfg.ReadBuffer))
+		link.Establish(netip.AddrPort{}, netip.AddrPort{}, func(l *ep.Link) ep.Stream { return stream.New(shard, l, cfg) })
+		opened <- party{raw, shard, e, link.Stream().(*stream.Stream)}
+	}})
 }

@@ -26,14 +26,7 @@ func (l *Lane) Offer() int {
 }
 
 // Greeted takes note of the peer's greeting.
-func (l *Lane) Greeted(g wire.Greeting) {
-	l.endpoint.Greeted(g)
-	l.inbound.Overdraft = l.provider.Overdraft
-	l.outbound.Grant(int(g.Credit), wire.MinReceive)
-}
-
-// Welcomed takes note of the listener's greeting, at either end.
-func (l *Lane) Welcomed(g wire.Greeting) { l.direct = g.Flags&wire.FlagDirect != 0 }
+func (l *Lane) Greeted(g wire.Greeting) { l.outbound.Grant(int(g.Credit), wire.MinReceive) }
 
 // Open ends the handshake with success.
 func (l *Lane) Open() {
@@ -47,7 +40,7 @@ func (l *Lane) Open() {
 // be the listener: a dialer may write, close and exit as soon as it has finished.
 func (l *Lane) OpenOnAnswer() {
 	l.start()
-	l.askAck = l.outbound.Left() > 0
+	l.owes.askAck = l.outbound.Left() > 0
 	l.deliver() // The peer's first message can complete before this end gets here.
 	l.shard.PollSoon()
 }

@@ -1,50 +1,87 @@
 // Package ofilane has the lane on a libfabric endpoint: a send ring and a receive ring of
 // registered buffers, and the credit that keeps a message from finding no receive.
 //
+// The fabric carries what it can take at once. When messages stand still, the lane spills
+// them to its control socket, where the kernel delivers them whatever becomes of the process.
+//
 // Unless it says otherwise, every method here needs the lock of the endpoint's shard.
 package ofilane
 
 import (
 	"syscall"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/ring"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// A Lane is an [ep.Lane] on one libfabric endpoint.
+// A Lane is an [ep.Lane] on one libfabric endpoint and its control sockets.
 type Lane struct {
-	endpoint  *ep.Endpoint
-	shard     *progress.Shard
-	slot      *progress.Slot
-	provider  *provider.Provider
-	maxInject int
-	raw       ofi.Endpoint // It is nil before Bind, and after Close.
+	endpoint *ep.Endpoint
+	shard    *progress.Shard
+	slot     *progress.Slot
+	provider *provider.Provider
+	traits   ofi.Traits
+	raw      ofi.Endpoint // It is nil before Bind, and after Close.
+	broken   bool         // The fabric takes no more messages.
+	buffers  buffers
 
-	ringBytes int // of all the buffers that it holds
-	receiver
-	sender
-	sizer
-	prober
-	delivery
+	receives ring.Ring[receive] // They are posted, oldest first.
+	inbound  wire.ReceiveCredit
+	sizer    sizer
+	current  buffer // that has the message which is being parsed
+	trusted  bool   // The handshake has let messages flow, and none has been faulty.
+
+	ring      sendRing
+	outbound  wire.SendCredit
+	flight    flight
+	roundTrip ep.RoundTrip
+	owes      owed
+	ackAsked  uint64 // the last of the fabric's messages that asked for an answer
+	injected  int    // messages since the last that will complete
+	// refusedAt is when the provider began to refuse operations that it has room for, or zero.
+	refusedAt progress.Time
+
+	delivery delivery
+	course   course
+	sockets  *sockets // It is nil if there are none.
+	waker    Waker
+
+	heard, probedAt progress.Time
+	// Each of these is Never while it is not set.
+	reviewAt, lateAt, quietAt progress.Time
+}
+
+// owed is what the next message has to say, even if it has no frames.
+type owed struct {
+	ack      bool // The peer wants an answer.
+	askAck   bool
+	askDrain bool // The peer is to use up our receives.
+	// These alone are worth no message.
+	ranDry bool // A frame has waited for credit.
+	want   int  // the size that a writer could fill
 }
 
 // New uses up a reservation in the shard, and makes a lane and its endpoint. It takes the
 // lane's own buffers before Bind, so that a listener can still refuse with a reason.
 func New(shard *progress.Shard) (*Lane, error) {
+	p := shard.Provider()
 	l := &Lane{
-		shard: shard, provider: shard.Provider(), maxInject: shard.Domain().Traits().Inject,
-		sizer:    sizer{size: ring.MinBuf, depth: ownReceives, reviewAt: progress.Never},
-		delivery: delivery{askAt: progress.Never},
+		shard: shard, provider: p, traits: shard.Domain().Traits(), flight: flight{limit: firstFlight},
+		sizer:    sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
+		reviewAt: progress.Never, lateAt: progress.Never, quietAt: progress.Never,
 	}
-	err := l.takeOwnBuffers() // That may release the lock, and the queue may fail meanwhile.
+	l.buffers, l.ring = buffers{pool: shard.Pool(), onLarge: l.noteGrown}, sendRing{buffers: &l.buffers}
+	err := l.buffers.reserve() // That may release the lock, and the queue may fail meanwhile.
 	if err == nil && shard.Err() != nil {
 		err = &ep.FabricError{Err: shard.Err()}
 	}
 	if err != nil {
-		l.releaseBuffers()
+		l.buffers.release()
 		shard.Unreserve()
 		return nil, err
 	}
@@ -59,24 +96,43 @@ func (l *Lane) Endpoint() *ep.Endpoint { return l.endpoint }
 // Close implements [progress.Member]. Buffers go back only once the libfabric
 // endpoint is closed: nothing else says that the provider has let go of them.
 func (l *Lane) Close() {
+	if l.sockets != nil {
+		l.sockets.out.Send(wire.Notice{Kind: wire.NoticeEnd})
+		l.shard.Unlocked(l.sockets.close)
+	}
 	if raw := l.raw; raw != nil {
 		l.raw = nil
 		l.shard.Blocking(raw.Close)
 	}
-	l.releaseBuffers()
+	for l.receives.Len() > 0 {
+		l.buffers.put(l.receives.Pop().buffer)
+	}
+	l.ring.release()
+	l.buffers.release()
 }
 
 // Status implements [ep.Lane].
 func (l *Lane) Status() ep.LaneStatus {
-	st := ep.LaneStatus{
-		Answered: l.answered, Heard: l.heard, Safe: max(l.outbound.Acked(), l.flushed), RingBytes: l.ringBytes,
-		MayOverdraw: l.inbound.Overdraft, Overdrawn: l.outbound.Overdrawn(),
+	return ep.LaneStatus{
+		Heard: l.heard, StuckSince: l.course.stuckSince, Complete: l.sockets.complete(l.delivery.covered),
+		Unacked:   l.endpoint.HasFrames() || l.arrived() < l.endpoint.Packed(),
+		RingBytes: l.buffers.bytes, RoundTrip: l.roundTrip.Last(),
 	}
-	if l.raw != nil && l.lastFramed > l.outbound.Acked() {
-		const step = 16 << 10
-		st.Progress = min(l.acknowledged(), l.framedBytes) / step
+}
+
+// Flush implements [progress.Member]. It reposts receives, and sends what the fabric or the socket can take.
+func (l *Lane) Flush() {
+	// Reposting a single receive can wait until the reply to it has gone.
+	if l.receives.Len() < l.sizer.depth-1 {
+		l.replenish()
 	}
-	return st
+	sent := l.outbound.Sent()
+	l.sendOnFabric()
+	if l.outbound.Sent() > sent {
+		l.replenish()
+	}
+	l.steer()
+	l.slot.SetAwaiting(l.endpoint.Awaiting() || l.ring.sends.Len() > 0 && !l.broken)
 }
 
 // Tick implements [progress.Member].
@@ -84,10 +140,20 @@ func (l *Lane) Tick(now progress.Time) {
 	if now >= l.reviewAt {
 		l.review()
 	}
-	if now >= l.askAt {
-		l.askLate()
+	if now >= l.lateAt {
+		l.chase()
 	}
-	l.slot.Schedule(min(l.reviewAt, l.askAt))
+	if now >= l.quietAt {
+		l.awaitLastWords()
+	}
+	l.tickCourse(now)
+	l.slot.Schedule(min(l.reviewAt, l.lateAt, l.quietAt))
+}
+
+func (l *Lane) schedule(d time.Duration) progress.Time {
+	at := progress.Coarse(l.shard.Now(), d)
+	l.slot.Schedule(at)
+	return at
 }
 
 // OnEvent implements [progress.Member].
@@ -97,10 +163,10 @@ func (l *Lane) OnEvent(event ofi.Event) {
 	case event.Kind == ofi.Broken:
 		l.endpoint.End(&ep.FabricError{Err: &ofi.Error{Call: "fi_cq_read", Code: event.Code}})
 	case event.Kind == ofi.Disconnected:
-		l.endpoint.End(syscall.ECONNRESET)
+		l.breakOff(syscall.ECONNRESET)
 	case event.Kind == ofi.Failed && errno != syscall.ETIMEDOUT && errno != syscall.EADDRNOTAVAIL:
 		// Those two report a failed ARP or a failover, which a connection survives.
-		l.endpoint.End(brokenBy(&ofi.Error{Call: "fi_eq_read", Code: event.Code, Detail: event.Detail}))
+		l.breakOff(brokenBy(&ofi.Error{Call: "fi_eq_read", Code: event.Code, Detail: event.Detail}))
 	}
 }
 
@@ -120,8 +186,11 @@ func (l *Lane) OnCompletion(op int, c ofi.Completion) {
 			l.onReceive(l.receives.At(i), c)
 		}
 	default:
-		if i := l.wrap(uint64(op) - l.completed); i < l.sends.Len() && (!c.Recv || failed) {
+		if i := l.wrap(uint64(op) - l.ring.completed); i < l.ring.sends.Len() && (!c.Recv || failed) {
 			l.onSend(i, c)
 		}
 	}
 }
+
+// Drain implements [progress.Member].
+func (l *Lane) Drain() bool { return l.endpoint.HasLinks() && l.trusted }

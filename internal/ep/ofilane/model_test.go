@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
+	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
@@ -48,10 +49,14 @@ func pumpFor(d time.Duration, n int, parties ...party) {
 	pump(parties...)
 }
 
+// hangUp also ends the endpoints, which would otherwise wait for messages that nobody delivers.
 func hangUp(parties ...party) {
 	for _, p := range parties {
 		_ = p.s.SetLinger(0)
-		_ = p.s.Close()
+		p.s.Abandon()
+		p.shard.Lock()
+		p.end.End(ep.ErrHungUp)
+		p.shard.Unlock()
 	}
 }
 
@@ -129,6 +134,8 @@ func (a *actor) readSome(size int) {
 	}
 }
 
+var kinds = []kind{{}, {kernelSockets: true}, {adapter: true}, {adapter: true, sendsArrive: true, hidesErrors: true}}
+
 var sizes = rapid.OneOf(rapid.IntRange(1, 200), rapid.IntRange(1900, 2200), rapid.IntRange(1, 70<<10), rapid.IntRange(1, 1<<20))
 
 // The fabric delays deliveries and completions, reorders completions, refuses
@@ -140,12 +147,13 @@ func TestStreamsSurviveAnyOrderOfEvents(t *testing.T) {
 
 func runModel(t *rapid.T) {
 	limit := rapid.SampledFrom([]int64{128 << 10, 1 << 20, 1 << 30}).Draw(t, "memory")
-	f, done := newFake(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"))
+	f, done := newFakeOf(rapid.SampledFrom([]int{0, 128}).Draw(t, "inject"), rapid.SampledFrom(kinds).Draw(t, "kind"))
 	defer done()
 	f.budget.SetLimit(limit)
 	f.SlowRegistration = rapid.Bool().Draw(t, "slowRegistration")
 	x, y := connect(t, f, stream.Config{
 		Spin:        rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "spin"),
+		ReadBuffer:  rapid.SampledFrom([]int{1, 0}).Draw(t, "readBuffer"),
 		WriteBuffer: rapid.SampledFrom([]int{1, 0}).Draw(t, "writeBuffer"),
 	})
 	actors := [2]*actor{act(x), act(y)}

@@ -75,7 +75,7 @@ func TestSilentPeerTimesOutAfterNineProbes(t *testing.T) {
 }
 
 func TestPeerThatDoesNotReadIsNeverDropped(t *testing.T) {
-	onFake(t, stream.Config{KeepAlive: time.Second}, func(t *testing.T, _ *fake, a, b party) {
+	onFake(t, stream.Config{KeepAlive: time.Second, ReadBuffer: 1}, func(t *testing.T, _ *fake, a, b party) {
 		wrote := a.startWrite(1 << 20)
 		pumpFor(5*time.Minute, 600, a, b)
 		require.Empty(t, wrote)
@@ -116,7 +116,7 @@ func TestIdleEndsFallSilent(t *testing.T) {
 func TestHandshakeFinishesOnAShardThatIsNeverIdle(t *testing.T) {
 	onFake(t, stream.Config{}, func(t *testing.T, f *fake, _, _ party) {
 		f.Flooded.Store(true)
-		c, d := connect(t, f, stream.Config{})
+		c, d := open(t, f, stream.Config{})
 		f.Flooded.Store(false)
 		defer hangUp(c, d)
 		requireWorks(t, c, d)
@@ -167,22 +167,15 @@ func TestCreditAheadOfSendCompletionsReusesNoBuffer(t *testing.T) {
 	})
 }
 
-func TestMessagesMayArriveWhileTheRingIsBeingRefilled(t *testing.T) {
+func TestMessagesMayArriveWhileMemoryIsBeingRegistered(t *testing.T) {
 	onFake(t, stream.Config{}, func(t *testing.T, f *fake, a, b party) {
 		f.SlowRegistration = true
-		wrote := a.startWrite(1 << 20)
-		synctest.Wait()
-		require.Equal(t, 2, a.Deliver(2, false)) // They ask for larger receives.
-		synctest.Wait()
-		require.Equal(t, 2, a.Deliver(2, false))
-		b.shard.Lock()
-		require.True(t, b.shard.Poll(), "another goroutine found them first")
-		b.shard.Unlock()
-
-		read := b.startRead(1 << 20)
-		pumpFor(50*time.Millisecond, 100, a, b)
-		require.Len(t, read, 1, "the transfer stalled")
+		wrote, read := a.startWrite(1<<20), b.startRead(1<<20)
+		pump(a, b) // No time passes, so no registration ends.
+		require.Len(t, read, 1, "the transfer waited for larger buffers")
 		require.NoError(t, errors.Join(<-wrote, <-read))
+		time.Sleep(time.Millisecond)
+		requireWorks(t, a, b)
 	})
 }
 
@@ -193,20 +186,21 @@ func TestRefusedCreditIsSentLater(t *testing.T) {
 	})
 }
 
-func TestTinyWritesToAPausedReaderStayWithinItsReceives(t *testing.T) {
+func TestTinyWritesToAPausedPeerWaitForCredit(t *testing.T) {
 	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
-		const n = 100_000
-		for i := range n {
-			_, err := a.s.Write(text[i : i+1])
-			require.NoError(t, err)
-			if i%997 == 0 {
-				pump(a, b)
+		const n = 1000
+		wrote := start(func() (err error) {
+			for i := 0; i < n && err == nil; i++ {
+				_, err = a.s.Write(text[i : i+1])
 			}
-		}
+			return err
+		})
+		time.Sleep(time.Second)
+		require.Empty(t, wrote)
+		require.EqualValues(t, a.Queued(), a.s.Stats().BytesWritten, "Write took bytes that the lane does not have")
 		read := b.startRead(n)
 		pumpFor(50*time.Millisecond, 10, a, b)
-		require.NoError(t, <-read)
-		require.Less(t, a.s.Stats().MessagesSent, int64(n/50), "the writes were not gathered")
+		require.NoError(t, errors.Join(<-wrote, <-read))
 	})
 }
 
@@ -232,26 +226,83 @@ func TestDataAheadOfADisconnectIsReadBeforeTheReset(t *testing.T) {
 	})
 }
 
-func TestCloseGivesUpOnASilentPeer(t *testing.T) {
-	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, _ party) {
-		require.NoError(t, <-a.startWrite(100<<10))
+func TestCloseGivesUpOnASilentPeerAndDeliveryGoesOn(t *testing.T) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, b party) {
+		require.NoError(t, <-a.startWrite(100))
 		require.NoError(t, a.s.SetLinger(1))
 		begin := time.Now()
 		require.NoError(t, a.s.Close())
-		require.InDelta(t, 1, time.Since(begin).Seconds(), 0.01)
 		require.ErrorIs(t, a.s.Close(), net.ErrClosed)
-		require.Positive(t, a.s.Stats().RingBytes, "delivery did not go on")
-		time.Sleep(32 * time.Second)
+		require.InDelta(t, 1, time.Since(begin).Seconds(), 0.01)
+
+		time.Sleep(40 * time.Second)
+		pump(a, b)
+		require.NoError(t, <-b.startRead(100))
+		require.ErrorIs(t, <-b.startRead(1), io.EOF)
+		require.Zero(t, a.s.Stats().RingBytes, "the endpoint has outlived its last message")
+	})
+}
+
+// Once the last link has gone, no keepalive watches the peer.
+func TestClosedConnectionDoesNotKeepItsEndpointForEver(t *testing.T) {
+	onFake(t, stream.Config{}, func(t *testing.T, _ *fake, a, _ party) {
+		require.NoError(t, <-a.startWrite(100))
+		a.s.Abandon()
+		time.Sleep(24 * time.Hour)
 		require.Zero(t, a.s.Stats().RingBytes)
 	})
 }
 
-func TestAdapterIsProbedOnlyAfterASilence(t *testing.T) {
-	onFake(t, stream.Config{KeepAlive: 50 * time.Millisecond, Spin: -1}, func(t *testing.T, _ *fake, a, _ party) {
-		locked(a.shard, func() { a.shard.Provider().Spec.RDMAProbes = true })
-		time.Sleep(450 * time.Millisecond)
-		require.Zero(t, a.Probes.Load())
-		time.Sleep(200 * time.Millisecond)
-		require.EqualValues(t, 1, a.Probes.Load())
-	})
+func TestWriteAndCloseReturnWhenAnExitWouldLoseNothing(t *testing.T) {
+	const posted, delivered, completed, acknowledged = 0, 1, 2, 3
+	for k, want := range map[kind][2]int{
+		{adapter: true, sendsArrive: true, hidesErrors: true}: {posted, completed},
+		{adapter: true}:       {posted, acknowledged},
+		{kernelSockets: true}: {delivered, acknowledged},
+		{}:                    {acknowledged, acknowledged},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			f, done := newFakeOf(128, k)
+			defer done()
+			a, b := connect(t, f, stream.Config{})
+			defer hangUp(a, b)
+			returnsAt := func(call <-chan error) int {
+				for stage, move := range []func(int) int{
+					func(int) int { return 0 }, func(n int) int { return a.Deliver(n, false) }, a.Complete, func(n int) int { return b.Deliver(n, false) },
+				} {
+					move(math.MaxInt)
+					if time.Sleep(10 * time.Millisecond); len(call) > 0 {
+						assert.NoError(t, <-call)
+						return stage
+					}
+				}
+				return -1
+			}
+			assert.Equal(t, want[0], returnsAt(a.startWrite(10)), "Write on %+v", k)
+			pump(a, b)
+			a.startWrite(10)
+			synctest.Wait()
+			assert.Equal(t, want[1], returnsAt(start(a.s.CloseWrite)), "CloseWrite on %+v", k)
+		})
+	}
+}
+
+// This runs in real time, since a goroutine that spins would stop a bubble's clock.
+func TestWaitingForTheLaneTakesNoProcessor(t *testing.T) {
+	for name, wait := range map[string]func(party){
+		"Write":                        func(p party) { p.startWrite(1) },
+		"an endpoint without any link": func(p party) { start(func() error { p.s.Abandon(); return nil }) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, done := newFakeOf(128, kind{})
+			defer done()
+			a, b := open(t, f, stream.Config{Spin: -1})
+			defer hangUp(a, b)
+			wait(a)
+			time.Sleep(100 * time.Millisecond)
+			before := f.clockReads.Load()
+			time.Sleep(100 * time.Millisecond)
+			require.Less(t, f.clockReads.Load()-before, int64(1000), "readings of the clock")
+		})
+	}
 }

@@ -1,60 +1,58 @@
 package ofilane
 
 import (
+	"cmp"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// receiver is an endpoint's receive ring.
-type receiver struct {
-	receives      ring.Ring[operation] // They are posted, oldest first.
-	spareReceives []*ring.Buf
-	inbound       wire.ReceiveCredit
-	current       operation // the message that is being parsed
-	ackDue        bool      // The peer wants an answer now.
-	trusted       bool      // The handshake has let messages flow, and none has been faulty.
-	drained       int       // messages that have been received since the endpoint ended
+// A receive is a buffer that is posted for the peer's next message.
+type receive struct {
+	buffer
+	done bool
+	len  int
+	err  error
 }
 
-// replenish posts receives up to the ring's depth, a batch in each call.
+// replenish posts receives up to the ring's depth, in one call.
 func (l *Lane) replenish() {
-	added := 0
-	for l.receives.Len() < l.depth {
-		next := l.receiveBuffer()
-		if next.buf == nil {
+	first := l.receives.Len()
+	for l.receives.Len() < l.sizer.depth && !l.broken && l.endpoint.Err() == nil {
+		buf := l.buffers.get(l.sizer.size, &l.buffers.receives, 0)
+		if buf.Buf == nil {
 			break // All of its own are posted, which is enough.
 		}
-		l.receives.Push(next)
-		added++
+		l.receives.Push(receive{buffer: buf})
 	}
-	if added == 0 {
+	if l.receives.Len() == first {
 		return
 	}
-	// Finding buffers may have released the lock, and older receives may have gone.
-	first := l.receives.Len() - added
-	posts := l.shard.Posts(added)
+	posts := l.shard.Posts(l.receives.Len() - first)
 	for i := range posts {
-		buf := l.receives.At(first + i).buf
+		buf := l.receives.At(first + i)
 		posts[i] = ofi.Post{Op: l.receiveOp(l.inbound.Received() + uint64(first+i)), Buf: buf.Bytes, Desc: buf.Desc}
-	}
-	if first == 0 && l.inbound.Overdraft { // Messages may have been waiting for these.
-		l.shard.PollSoon()
 	}
 	l.shard.Count(progress.Calls, 1)
 	n, err := l.raw.Recv(posts)
 	for range len(posts) - n {
-		l.putBack(l.receives.PopBack(), &l.spareReceives)
+		l.buffers.put(l.receives.PopBack().buffer)
 	}
 	l.notePost(err)
 }
 
-func (l *Lane) onReceive(r *operation, c ofi.Completion) {
+func (l *Lane) onReceive(r *receive, c ofi.Completion) {
 	if r.done {
 		return
 	}
 	r.done, r.len = true, int(c.Len)
+	if c.Code == 0 && r.len > len(r.Bytes) {
+		c.Code = ofi.Truncated
+	}
 	if c.Code != 0 {
 		r.err = l.failure("fi_recv", c)
 	}
@@ -69,82 +67,108 @@ func (l *Lane) onReceive(r *operation, c ofi.Completion) {
 // are matched in order, but on RDM they may complete in any.
 func (l *Lane) deliver() {
 	for l.trusted && l.receives.Len() > 0 && l.receives.At(0).done {
-		l.current = l.receives.Pop()
-		if l.endpoint.Err() != nil {
-			l.drained++
+		r := l.receives.Pop()
+		l.current = r.buffer
+		if r.err == nil {
+			r.err = l.parse(r.Bytes[:r.len])
 		}
-		err := l.parse(l.current)
-		l.putBack(l.current, &l.spareReceives)
-		l.current = operation{}
-		if err != nil {
+		l.buffers.put(l.current)
+		l.current = buffer{}
+		if r.err != nil {
 			l.trusted = false
-			l.endpoint.End(err)
+			l.breakOff(r.err)
 		}
 		l.slot.MarkDirty()
 	}
 }
 
-// parse checks one message, and passes its frames on.
-func (l *Lane) parse(r operation) error {
-	switch {
-	case r.err != nil:
-		return r.err
-	case r.len > len(r.buf.Bytes):
-		return brokenBy(&ofi.Error{Call: "fi_recv", Code: ofi.Truncated})
+// parse checks one message, and passes its frames on unless the socket has brought them first.
+func (l *Lane) parse(message []byte) error {
+	h, err := l.inbound.Accept(message)
+	if err == nil {
+		err = l.outbound.Apply(h)
 	}
-	message := r.buf.Bytes[:r.len]
-	if err := l.applyHeader(message); err != nil {
+	if err != nil {
 		return err
 	}
-	return l.endpoint.Receive(message[wire.HeaderLen:], l)
+	l.applyHeader(h)
+	if body := message[wire.HeaderLen:]; len(body) > 0 && l.delivery.isNew(l.inbound.Received()) {
+		return l.endpoint.Receive(body, l)
+	}
+	return nil
 }
 
 // Lend implements [ep.Lender]. A buffer has one holder, so only a message's last frame can keep it.
 func (l *Lane) Lend(frame []byte, last bool) *ring.Buf {
-	buf := l.current.buf
-	if !last || l.current.own || len(frame) < buf.Size()/loanShare {
+	buf := l.current
+	if !last || buf.Buf == nil || buf.home != nil || len(frame) < buf.Size()/loanShare {
 		return nil
 	}
-	l.ringBytes -= buf.Size()
-	l.current = operation{}
-	return buf
+	l.current = buffer{}
+	return l.buffers.lend(buf)
 }
 
-func (l *Lane) applyHeader(message []byte) error {
-	h, err := l.inbound.Accept(message)
-	if err != nil {
-		return err
+func (l *Lane) applyHeader(h wire.Header) {
+	l.heard = l.shard.PolledAt()
+	least := l.roundTrip.Least()
+	l.roundTrip.End(l.outbound.Acked(), l.heard)
+	l.land(l.ring.acknowledge(l.outbound.Acked()))
+	if l.course.noteMarks(h.Marks, l.heard) {
+		l.delivery.caughtUp = l.delivery.spilled
 	}
-	if err := l.outbound.Apply(h); err != nil {
-		return err
+	l.owes.ack = l.owes.ack || h.Flags&wire.FlagAck != 0
+	if l.sizer.noteDemand(h) {
+		l.noteGrown()
+		l.owes.askAck = l.owes.askAck || h.Flags&wire.FlagStarved != 0 // The answer tells how long the path is.
+		l.sizer.enlarge(l.ringShare())
+	} else if l.roundTrip.Least() != least && l.reviewAt != progress.Never {
+		l.sizer.enlarge(l.ringShare())
 	}
-	least := l.endpoint.LeastRoundTrip()
-	l.endpoint.NoteAcked(l.outbound.Acked(), l.shard.PolledAt())
-	if l.endpoint.LeastRoundTrip() != least {
-		l.refit()
-	}
-	l.heard, l.answered = l.shard.PolledAt(), l.shard.PolledAt()
-	l.ackDue = l.ackDue || h.Flags&wire.FlagAck != 0
-	l.noteDemand(h)
 	switch {
 	case !l.endpoint.InHandshake():
 	case l.outbound.Acked() > 0:
 		l.endpoint.FinishHandshake()
 	case l.inbound.Received() == 1: // A busy peer needs as long again for the answer.
-		l.askAck = true
+		l.owes.askAck = true
 		l.endpoint.ExtendHandshake()
 	}
-	return nil
 }
 
-// Drain implements [progress.Member]. Messages that the peer has sent beyond its credit
-// may be waiting for receives.
-func (l *Lane) Drain() bool {
-	if !l.endpoint.HasLinks() || !l.trusted {
-		return false
+// pathTime returns the path's round trip. A peer that is always busy inflates the fabric's, but not the kernel's.
+func (l *Lane) pathTime() time.Duration {
+	if l.sockets != nil {
+		return min(cmp.Or(l.roundTrip.Least(), time.Second), l.sockets.roundTrip)
 	}
-	if l.inbound.Overdraft && l.drained < wire.MaxOverdraft+l.provider.Spec.Depth {
-		l.replenish()
+	return min(l.roundTrip.Least(), time.Second)
+}
+
+// pathBytes returns what has to be on its way to fill the path.
+func (l *Lane) pathBytes() int { return int(l.pathTime()/time.Microsecond) * pathRate }
+
+// ringShare returns the bytes that the receives may take. Half of the endpoint's share of the budget is for its sends and loans.
+func (l *Lane) ringShare() int {
+	return min(max(shortRing, l.pathBytes()), max(l.shard.Pool().FairShare()/2, 1))
+}
+
+// noteGrown follows whatever may have made the rings grow.
+func (l *Lane) noteGrown() {
+	if l.reviewAt == progress.Never {
+		l.endpoint.SetBulk(true)
+		l.reviewAt = l.schedule(ep.ReviewPeriod)
 	}
-	return true
+}
+
+// review shrinks the ring. A posted receive cannot be cancelled, so the peer is asked to use up the surplus ones.
+func (l *Lane) review() {
+	l.reviewAt = progress.Never
+	idle := l.sizer.review(l.ringShare())
+	if l.broken || idle && l.buffers.onlyOwn() {
+		l.endpoint.SetBulk(false)
+		return
+	}
+	for i := 0; idle && i < l.receives.Len(); i++ {
+		l.owes.askDrain = l.owes.askDrain || l.receives.At(i).home == nil
+	}
+	l.slot.MarkDirty()
+	l.noteGrown()
 }

@@ -1,101 +1,49 @@
 package ofilane
 
 import (
-	"time"
-
-	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// sizer fits an endpoint's receive ring to what the peer has to send.
+// A sizer fits an endpoint's receive ring to what the peer has to send.
 type sizer struct {
-	size, depth int // of the receives to post
+	size, depth       int // of the receives to post
+	maxSize, maxDepth int // that the provider allows
 
 	// These say what the peer has asked for since the last review.
 	wanted  int
 	starved bool
-
-	grown    bool
-	share    int // the bytes that the ring may take, or 0 if not worked out
-	reviewAt progress.Time
-	askDrain bool // The next message asks the peer to use up our receives.
 }
 
-func (l *Lane) noteDemand(h wire.Header) {
+// noteDemand reports whether the peer asks for more than it has since the last review.
+func (s *sizer) noteDemand(h wire.Header) bool {
 	starved := h.Flags&wire.FlagStarved != 0
-	if h.Want <= max(l.wanted, ring.MinBuf) && (l.starved || !starved) {
-		return
+	if h.Want <= max(s.wanted, ring.MinBuf) && (s.starved || !starved) {
+		return false
 	}
-	l.wanted, l.starved = max(l.wanted, h.Want), l.starved || starved
-	l.setGrown(true)
-	l.askAck = l.askAck || starved // The answer tells how long the path is.
-	l.enlarge()
+	s.wanted, s.starved = max(s.wanted, h.Want), s.starved || starved
+	return true
 }
 
-// refit follows a change in what the ring may take.
-func (l *Lane) refit() {
-	l.share = 0
-	if l.grown {
-		l.enlarge()
-	}
+// enlarge fits the ring to what the peer has asked for, within so many bytes. Only a review shrinks it.
+func (s *sizer) enlarge(share int) {
+	s.resize(max(s.size, s.wanted), s.starved || s.depth > ownReceives, share)
 }
 
-// enlarge fits the ring to what the peer has asked for. Only a review shrinks it.
-func (l *Lane) enlarge() { l.resize(max(l.size, l.wanted), l.starved || l.depth > ownReceives) }
-
-// pathBytes returns what has to be in flight to fill the path.
-func (l *Lane) pathBytes() int {
-	return int(min(l.endpoint.LeastRoundTrip(), time.Second)/time.Microsecond) * pathRate
+// review shrinks the ring to what the last period needed, and reports whether that is the least.
+func (s *sizer) review(share int) (idle bool) {
+	s.resize(s.wanted, s.starved, share)
+	s.wanted, s.starved = 0, false
+	return s.size == ring.MinBuf && s.depth == ownReceives
 }
 
-func (l *Lane) resize(size int, deep bool) {
-	if l.share == 0 {
-		// Half of the endpoint's share of the budget is for its sends and loans.
-		l.share = min(max(shortRing, l.pathBytes()), max(l.shard.Pool().FairShare()/2, 1))
+func (s *sizer) resize(size int, deep bool, share int) {
+	s.size = max(ring.MinBuf, min(size, s.maxSize))
+	for s.size > ring.MinBuf && s.size*ownReceives > share {
+		s.size /= 2
 	}
-	l.size = max(ring.MinBuf, min(size, l.provider.MaxMessage))
-	for l.size > ring.MinBuf && l.size*ownReceives > l.share {
-		l.size /= 2
-	}
-	l.depth = ownReceives
+	s.depth = ownReceives
 	if deep {
-		l.depth = max(ownReceives, min(l.share/l.size, l.provider.Spec.Depth))
+		s.depth = max(ownReceives, min(share/s.size, s.maxDepth))
 	}
-}
-
-func (l *Lane) setGrown(grown bool) {
-	if grown == l.grown {
-		return
-	}
-	l.grown = grown
-	l.endpoint.SetBulk(grown)
-	if grown {
-		l.scheduleReview()
-	}
-}
-
-func (l *Lane) scheduleReview() {
-	l.reviewAt = progress.Coarse(l.shard.Now(), ep.ReviewPeriod)
-	l.slot.Schedule(l.reviewAt)
-}
-
-// review shrinks the ring to what the last period needed. A posted receive
-// cannot be cancelled, so the peer is asked to use up the surplus ones.
-func (l *Lane) review() {
-	l.reviewAt, l.share = progress.Never, 0
-	l.resize(l.wanted, l.starved)
-	l.wanted, l.starved = 0, false
-
-	idle := l.size == ring.MinBuf && l.depth == ownReceives
-	if idle && l.ringBytes == (ownReceives+ownSends)*ring.MinBuf {
-		l.setGrown(false)
-		return
-	}
-	for i := 0; idle && i < l.receives.Len(); i++ {
-		l.askDrain = l.askDrain || !l.receives.At(i).own
-	}
-	l.slot.MarkDirty()
-	l.scheduleReview()
 }

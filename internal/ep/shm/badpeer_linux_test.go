@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/control"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -30,10 +32,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const (
 	fileSize                                = 64 << 20
 	sentAt, receivedAt, returnedAt, sleepAt = 0, 128, 256, 384
-	firstRecord                             = 512 + 32
+	firstRecord, secondRecord               = 512 + 32, 512 + 96
 	largeSegment                            = 128 << 10
 	jump                                    = 2
-	window                                  = 384 << 10
+	confirm, held, vouched, grant           = 0x83, 0x84, 0x85, 0x86
 	patience                                = 30 * time.Second
 )
 
@@ -86,12 +88,12 @@ func newMemfd(t testing.TB, size int64, seals int) int {
 }
 
 // greet asks for an endpoint of its own, and returns the kind of the answer and the files that came with it.
-func (v *victim) greet(t testing.TB, files ...int) (socket *net.UnixConn, kind byte, theirs []int) {
+func (v *victim) greet(t testing.TB, proofPort uint16, files ...int) (socket *net.UnixConn, kind byte, theirs []int) {
 	port := v.ln.Addr().(*net.TCPAddr).Port
-	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("@fabricnet/%d/127.0.0.1/%d", os.Geteuid(), port)})
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("@fabricnet/127.0.0.1/%d", port)})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
-	hello := fmt.Sprintf("FNET\x00\x00\x03\x00\x00\n\x00\x0012345678127.0.0.1:0 127.0.0.1:%d", port)
+	hello := fmt.Sprintf("FNET\x00\x00\x04\x00\x00\n\x00\x00%s\x00\x00\x00\x00\x00\x00127.0.0.1:0 127.0.0.1:%d", binary.LittleEndian.AppendUint16(nil, proofPort), port)
 	_, _, err = socket.WriteMsgUnix([]byte(hello), unix.UnixRights(files...), nil)
 	require.NoError(t, err)
 	answer, rights := make([]byte, 20), make([]byte, 64)
@@ -110,11 +112,20 @@ type peer struct {
 	fds         [2]int
 	own, theirs []byte
 	conn        net.Conn // the victim's end
+
+	// It has read so many of the victim's messages, but for some frames of the last.
+	read   uint64
+	readAt int
+	frames []byte
 }
 
+// newPeer gets in at the TCP port. Its first message, which confirms the link and grants a pool, lies before secondRecord.
 func (v *victim) newPeer(t testing.TB) *peer {
+	proof, err := control.OS{}.Bind(netip.MustParseAddr("127.0.0.1"))
+	require.NoError(t, err)
+	defer proof.Close()
 	own := newMemfd(t, fileSize, unix.F_SEAL_SHRINK)
-	socket, kind, theirs := v.greet(t, own)
+	socket, kind, theirs := v.greet(t, proof.Port(), own)
 	require.EqualValues(t, 1, kind)
 	mapAll := func(fd int) []byte {
 		b, err := unix.Mmap(fd, 0, fileSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -122,7 +133,35 @@ func (v *victim) newPeer(t testing.TB) *peer {
 		t.Cleanup(func() { _ = unix.Munmap(b) })
 		return b
 	}
-	return &peer{socket, [2]int{own, theirs[0]}, mapAll(own), mapAll(theirs[0]), v.accept(t)}
+	p := &peer{socket: socket, fds: [2]int{own, theirs[0]}, own: mapAll(own), theirs: mapAll(theirs[0]), readAt: firstRecord}
+
+	require.NoError(t, proof.Connect(t.Context(), v.ln.Addr().(*net.TCPAddr).AddrPort()))
+	const nonce = "12345678"
+	_, err = proof.WriteNow(p.awaitFrame(t, held)[4:], []byte(nonce))
+	require.NoError(t, err)
+	require.Equal(t, nonce, string(p.awaitFrame(t, vouched)[4:]))
+	copy(p.own[firstRecord:], slices.Concat(record(0, 40), frame(confirm, 0, ""), frame(grant, 1<<30, "")))
+	p.publish(1)
+	p.conn = v.accept(t)
+	return p
+}
+
+// awaitFrame returns the victim's next frame with the given flags, which must lie in its first segment.
+func (p *peer) awaitFrame(t testing.TB, flags byte) []byte {
+	for deadline := time.Now().Add(patience); ; {
+		for len(p.frames) > 0 {
+			frame := p.frames[8:][:binary.LittleEndian.Uint32(p.frames[4:])]
+			if p.frames = p.frames[8+len(frame):]; frame[0] == flags {
+				return frame
+			}
+		}
+		for word(p.theirs, sentAt).Load() == p.read {
+			require.True(t, time.Now().Before(deadline), "no frame has the flags %#x", flags)
+			time.Sleep(50 * time.Microsecond)
+		}
+		p.frames = p.theirs[p.readAt+12:][:binary.LittleEndian.Uint32(p.theirs[p.readAt+4:])]
+		p.read, p.readAt = p.read+1, p.readAt+(12+len(p.frames)+63)&^63
+	}
 }
 
 func word(file []byte, at int) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&file[at])) }
@@ -137,34 +176,37 @@ func record(flags, value uint32) []byte {
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(nil, uint64(flags)|uint64(value)<<32), 0)
 }
 
-const fin = 1
+const fin, pooled = 1, 16
 
-// message returns a record and one frame of link 0.
-func message(flags uint32, limit uint64, payload string) []byte {
-	b := record(0, uint32(20+len(payload)))
-	for _, field := range []uint32{0, uint32(12 + len(payload)), flags} {
+// frame returns one of link 0, with the largest window. The value is a step's, or else the bytes that have been read.
+func frame(flags uint32, value uint64, payload string) (b []byte) {
+	for _, field := range []uint32{0, uint32(12 + len(payload)), flags | 1<<20<<8} {
 		b = binary.LittleEndian.AppendUint32(b, field)
 	}
-	return append(binary.LittleEndian.AppendUint64(b, limit), payload...)
+	return append(binary.LittleEndian.AppendUint64(b, value), payload...)
+}
+
+// message returns a record and one frame.
+func message(flags uint32, value uint64, payload string) []byte {
+	return append(record(0, uint32(20+len(payload))), frame(flags, value, payload)...)
 }
 
 func TestRingFormatIsUnderstood(t *testing.T) {
 	p := newVictim(t).newPeer(t)
 	const last = fileSize - largeSegment + 1001
-	copy(p.own[firstRecord:], message(0, window, "hello"))
-	copy(p.own[firstRecord+64:], record(jump, last))
-	copy(p.own[last:], message(fin, window, ", world"))
-	p.publish(2)
+	copy(p.own[secondRecord:], message(0, 0, "hello"))
+	copy(p.own[secondRecord+64:], record(jump, last))
+	copy(p.own[last:], message(fin, 0, ", world"))
+	p.publish(3)
 	got, err := io.ReadAll(p.conn)
 	require.NoError(t, err)
 	assert.Equal(t, "hello, world", string(got))
 
 	_, err = p.conn.Write([]byte("hi"))
 	require.NoError(t, err)
-	assert.EqualValues(t, 2, word(p.theirs, receivedAt).Load())
+	assert.EqualValues(t, 3, word(p.theirs, receivedAt).Load())
 	assert.EqualValues(t, 1, word(p.theirs, returnedAt).Load())
-	assert.EqualValues(t, 1, word(p.theirs, sentAt).Load())
-	assert.Equal(t, "hi", string(p.theirs[firstRecord+32:][:2]))
+	assert.Equal(t, "hi", string(p.awaitFrame(t, 0)[12:]))
 }
 
 func TestBrokenRingEndsOnlyItsOwnConnections(t *testing.T) {
@@ -172,35 +214,34 @@ func TestBrokenRingEndsOnlyItsOwnConnections(t *testing.T) {
 	put := func(at int, records ...[]byte) func(*peer) {
 		return func(p *peer) {
 			copy(p.own[at:], slices.Concat(records...))
-			p.publish(1)
+			p.publish(2)
 		}
 	}
 	for says, breakIt := range map[string]func(*peer){
-		"claims 4294967295 bytes":  put(firstRecord, record(0, math.MaxUint32)),
-		"its segment has 15796":    put(firstRecord, record(0, 15797)),
-		"offset 67108864":          put(firstRecord, record(jump, fileSize)),
-		"offset 100,":              put(firstRecord, record(jump, 100)),
-		"offset 70000":             put(firstRecord, record(jump, 70_000)),
-		"offset 655350":            put(firstRecord, record(jump, 5*largeSegment-10)),
-		"segment 0, which it has":  put(firstRecord, record(jump, 1000)),
-		"stray bytes":              put(firstRecord, record(0, 1)),
-		"which no ring can hold":   func(p *peer) { p.publish(1 << 40) },
-		"its segment has 0 left":   func(p *peer) { p.publish(1000) },
-		"protocol: it took back c": put(firstRecord, message(0, 1, "")),
+		"claims 4294967295 bytes": put(secondRecord, record(0, math.MaxUint32)),
+		"its segment has 15732":   put(secondRecord, record(0, 15733)),
+		"offset 67108864":         put(secondRecord, record(jump, fileSize)),
+		"offset 100,":             put(secondRecord, record(jump, 100)),
+		"offset 70000":            put(secondRecord, record(jump, 70_000)),
+		"offset 655350":           put(secondRecord, record(jump, 5*largeSegment-10)),
+		"segment 0, which it has": put(secondRecord, record(jump, 1000)),
+		"stray bytes":             put(secondRecord, record(0, 1)),
+		"which no ring can hold":  func(p *peer) { p.publish(1 << 40) },
+		"its segment has 0 left":  func(p *peer) { p.publish(1000) },
+		"it has read 1 bytes":     put(secondRecord, message(0, 1, "")),
 		"two jumps in a row": func(p *peer) {
-			copy(p.own[large:], record(jump, firstRecord))
-			put(firstRecord, record(jump, large))(p)
+			copy(p.own[large:], record(jump, secondRecord))
+			put(secondRecord, record(jump, large))(p)
 		},
 		"round in a circle": func(p *peer) {
-			for _, at := range [][2]int{{firstRecord - 64, large}, {large, large + largeSegment}, {large + largeSegment, large}} {
+			for _, at := range [][2]int{{secondRecord - 64, large}, {large, large + largeSegment}, {large + largeSegment, large}} {
 				copy(p.own[at[0]+64:], record(jump, uint32(at[1])))
 			}
 			p.publish(1 << 20)
 		},
 		"acknowledged 7 messages": func(p *peer) {
-			_, _ = p.conn.Write([]byte{1}) // The first message asks for an acknowledgement.
-			word(p.own, receivedAt).Store(7)
-			p.publish(0)
+			word(p.own, receivedAt).Store(7) // The first message has asked for an acknowledgement.
+			p.publish(1)
 		},
 	} {
 		t.Run(says, func(t *testing.T) {
@@ -228,7 +269,7 @@ func TestOnlyMemoryThatCannotFaultIsMapped(t *testing.T) {
 		"not writable":   {newMemfd(t, fileSize, unix.F_SEAL_SHRINK|unix.F_SEAL_WRITE)},
 		"a regular file": {int(regular.Fd())},
 	} {
-		_, kind, theirs := v.greet(t, files...)
+		_, kind, theirs := v.greet(t, 1, files...)
 		assert.Greater(t, kind, byte(1), name)
 		assert.Empty(t, theirs, name)
 	}
@@ -243,14 +284,14 @@ func TestPeerCanNeitherResizeNorSealTheOtherFile(t *testing.T) {
 	assert.ErrorIs(t, err, syscall.EPERM)
 }
 
-// The peer grants an endless window, claims to be asleep at every turn, and reads neither its ring nor its socket.
+// The peer grants the largest window, claims to be asleep at every turn, and reads neither its ring nor its socket.
 func TestPeerThatNeverReadsHoldsOnlyItsShare(t *testing.T) {
 	const limit = 8 << 20
 	defer fabricnet.SetMemoryLimit(fabricnet.SetMemoryLimit(limit))
 	v := newVictim(t)
 	p := v.newPeer(t)
-	copy(p.own[firstRecord:], message(0, 1<<60, "go"))
-	p.publish(1)
+	copy(p.own[secondRecord:], message(0, 0, "go"))
+	p.publish(2)
 	_, err := p.conn.Read(make([]byte, 2))
 	total := 0
 	for sleep := uint64(1); err == nil && total < 2*limit; sleep++ {
@@ -281,7 +322,7 @@ func (p *peer) act(step, script []byte) {
 	case 2:
 		copy(file[at&^63|32:], record(uint32(step[5]&3), uint32(at)*uint32(step[5])))
 	case 3:
-		copy(file[at&^63|32:], message(uint32(step[5]>>4), 1<<40, string(make([]byte, int(step[5])*100))))
+		copy(file[at&^63|32:], message(uint32(step[5]>>3), 0, string(make([]byte, int(step[5])*100))))
 	case 4:
 		word(file, at%512&^7).Store(uint64(step[5]))
 	case 5:
@@ -306,9 +347,9 @@ func FuzzPeer(f *testing.F) {
 		p := v.newPeer(t)
 		require.NoError(t, p.socket.SetWriteDeadline(time.Now().Add(patience)))
 		const bulk = 4*largeSegment + 32
-		copy(p.own[firstRecord:], record(jump, bulk))
-		copy(p.own[bulk:], message(0, 1<<20, string(make([]byte, 64<<10))))
-		p.publish(1)
+		copy(p.own[secondRecord:], record(jump, bulk))
+		copy(p.own[bulk:], message(pooled, 0, string(make([]byte, 64<<10))))
+		p.publish(2)
 		ended := make(chan error, 2)
 		go func() {
 			_, err := io.Copy(io.Discard, p.conn)

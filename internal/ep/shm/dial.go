@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -22,65 +23,118 @@ type Connector struct{ system System }
 // NewConnector returns the connector of a host that runs on the system.
 func NewConnector(system System) Connector { return Connector{system} }
 
-// Dial connects an endpoint in one round trip, and returns its first link.
-func (c Connector) Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (link *ep.Link, err error) {
+// Dial connects an endpoint, and returns its first link.
+func (c Connector) Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link, error) {
 	if err := p.CheckHost(o.Remote.Addr(), syscall.ENETUNREACH); err != nil {
 		return nil, err
 	}
-	local := o.Local // Unless it has a port, the listener picks one.
-	if ip := local.Addr(); !ip.IsValid() || ip.IsUnspecified() {
-		local = netip.AddrPortFrom(o.Remote.Addr(), local.Port())
-	} else if !p.Set.IsLocal(ip) {
-		return nil, os.NewSyscallError("bind", syscall.EADDRNOTAVAIL)
-	}
-	socket, err := findListener(c.system, local, o.Remote)
-	if err != nil {
+	d := dial{DialOptions: o, system: c.system, provider: p}
+	if err := d.findListener(); err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = socket.Close() // The error that matters is the first.
-		}
-	}()
-
-	own, err := newPool(c.system, &o.Shards.Budget().Registered)
-	if err != nil {
-		return nil, explainSetup(err)
+	entry, err := d.newEntry()
+	if err == nil {
+		defer entry.Close()
+		err = d.start(ctx, entry)
 	}
-	hello := append(o.Hello(0).Bytes(), wire.Request{Dialer: local, Listener: o.Remote}.Bytes()...)
-	welcome, peersFile, err := greet(ctx, socket, hello, own.memory.file)
 	if err != nil {
-		own.close()
+		_ = d.socket.Close() // The error that matters is the first.
 		return nil, err
 	}
-	lane, err := newLane(socket, own, peersFile)
-	if err != nil {
-		return nil, explainSetup(err)
-	}
-	lane.start(o.Shards, p, welcome, func(e *ep.Endpoint) { link = o.FirstLink(e, welcome, local, o.Remote) })
-	return link, nil
+	return entry.Finish(ctx)
 }
 
-// findListener tries the names of the listeners that would serve remote.
-func findListener(system System, local, remote netip.AddrPort) (Socket, error) {
+// A dial is the dialing end of a handshake.
+type dial struct {
+	ep.DialOptions
+	system   System
+	provider *provider.Provider
+
+	socket Socket
+	// stranger is set if the listener is another user's, or in another network namespace.
+	stranger bool
+}
+
+// findListener tries the names of the listeners that would serve the address. It never waits.
+func (d *dial) findListener() (err error) {
 	from := ""
-	if local.Port() != 0 { // The name keeps the host's other processes from making a connection with the same addresses.
-		from = connectionName(local, remote)
+	if d.Local.Port() != 0 { // The name keeps the host's other processes from making a connection with the same addresses.
+		if err := d.findSource(); err != nil {
+			return err
+		}
+		from = connectionName(d.Local, d.Remote)
+	}
+	var names []string
+	if path := d.provider.Set.SocketPath(d.Remote); path != "" && !d.provider.Set.IsLocal(d.Remote.Addr()) {
+		names, d.stranger = []string{path}, true
+	} else {
+		for _, ip := range servers(d.Remote.Addr()) {
+			names = append(names, socketName(ip, d.Remote.Port()))
+		}
 	}
 	var why error
-	for _, ip := range servers(remote.Addr()) {
-		socket, err := connect(system, from, socketName(ip, remote.Port()))
-		if err == nil {
-			return socket, nil
-		}
-		if !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, errOtherUser) {
+	for _, name := range names {
+		switch d.socket, err = d.system.Dial(from, name); {
+		case errors.Is(err, syscall.ECONNREFUSED), errors.Is(err, syscall.ENOENT):
+		case err != nil:
 			why = err
+		case d.socket.SameUser():
+			return nil
+		case d.BesideKernel:
+			d.stranger = true
+			return nil
+		default:
+			_ = d.socket.Close() // Nothing has been written.
 		}
 	}
-	return nil, cmp.Or(why, errNoListener)
+	if why == nil && d.BesideKernel { // Most servers are plain ones.
+		return provider.Unavailablef("no listener has shm on that port")
+	}
+	return cmp.Or(why, errNoListener)
 }
 
 var errNoListener = fmt.Errorf("%w (no listener of this user's has shm on that port)", os.NewSyscallError("connect", syscall.ECONNREFUSED))
+
+// findSource gives the dial the address that it would have on TCP. Unless that has a port, the listener picks one.
+func (d *dial) findSource() error {
+	source, err := d.provider.Set.Source(d.Local.Addr(), d.Remote)
+	d.Local = netip.AddrPortFrom(source, d.Local.Port())
+	return netutil.Cause(err)
+}
+
+func (d *dial) newEntry() (*ep.Entry, error) {
+	if err := d.findSource(); err != nil {
+		return nil, err
+	}
+	return ep.NewEntry(&d.DialOptions, d.Local.Addr(), 1)
+}
+
+// start passes the rings. Unless it fails, a lane has taken over the socket.
+func (d *dial) start(ctx context.Context, entry *ep.Entry) error {
+	own, err := newPool(d.system, &d.Shards.Budget().Registered)
+	if err != nil {
+		return explainSetup(err)
+	}
+	hello := append(entry.Hello(0).Bytes(), wire.Request{Dialer: d.Local, Listener: d.Remote}.Bytes()...)
+	welcome, peersFile, err := greet(ctx, d.socket, hello, own.memory.file)
+	if err == nil && d.stranger && welcome.Flags&wire.FlagProof == 0 {
+		peersFile.Close()
+		err = errors.New("it does not have the TCP port")
+	}
+	if err != nil {
+		own.close()
+		if d.stranger && d.BesideKernel && ctx.Err() == nil { // Nothing has vouched for its refusal either.
+			return provider.Unavailablef("the listener is another user's or namespace's, and cannot be used: %v", err) //nolint:errorlint // The cause must not end the dial.
+		}
+		return err
+	}
+	lane, err := newLane(d.socket, own, peersFile)
+	if err != nil {
+		return explainSetup(err)
+	}
+	lane.start(d.Shards, d.provider, func(e *ep.Endpoint) { entry.Begin(e, welcome, d.Local, d.Remote) })
+	return nil
+}
 
 // greet sends the hello with this end's file, and returns the listener's welcome and its file.
 func greet(ctx context.Context, socket Socket, hello []byte, own File) (wire.Greeting, File, error) {

@@ -24,13 +24,14 @@ type Lane struct {
 	in       receiveRing
 	bell     bell
 
-	askAck       bool   // The next message asks for an acknowledgement.
-	asked, acked uint64 // the last message that did, and the last that the peer has
+	published    uint64 // the endpoint's number of the last message
+	roundTrip    ep.RoundTrip
+	asked, acked uint64 // the last message that asked for an acknowledgement, and the last that the peer has
 	// last is the peer's last message that will be read. It is set once the endpoint has ended,
 	// or a peer that went on sending would never let that close.
 	last     uint64
+	complete bool // The lane has closed, with all of those read.
 	deaf     bool // The lane has closed, or its peer has broken the protocol.
-	answered progress.Time
 	reviewAt progress.Time
 	ageAt    progress.Time // when the ring will have been far ahead for stallTime, or Never
 }
@@ -52,21 +53,16 @@ func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
 
 // start gives the lane a shard and an endpoint, and takes over its socket. It calls
 // connected with the lock held, before any frame is delivered.
-func (l *Lane) start(shards *progress.Set, p *provider.Provider, peer wire.Greeting, connected func(*ep.Endpoint)) {
+func (l *Lane) start(shards *progress.Set, p *provider.Provider, connected func(*ep.Endpoint)) {
 	l.shard = shards.StartLocked(progress.Config{Provider: p, Queues: queues{l}, Size: 1})
 	defer l.shard.Unlock()
 	l.endpoint = ep.New(l.shard, l)
-	l.endpoint.SetDurable()
 	l.endpoint.Slot().Bind(laneID)
-	l.endpoint.Greeted(peer)
 	l.endpoint.Start()
 	connected(l.endpoint)
 }
 
 func (l *Lane) isOpen() bool { return l.endpoint.IsOpen() }
-
-// AskAck implements [ep.Lane].
-func (l *Lane) AskAck() { l.askAck = true }
 
 // BorrowParcel implements [ep.Lane].
 func (l *Lane) BorrowParcel(int) ep.Parcel {
@@ -97,6 +93,7 @@ func (l *Lane) Flush() {
 		turn += backlog
 	}
 	l.noteSize()
+	e.NoteMoved()
 	e.Slot().SetAwaiting(e.Awaiting())
 }
 
@@ -109,34 +106,30 @@ func (l *Lane) watchStall() {
 
 // send publishes one message, unless the ring has no room. It may release the lock.
 func (l *Lane) send(backlog int) bool {
-	e, number := l.endpoint, l.out.sent+1
+	e := l.endpoint
 	if backlog > ep.MinParcel && l.out.maySendParcel() && e.ParcelIsNext(maxMessage) {
-		buf, start, end := e.PackParcel(number)
-		l.out.publishParcel(buf, start, end, l.flagsFor(number))
+		buf, start, end := e.PackParcel()
+		l.out.publishParcel(buf, start, end, l.nextFlags())
 	} else {
 		body := l.out.reserve(backlog)
 		if body == nil {
 			return false
 		}
-		n := e.Pack(number, body, maxMessage)
-		l.out.publish(n, l.flagsFor(number))
+		l.out.publish(e.Pack(body, maxMessage), l.nextFlags())
 	}
 	l.bell.ring()
 	l.shard.Count(progress.MessagesSent, 1)
-	e.NoteDispatched(number)
-	if l.asked == number && number-l.acked > 2*maxUnread { // The links that wait for acknowledgements must not pile up.
-		l.readAcks(l.shard.Now())
-	}
+	l.published = e.Packed()
 	return true
 }
 
-// flagsFor follows the packing of a message.
-func (l *Lane) flagsFor(message uint64) uint32 {
-	if !l.askAck {
+// nextFlags returns the flags of the message that has just been packed.
+func (l *Lane) nextFlags() uint32 {
+	if !l.roundTrip.Due(l.shard.PolledAt()) {
 		return 0
 	}
-	l.askAck, l.asked = false, message
-	l.endpoint.NoteAsked(message)
+	l.asked = l.out.sent + 1
+	l.roundTrip.Start(l.asked, l.shard.Now())
 	return flagAck
 }
 
@@ -152,9 +145,8 @@ func (l *Lane) hasNews() bool {
 
 // OnCompletion implements [progress.Member]. It takes the news that hasNews has found.
 func (l *Lane) OnCompletion(int, ofi.Completion) {
-	l.answered = l.shard.PolledAt()
 	if l.asked > l.acked {
-		l.readAcks(l.answered)
+		l.readAcks()
 	}
 	if l.out.starved {
 		l.out.collect()
@@ -166,14 +158,14 @@ func (l *Lane) OnCompletion(int, ofi.Completion) {
 	l.endpoint.Slot().MarkDirty()
 }
 
-func (l *Lane) readAcks(now progress.Time) {
+func (l *Lane) readAcks() {
 	acked := l.peer.received.Load()
-	if acked < l.acked || acked > l.out.sent || l.out.sent-acked > 2*maxUnread {
+	if acked < l.acked || acked > l.out.sent {
 		l.fail(wire.Violation("it acknowledged %d messages after %d, and %d were sent", acked, l.acked, l.out.sent))
 		return
 	}
 	l.acked = acked
-	l.endpoint.NoteAcked(acked, now)
+	l.roundTrip.End(acked, l.shard.PolledAt())
 }
 
 func (l *Lane) receive() error {
@@ -218,7 +210,13 @@ func (l *Lane) fail(err error) {
 }
 
 // OnEvent implements [progress.Member].
-func (l *Lane) OnEvent(ofi.Event) { l.endpoint.End(syscall.ECONNRESET) }
+func (l *Lane) OnEvent(ofi.Event) {
+	if l.peer.ended.Load() != 0 {
+		l.endpoint.End(syscall.ECONNRESET)
+	} else {
+		l.endpoint.End(ep.ErrLeft)
+	}
+}
 
 // Drain implements [progress.Member]. All that a peer has published before it went is read.
 func (l *Lane) Drain() bool {
@@ -239,7 +237,6 @@ func (l *Lane) grown() bool { return l.out.size() > baseSize || l.in.size() > ba
 
 // Tick implements [progress.Member]. It shrinks the rings to what the last period needed.
 func (l *Lane) Tick(now progress.Time) {
-	l.readAcks(now) // A stream that watches its sends needs those that it has not asked for too.
 	if now >= l.ageAt {
 		l.ageAt = progress.Never
 		l.out.age()
@@ -258,17 +255,27 @@ func (l *Lane) Tick(now progress.Time) {
 // Probe implements [ep.Lane]. There is nothing to ask: the peer's death would have closed the socket.
 func (*Lane) Probe() {}
 
-// Delivered implements [ep.Lane].
-func (l *Lane) Delivered(upTo uint64, _ bool) bool { return upTo <= l.out.sent }
+// Has implements [ep.Lane]. What has been published outlives this process, and its exit ends each stream.
+func (l *Lane) Has(upTo uint64, _ ep.Stage) bool { return upTo <= l.published || upTo == ep.AllFrames }
+
+// Hurry implements [ep.Lane].
+func (*Lane) Hurry(uint64, ep.Stage) {}
+
+// SetIdle implements [ep.Lane].
+func (*Lane) SetIdle(bool) {}
 
 // Status implements [ep.Lane].
 func (l *Lane) Status() ep.LaneStatus {
-	return ep.LaneStatus{Answered: l.answered, Heard: l.shard.Now(), Safe: l.out.sent, RingBytes: l.out.size()}
+	return ep.LaneStatus{Heard: l.shard.Now(), Complete: l.complete, RingBytes: l.out.size(), RoundTrip: l.roundTrip.Last()}
 }
 
 // Close implements [progress.Member].
 func (l *Lane) Close() {
+	if l.endpoint.Err() != ep.ErrLeft { //nolint:errorlint // Nothing wraps it.
+		l.out.mine.ended.Store(1)
+	}
 	l.bell.socket.HangUp()
+	l.complete = !l.deaf && l.in.received == l.last
 	l.release()
 }
 

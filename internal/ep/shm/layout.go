@@ -54,7 +54,9 @@ type control struct {
 	asleep atomic.Uint64
 	// starved is not zero while this end waits for a segment.
 	starved atomic.Uint64
-	_       [112]byte
+	// ended is not zero if this end has closed the lane, so that the end of its socket is not its exit.
+	ended atomic.Uint64
+	_     [104]byte
 }
 
 const controlSize = int(unsafe.Sizeof(control{}))

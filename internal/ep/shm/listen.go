@@ -3,9 +3,9 @@ package shm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"os"
 	"slices"
 	"syscall"
 
@@ -20,74 +20,96 @@ type listener struct {
 	ep.ListenOptions
 	system   System
 	provider *provider.Provider
-	ln       Listener
+	sockets  []Listener
 	cancel   context.CancelFunc // It ends the handshakes.
 }
 
 // Listen starts to accept connections.
 func (c Connector) Listen(p *provider.Provider, o ep.ListenOptions) (ep.Listener, error) {
 	l := &listener{ListenOptions: o, system: c.system, provider: p}
-	if err := l.bind(); err != nil {
-		return nil, err
-	}
 	var ctx context.Context
 	ctx, l.cancel = context.WithCancel(context.Background())
-	go ep.ServeSockets(ctx, o.Backlog, l.ln.Accept, l.answer)
+	if err := l.bind(); err != nil {
+		_ = l.Close() // The error that matters is the first.
+		return nil, err
+	}
+	for _, ln := range l.sockets {
+		go ep.ServeSockets(ctx, o.Backlog, ln.Accept, l.answer)
+	}
 	return l, nil
 }
 
-// bind takes the port that was asked for, or else one of Linux's ephemeral ports.
-func (l *listener) bind() (err error) {
+// bind takes the port that was asked for, or else one of Linux's ephemeral ports. The
+// TCP port, which the listener takes next, says whether that is really free.
+func (l *listener) bind() error {
 	ip, port := l.ListenOptions.Addr.Addr(), l.ListenOptions.Addr.Port()
 	shown := ip
 	if ip.IsUnspecified() && l.Network == "tcp" {
 		ip, shown = netip.Addr{}, netip.IPv6Unspecified()
 	}
-	others := rivals(ip, l.provider.Set.HostAddrs)
-	const firstEphemeral, ephemeralPorts, picks = 32768, 28232, 1000
-	for range picks {
-		try := port
-		if port == 0 {
-			try = uint16(firstEphemeral + rand.IntN(ephemeralPorts))
-		}
-		l.ListenOptions.Addr = netip.AddrPortFrom(shown, try)
-		if err = l.takeName(ip, try, others); port != 0 || !errors.Is(err, syscall.EADDRINUSE) {
-			break
-		}
+	picked := port == 0
+	if picked {
+		const firstEphemeral, ephemeralPorts = 32768, 28232
+		port = uint16(firstEphemeral + rand.IntN(ephemeralPorts))
 	}
-	return err
-}
-
-// takeName fails if a listener of this user's has the port on one of the other addresses.
-func (l *listener) takeName(ip netip.Addr, port uint16, others []netip.Addr) (err error) {
+	l.ListenOptions.Addr = netip.AddrPortFrom(shown, port)
 	name := socketName(ip, port)
-	answers := func(name string) bool {
-		socket, err := connect(l.system, "", name)
-		if err == nil {
-			_ = socket.Close() // Nothing has been written.
-		}
-		return err == nil
-	}
-	// The name comes first, so that of two listeners at once, one sees the other.
-	l.ln, err = l.system.Listen(name)
-	if errors.Is(err, syscall.EADDRINUSE) && !answers(name) { // No dialer would take that one for this listener.
-		return provider.Unavailablef("%w, %s, so end that process (ss -xp shows it) or use another port: %w", errOtherUser, name, err)
+	err := l.take(name)
+	if errors.Is(err, syscall.EADDRINUSE) && !picked && !l.isOurs(name) {
+		return provider.Unavailablef("a process of another user has the name %s, so end that (ss -xp shows it) or use another port: %w", name, err)
 	}
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(others, func(ip netip.Addr) bool { return socketName(ip, port) != name && answers(socketName(ip, port)) }) {
-		_ = l.ln.Close() // It has accepted nobody.
-		return os.NewSyscallError("bind", syscall.EADDRINUSE)
+	for _, path := range l.paths(ip, port) {
+		if err := l.take(path); err != nil {
+			return fmt.Errorf("cannot listen on %s, so check %s: %w", path, provider.SocketDirEnv, err)
+		}
 	}
 	return nil
 }
 
+func (l *listener) take(name string) error {
+	ln, err := l.system.Listen(name)
+	if err == nil {
+		l.sockets = append(l.sockets, ln)
+	}
+	return err
+}
+
+// isOurs reports whether a process of this user's listens on a name.
+func (l *listener) isOurs(name string) bool {
+	socket, err := l.system.Dial("", name)
+	if err != nil {
+		return false
+	}
+	defer socket.Close()
+	return socket.SameUser()
+}
+
+// paths returns the listener's names in the directory that other network namespaces share.
+func (l *listener) paths(ip netip.Addr, port uint16) (paths []string) {
+	set := l.provider.Set
+	if set.SocketDir() == "" {
+		return nil
+	}
+	for _, addr := range set.HostAddrs() {
+		if path := set.SocketPath(netip.AddrPortFrom(addr, port)); path != "" && slices.Contains(servers(addr), ip) && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
 func (l *listener) Addr() netip.AddrPort { return l.ListenOptions.Addr }
 
-func (l *listener) Close() error {
+// Close frees the first name last, since a successor that gets it takes the others at once.
+func (l *listener) Close() (err error) {
 	l.cancel()
-	return l.ln.Close()
+	for _, ln := range slices.Backward(l.sockets) {
+		err = errors.Join(err, ln.Close())
+	}
+	return err
 }
 
 // A client is a dialer that has said what it wants.
@@ -100,7 +122,7 @@ type client struct {
 
 // answer takes one socket through its handshake, and reports whether a lane has taken that over.
 func (l *listener) answer(ctx context.Context, socket Socket, heard func() bool) (kept bool) {
-	if !socket.SameUser() {
+	if !socket.SameUser() && !l.Gate.Door().Terms().Plain { // Only a listener for plain TCP has chosen to serve every user.
 		return false
 	}
 	c, verdict, err := l.hear(ctx, socket)
@@ -114,7 +136,7 @@ func (l *listener) answer(ctx context.Context, socket Socket, heard func() bool)
 	} else if c.file != nil {
 		c.file.Close()
 	}
-	if socket.Send(wire.Greet(verdict, 0).Bytes(), nil) == nil { // A client that has gone was refused nothing.
+	if socket.Send(ep.Refusal(l.Gate, verdict), nil) == nil { // A client that has gone was refused nothing.
 		if err == nil {
 			err = wire.Refusal(verdict)
 		}
@@ -163,7 +185,7 @@ func (l *listener) admit(c client) (wire.Kind, error) {
 		lane.release()
 		return wire.RefusalFor(err), err
 	}
-	lane.start(l.Shards, l.provider, c.hello, admission.Connected)
+	lane.start(l.Shards, l.provider, admission.Connected)
 	return wire.Welcome, nil
 }
 

@@ -2,8 +2,10 @@ package shm
 
 import (
 	"cmp"
+	"errors"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 	"unsafe"
@@ -13,16 +15,36 @@ import (
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
 
-// OS is the [System] that the process runs on. Its sockets have abstract names.
+// OS is the [System] that the process runs on.
 type OS struct{}
 
 // Listen implements [System].
 func (OS) Listen(name string) (Listener, error) {
-	ln, err := net.ListenUnix("unix", &net.UnixAddr{Name: name})
+	addr, isPath := &net.UnixAddr{Name: name}, !strings.HasPrefix(name, "@")
+	if len(name) >= len(unix.RawSockaddrUnix{}.Path) {
+		return nil, os.NewSyscallError("bind", unix.ENAMETOOLONG)
+	}
+	if isPath {
+		removeIfStale(addr)
+	}
+	ln, err := net.ListenUnix("unix", addr)
 	if err != nil {
 		return nil, netutil.Cause(err)
 	}
+	if isPath { // Anybody may knock, as on a TCP port. Otherwise only this user gets shm.
+		_ = os.Chmod(name, 0o666) //nolint:gosec // The directory says who can reach the socket.
+	}
 	return unixListener{ln}, nil
+}
+
+// removeIfStale removes the socket that a listener has left when it was killed.
+func removeIfStale(addr *net.UnixAddr) {
+	c, err := net.DialUnix("unix", nil, addr)
+	if err == nil {
+		_ = c.Close() // Nothing has been written.
+	} else if info, _ := os.Lstat(addr.Name); errors.Is(err, unix.ECONNREFUSED) && info != nil && info.Mode().Type() == os.ModeSocket {
+		_ = os.Remove(addr.Name) // The bind then says that the name is in use.
+	}
 }
 
 // Dial implements [System].

@@ -1,15 +1,12 @@
 package shm
 
-import (
-	"errors"
-	"time"
-)
+import "time"
 
 // A System is what the provider asks of the operating system. The simulation has its own.
 type System interface {
 	// NewFile returns a file of FileSize bytes that holds no pages, and whose size nobody can change.
 	NewFile() (File, error)
-	// Listen takes a name in the calling thread's network namespace. The name ends with its process.
+	// Listen takes a name that no process listens on: a path, or with "@" one in the calling thread's network namespace.
 	Listen(name string) (Listener, error)
 	// Dial never waits. Its socket takes the name from, unless that is empty.
 	Dial(from, name string) (Socket, error)
@@ -56,5 +53,3 @@ type Socket interface {
 	SetDeadline(time.Time)
 	Close() error
 }
-
-var errOtherUser = errors.New("a process of another user has the name of its socket")

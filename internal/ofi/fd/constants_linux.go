@@ -14,10 +14,8 @@ const (
 	// hangupsEvery is the least time between two looks for peers that have hung up.
 	// No process gets from its last send to its exit faster.
 	hangupsEvery = 100 * time.Microsecond
-	// overdraftBytes is what a socket is to hold unread. It takes memory only for what it does hold.
-	overdraftBytes = 2 << 20
-	// littleInFlight is what may be unacknowledged in a flushed socket: about TCP's first flight.
-	littleInFlight = 16 << 10
+	// ringBytes is what a socket is to hold unread. It takes memory only for what it does hold.
+	ringBytes = 2 << 20
 
 	// resumeBatch is how many parked sockets the provider gets back for one call.
 	resumeBatch = 16

@@ -34,24 +34,27 @@ func (s Socket) Acknowledged() uint64 {
 	return info.Bytes_acked
 }
 
-// Deepen has the kernel take an overdraft for a connected socket whose process
-// does not get to run. Raising the low-water mark grows the buffer for good and,
+// Deepen has the kernel take a ring's worth of messages for a connected socket whose
+// process does not get to run. Raising the low-water mark grows the buffer for good and,
 // unlike setting its size, leaves the kernel free to grow it further.
 func (s Socket) Deepen() {
-	for _, mark := range []int{overdraftBytes, 1} {
-		_ = unix.SetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) // Without it, the peer's Close waits.
+	for _, mark := range []int{ringBytes, 1} {
+		_ = unix.SetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_RCVLOWAT, mark) // Without it, the peer spills sooner.
 	}
 }
 
-// Flushed reports whether the kernel has sent all that it was given, and little of
-// that is unacknowledged. An exit then loses nothing, unless the network does so too.
+// Flushed reports whether the kernel has sent all that it was given. An exit then loses
+// nothing, unless the network does so too.
 func (s Socket) Flushed() bool {
 	unsent, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQNSD)
-	if err != nil || unsent > 0 {
-		return false
-	}
-	unacknowledged, err := unix.IoctlGetInt(int(s), unix.SIOCOUTQ)
-	return err == nil && unacknowledged <= littleInFlight
+	return err == nil && unsent == 0
+}
+
+// HasRoom reports whether a third of the send buffer is free, so that the kernel has refused no short write lately.
+func (s Socket) HasRoom() bool {
+	fds := [1]unix.PollFd{{Fd: int32(s), Events: unix.POLLOUT}}
+	_, _ = unix.Poll(fds[:], 0) // After a failure it has none.
+	return fds[0].Revents == unix.POLLOUT
 }
 
 // Silence has the kernel probe the peer from now on, and

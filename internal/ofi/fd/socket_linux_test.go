@@ -47,3 +47,16 @@ func TestSilenceStartsProbesThatNeverGiveUp(t *testing.T) {
 	assert.Equal(t, 3600, option(unix.IPPROTO_TCP, unix.TCP_KEEPINTVL))
 	assert.Equal(t, 127, option(unix.IPPROTO_TCP, unix.TCP_KEEPCNT))
 }
+
+func TestSocketIsFlushedWhileTheKernelHasNothingUnsent(t *testing.T) {
+	client, _ := connect(t, newListener(t))
+	write(t, client, "hello")
+	assert.True(t, Socket(client).Flushed())
+
+	var err error
+	for b := make([]byte, 64<<10); err == nil; {
+		_, err = unix.SendmsgN(client, b, nil, nil, unix.MSG_DONTWAIT)
+	}
+	require.ErrorIs(t, err, unix.EAGAIN)
+	assert.False(t, Socket(client).Flushed())
+}

@@ -41,8 +41,11 @@ func (d *Domain) lock() func() {
 	return d.f.mu.Unlock
 }
 
-func (d *Domain) Traits() ofi.Traits { return ofi.Traits{Inject: d.f.inject, Sleeps: true} }
-func (d *Domain) Close()             { close(d.closed) }
+func (d *Domain) Traits() ofi.Traits {
+	return ofi.Traits{Inject: d.f.inject, Sleeps: true, SendsArrive: d.f.SendsArrive}
+}
+
+func (d *Domain) Close() { close(d.closed) }
 
 // Closed is closed when the domain is.
 func (d *Domain) Closed() <-chan struct{} { return d.closed }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -12,8 +11,6 @@ import (
 
 // An Endpoint is a fake endpoint, and the direction that starts there.
 type Endpoint struct {
-	Probes atomic.Int32 // that have been posted; none completes
-
 	ofi.Endpoint // It is nil: the methods that are left out must not be called.
 
 	d        *Domain
@@ -23,6 +20,7 @@ type Endpoint struct {
 	wire     []message        // sent, and not yet delivered
 	sent     []ofi.Completion // delivered, and not yet completed
 	arrived  []ofi.Completion // held back, to complete out of order
+	last     []byte           // the last message that has arrived
 	refusals int
 	closed   bool
 }
@@ -123,7 +121,7 @@ func (e *Endpoint) arrive(b []byte) {
 		return // It has closed, or that is a fault already.
 	}
 	p := e.receives[0]
-	e.receives = e.receives[1:]
+	e.receives, e.last = e.receives[1:], b
 	done := ofi.Completion{Op: int32(p.Op), Len: uint32(copy(p.Buf, b)), Recv: true}
 	if len(b) > len(p.Buf) {
 		done.Code = ofi.Truncated
@@ -184,8 +182,8 @@ func (e *Endpoint) Posted() (n int) {
 	return n
 }
 
-// Probe implements [ofi.Endpoint].
-func (e *Endpoint) Probe(ofi.Post) error {
-	e.Probes.Add(1)
-	return nil
+// LastArrival returns the last message that has come for e, so that a forged one can follow it.
+func (e *Endpoint) LastArrival() []byte {
+	defer e.lock()()
+	return bytes.Clone(e.last)
 }

@@ -22,6 +22,9 @@ type Fabric struct {
 	// that the test acts meanwhile. No lock may be held round that call then.
 	SlowRegistration bool
 
+	// SendsArrive, if set before use, is the trait of that name.
+	SendsArrive bool
+
 	inject int
 	epoch  time.Time
 	// skew lets time pass for a goroutine that polls, which in a bubble it would not.

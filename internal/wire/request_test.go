@@ -45,16 +45,6 @@ func TestMalformedRequestIsRefused(t *testing.T) {
 	}
 }
 
-func TestNoticeHasItsDocumentedLayout(t *testing.T) {
-	for n, encoded := range map[Notice][NoticeLen]byte{
-		{NoticeAsleep, 0x04030201}: {'S', 1, 2, 3, 4},
-		{NoticeSent, 7}:            {'W', 7, 0, 0, 0},
-	} {
-		assert.Equal(t, encoded, n.Bytes())
-		assert.Equal(t, n, ParseNotice(encoded))
-	}
-}
-
 func FuzzRequest(f *testing.F) {
 	addr := netip.MustParseAddrPort("[fe80::1%eth0]:80")
 	f.Add(Request{addr, addr}.Bytes())

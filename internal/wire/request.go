@@ -29,27 +29,3 @@ func ParseRequest(b []byte) (r Request, ok bool) {
 	ok = r.Dialer.UnmarshalText(dialer) == nil && r.Listener.UnmarshalText(listener) == nil
 	return r, ok && r.Dialer.IsValid() && r.Listener.IsValid()
 }
-
-// A Notice is how an end whose provider cannot wake it gets woken.
-type Notice struct {
-	Kind  byte
-	Count uint32
-}
-
-// The kinds of notice, and the size of one.
-const (
-	NoticeAsleep = 'S' // The sender sleeps, and has received Count messages.
-	NoticeSent   = 'W' // The sender has sent Count messages, which is more.
-
-	NoticeLen = 5
-)
-
-// Bytes encodes n.
-func (n Notice) Bytes() (b [NoticeLen]byte) {
-	b[0] = n.Kind
-	binary.LittleEndian.PutUint32(b[1:], n.Count)
-	return b
-}
-
-// ParseNotice decodes a notice.
-func ParseNotice(b [NoticeLen]byte) Notice { return Notice{b[0], binary.LittleEndian.Uint32(b[1:])} }

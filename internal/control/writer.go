@@ -1,0 +1,110 @@
+package control
+
+import (
+	"sync"
+
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+const (
+	// leastRoom is the least that is worth a notice.
+	leastRoom = 4 << 10
+	// writeOverhead is about what the kernel counts for each write, beyond its bytes.
+	writeOverhead = 1 << 10
+)
+
+// A Writer sends notices on an endpoint's outbound socket, and never waits. Nothing ever comes back
+// on that: Linux resets a socket whose process has exited as soon as data comes for it, and drops
+// what it had not sent. The methods need the lock.
+type Writer struct {
+	socket Socket
+	lock   sync.Locker
+	onRoom func()
+
+	capacity int
+	room     int    // The socket has at least this much.
+	backlog  []byte // what the kernel has refused
+	written  uint64
+	waiting  bool // A goroutine waits for room.
+	broken   bool
+}
+
+// NewWriter takes over a socket. It calls onRoom, with the lock, when that has drained after being full.
+func NewWriter(s Socket, lock sync.Locker, onRoom func()) *Writer {
+	return &Writer{socket: s, lock: lock, onRoom: onRoom, capacity: s.SetOutbound()}
+}
+
+// Capacity returns what the socket takes while nothing leaves it.
+func (w *Writer) Capacity() int { return w.capacity }
+
+// Backlog returns the bytes that Send has taken and the kernel has not. An exit would lose them.
+func (w *Writer) Backlog() int { return len(w.backlog) }
+
+// Progress grows as the kernel takes bytes.
+func (w *Writer) Progress() uint64 { return w.written }
+
+// Broken reports whether the peer's end of the socket has gone. Its other socket then ends too.
+func (w *Writer) Broken() bool { return w.broken }
+
+// Room returns the size of the body that the kernel would take, up to want. After a zero, onRoom follows.
+func (w *Writer) Room(want int) int {
+	if len(w.backlog) > 0 || w.broken {
+		return 0
+	}
+	if w.room < max(want, leastRoom) {
+		w.room = w.socket.Room()
+	}
+	if w.room < leastRoom {
+		w.awaitRoom()
+		return 0
+	}
+	return min(w.room, want)
+}
+
+// Send takes all of n, whether or not the kernel does.
+func (w *Writer) Send(n wire.Notice) {
+	if w.broken {
+		return
+	}
+	head, written := n.Head(), 0
+	if len(w.backlog) == 0 {
+		written = w.write(head[:], n.Body)
+	}
+	if written < len(head)+len(n.Body) && !w.broken {
+		w.backlog = append(append(w.backlog, head[min(written, len(head)):]...), n.Body[max(written-len(head), 0):]...)
+		w.awaitRoom()
+	}
+}
+
+func (w *Writer) write(head, body []byte) int {
+	n, err := w.socket.WriteNow(head, body)
+	if err != nil {
+		w.broken, w.backlog = true, nil
+		return 0
+	}
+	w.room, w.written = w.room-n-writeOverhead, w.written+uint64(n)
+	return n
+}
+
+func (w *Writer) awaitRoom() {
+	if w.waiting {
+		return
+	}
+	w.waiting = true
+	go func() {
+		err := w.socket.AwaitRoom()
+		w.lock.Lock()
+		defer w.lock.Unlock()
+		w.waiting = false
+		if err != nil { // The socket has been closed.
+			return
+		}
+		n := w.write(nil, w.backlog) // Even an empty write finds out that the socket has failed.
+		if w.backlog = w.backlog[n:]; len(w.backlog) > 0 {
+			w.awaitRoom()
+		} else {
+			w.backlog = nil
+		}
+		w.onRoom()
+	}()
+}

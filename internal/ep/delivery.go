@@ -1,0 +1,67 @@
+package ep
+
+import "cmp"
+
+// A program may exit as soon as Write or Close returns. So those wait until the link's
+// frames have got to where they no longer depend on this process.
+
+// Sent reports whether Write may return. Otherwise [Stream.Moved] is called when that may have changed.
+// It polls, and so may release the lock.
+func (l *Link) Sent() bool {
+	if l.closed && !l.finished || !l.e.IsOpen() || l.e.lane.Has(l.lastPayload, Sent) {
+		return true
+	}
+	l.e.shard.Poll() // The send has often completed already.
+	return l.has(l.lastPayload, Sent)
+}
+
+// Finished is Sent for Close and CloseWrite.
+func (l *Link) Finished() bool {
+	return l.has(l.lastPayload, Safe) && l.has(cmp.Or(l.fin, AllFrames), Ending)
+}
+
+func (l *Link) has(upTo uint64, stage Stage) bool {
+	e := l.e
+	if e.state >= ending || l.closed && !l.finished || e.lane.Has(upTo, stage) {
+		return true
+	}
+	if !l.awaitsLane {
+		l.awaitsLane = true
+		e.awaitingLane = append(e.awaitingLane, l)
+	}
+	e.lane.Hurry(upTo, stage)
+	return false
+}
+
+// NoteMoved says that the lane's messages have got further.
+func (e *Endpoint) NoteMoved() {
+	for _, l := range e.awaitingLane {
+		l.awaitsLane = false
+		l.stream.Moved()
+	}
+	clear(e.awaitingLane)
+	e.awaitingLane = e.awaitingLane[:0]
+	e.endIfDone()
+}
+
+// endIfDone ends a retired endpoint once that can lose nothing.
+func (e *Endpoint) endIfDone() {
+	switch {
+	case !e.retired || len(e.links) > 0 || e.state >= ending:
+	case e.lane.Has(e.owed, Safe):
+		e.End(ErrHungUp)
+	default:
+		e.lane.Hurry(e.owed, Safe)
+	}
+}
+
+// NoteFabricLost says that the lane has only its control sockets left, so later links should go elsewhere.
+func (e *Endpoint) NoteFabricLost(why error) {
+	for _, l := range e.linksInOrder() {
+		if l.stream != nil && why != nil {
+			l.stream.LostFabric(why)
+			break
+		}
+	}
+	e.Retire()
+}

@@ -1,0 +1,154 @@
+package ofilane
+
+import (
+	"errors"
+	"io"
+	"syscall"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/control"
+	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/wire"
+)
+
+// sockets are a lane's control sockets, one for each direction.
+type sockets struct {
+	in        *control.Reader
+	out       *control.Writer
+	roundTrip time.Duration // of their handshake
+	close     func()        // It must not be called with the lock.
+
+	copied     uint64 // the endpoint's number of the last message that has been sent on out
+	announceBy uint64 // what out.Progress is once the kernel has the last spill's announcement
+
+	// The peer is spilling, after so many messages on the fabric.
+	peerSpills bool
+	peerSent   uint64
+	marks      uint8
+	ended      bool // The peer's kernel has closed in, and all of that has been read.
+}
+
+// announce tells the peer that an exit from now on leaves nothing missing but what went on the fabric, up to seq.
+func (s *sockets) announce(seq uint64) {
+	s.out.Send(wire.Notice{Kind: wire.NoticeSpill, Count: seq})
+	s.announceBy = s.out.Progress() + uint64(s.out.Backlog())
+}
+
+func (s *sockets) announced() bool { return s.out.Progress() >= s.announceBy }
+
+func (s *sockets) sendFrames(body []byte, seq, number uint64) {
+	s.out.Send(wire.Notice{Kind: wire.NoticeFrames, Count: seq, Body: body})
+	s.copied = number
+}
+
+// note takes a notice of the peer's course.
+func (s *sockets) note(n wire.Notice) {
+	s.peerSpills, s.peerSent = n.Kind == wire.NoticeSpill, n.Count
+	if n.Kind == wire.NoticeMark {
+		s.marks++
+	}
+}
+
+func (s *sockets) end() { s.ended = true }
+
+// marksRead and complete take a nil receiver too.
+func (s *sockets) marksRead() uint8 {
+	if s == nil {
+		return 0
+	}
+	return s.marks
+}
+
+// complete reports whether the peer has exited, and nothing of its is missing.
+func (s *sockets) complete(covered uint64) bool {
+	return s != nil && s.ended && s.peerSpills && covered >= s.peerSent
+}
+
+// UseSockets implements [ep.Spiller].
+func (l *Lane) UseSockets(in, out control.Socket) {
+	l.sockets = &sockets{
+		in: control.NewReader(in, l.shard, l), out: control.NewWriter(out, l.shard, l.onRoom), roundTrip: out.RoundTrip(),
+		close: func() { _, _ = out.Close(), in.Close() }, // The kernel has what was written.
+	}
+	l.slot.MarkDirty()
+}
+
+// HasSockets reports whether UseSockets has been called.
+func (l *Lane) HasSockets() bool { return l.sockets != nil }
+
+func (l *Lane) onRoom() {
+	if l.endpoint.IsOpen() {
+		l.slot.MarkDirty()
+	}
+}
+
+// SetIdle implements [ep.Lane].
+func (l *Lane) SetIdle(idle bool) {
+	if l.sockets != nil {
+		l.sockets.in.SetResting(idle)
+	}
+}
+
+// A Waker wakes an end whose provider cannot.
+type Waker interface{ OnNotice(wire.Notice) }
+
+// SetWaker names who takes the notices about sleep.
+func (l *Lane) SetWaker(w Waker) { l.waker = w }
+
+// Notify sends a waker's notice.
+func (l *Lane) Notify(n wire.Notice) {
+	if l.sockets.out.Send(n); l.sockets.out.Backlog() > maxBacklog {
+		l.endpoint.End(wire.Violation("it asks to be woken, and does not read its control socket"))
+	}
+}
+
+// OnNotice implements [control.Handler].
+func (l *Lane) OnNotice(n wire.Notice) error {
+	if err := l.endpoint.Err(); err != nil {
+		return err
+	}
+	l.heard = l.shard.Now()
+	l.slot.MarkDirty()
+	switch n.Kind {
+	case wire.NoticeFrames:
+		if n.Count == 0 || l.delivery.isNew(n.Count) {
+			return l.endpoint.Receive(n.Body, l)
+		}
+	case wire.NoticeSpill, wire.NoticeMark:
+		l.sockets.note(n)
+		l.owes.ack = l.owes.ack || n.Kind == wire.NoticeMark
+	case wire.NoticeEnd:
+		return syscall.ECONNRESET
+	case wire.NoticeAsleep, wire.NoticeSent:
+		if l.waker != nil {
+			l.waker.OnNotice(n)
+			l.shard.Rouse()
+		}
+	}
+	return nil
+}
+
+// OnEnd implements [control.Handler].
+func (l *Lane) OnEnd(err error) {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && !errors.As(err, new(*wire.ProtocolError)) {
+		err = errno
+	}
+	if err != io.EOF { //nolint:errorlint // It is bare.
+		l.endpoint.End(err)
+		return
+	}
+	l.sockets.end()
+	l.heard = l.shard.Now()
+	l.awaitLastWords()
+}
+
+// awaitLastWords ends the endpoint of a peer that has left, unless the fabric may still bring something. RDM never says.
+func (l *Lane) awaitLastWords() {
+	l.quietAt = progress.Never
+	if l.broken || l.provider.Spec.RDM || !l.endpoint.HasLinks() || l.Status().Complete || l.shard.Now()-l.heard >= lastWords {
+		l.endpoint.End(ep.ErrLeft)
+	} else {
+		l.quietAt = l.schedule(lastWords)
+	}
+}

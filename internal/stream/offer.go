@@ -1,0 +1,85 @@
+package stream
+
+import (
+	"github.com/fabricnet/fabricnet/internal/copier"
+	"github.com/fabricnet/fabricnet/internal/ep"
+)
+
+// pieces are bytes in order, as a writer has given them.
+type pieces struct {
+	first []byte
+	rest  [][]byte
+	len   int // It may be less than the slices hold.
+}
+
+func piecesOf(first []byte, rest [][]byte) pieces {
+	p := pieces{first, rest, len(first)}
+	for _, b := range rest {
+		p.len += len(b)
+	}
+	return p
+}
+
+func (p pieces) limit(n int) pieces {
+	p.len = min(p.len, n)
+	return p
+}
+
+// skip returns what follows the first n bytes.
+func (p pieces) skip(n int) pieces {
+	for p.len -= n; n > len(p.first); p.first, p.rest = p.rest[0], p.rest[1:] {
+		n -= len(p.first)
+	}
+	p.first = p.first[n:]
+	return p
+}
+
+// copyTo fills dst, which is no longer than p.
+func (p pieces) copyTo(dst []byte, c *copier.Copier) {
+	dst = dst[c.Copy(dst, p.first):]
+	for i := 0; len(dst) > 0; i++ {
+		dst = dst[c.Copy(dst, p.rest[i]):]
+	}
+}
+
+// An offer is the bytes that a write holds out to the link. The link takes what it can, and
+// the writer withdraws the rest before it returns.
+type offer struct {
+	bytes pieces
+	// parcel, if it has a Buf, is where the bytes lie.
+	parcel ep.Parcel
+	// wantsRoom is set while a write waits for the window with nothing to offer yet.
+	wantsRoom bool
+	// wantsTurn is set from a write that has given up on the lane until that next takes a frame.
+	wantsTurn bool
+}
+
+func (o *offer) len() int    { return o.bytes.len }
+func (o *offer) waits() bool { return o.bytes.len > 0 || o.wantsRoom }
+
+func (o *offer) make(bytes pieces, parcel ep.Parcel) { o.bytes, o.parcel = bytes, parcel }
+func (o *offer) awaitRoom(wants bool)                { o.wantsRoom = wants }
+func (o *offer) awaitTurn()                          { o.wantsTurn = true }
+
+// take moves the first bytes to dst.
+func (o *offer) take(dst []byte, c *copier.Copier) {
+	o.bytes.copyTo(dst, c)
+	o.bytes, o.wantsTurn = o.bytes.skip(len(dst)), false
+	o.parcel.Start += len(dst)
+}
+
+// takeParcel takes all the bytes, where they lie.
+func (o *offer) takeParcel() ep.Parcel {
+	p := o.parcel
+	o.bytes, o.parcel, o.wantsTurn = pieces{}, ep.Parcel{}, false
+	return p
+}
+
+// withdraw ends the offer, and returns how many bytes were not taken.
+func (o *offer) withdraw() (left int) {
+	if o.parcel.Buf != nil {
+		o.parcel.Buf.Release()
+	}
+	left, o.bytes, o.parcel = o.bytes.len, pieces{}, ep.Parcel{}
+	return left
+}
