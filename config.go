@@ -17,7 +17,7 @@ import (
 type Config struct {
 	// Providers lists the providers to use, best first. Nothing outside the
 	// list is ever used. Empty means the comma-separated list in the
-	// environment variable FABRICNET_PROVIDERS, or else verbs and kernel.
+	// environment variable FABRICNET_PROVIDERS, or else shm, verbs and kernel.
 	Providers []string
 
 	// Device names the only adapter to use, such as mlx5_0. Providers that have no
@@ -36,17 +36,16 @@ type Config struct {
 	// this time, and a quiet one a tenth. The default is 500 microseconds.
 	Spin time.Duration
 
-	// ReadBuffer is the most unread bytes that a connection holds. The
-	// window starts at 384 KiB, which is also the least setting, and grows to this
-	// size while the reader keeps up. The default is 4 MiB. Windows are smaller in
-	// a process that is short of memory: see [SetMemoryLimit].
+	// ReadBuffer is the most unread bytes that a connection holds. The least setting
+	// is 384 KiB. The default is 5 MiB, with which 4 MiB can always be written to a
+	// peer that is not reading. Only bytes that wait take memory: see [SetMemoryLimit].
 	//
 	// On the provider kernel, this and WriteBuffer set the socket's buffers. Linux
 	// then stops tuning them, and caps them at net.core.rmem_max and wmem_max.
 	ReadBuffer int
 
-	// WriteBuffer is the most bytes that Write queues while the fabric is
-	// busy. The default is 256 KiB.
+	// WriteBuffer is the most bytes that Write copies ahead while the fabric is busy.
+	// Write returns only once those have left too. The default is 256 KiB.
 	WriteBuffer int
 
 	// Exclusive gives each connection a fabric endpoint of its own, where those

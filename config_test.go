@@ -184,7 +184,11 @@ func TestBusyPortOnOneProviderFailsTheListener(t *testing.T) {
 	_, err := listen(t, cfg, "tcp", busy.Addr().String())
 	require.ErrorIs(t, err, syscall.EADDRINUSE)
 
-	// The failed call gave the fabric's port back.
+	_, err = listen(t, on(cfg.Providers[0]), "tcp", busy.Addr().String())
+	require.ErrorIs(t, err, syscall.EADDRINUSE, "a fabric alone takes the TCP port too")
+
+	// The failed calls gave the fabric's port back.
+	require.NoError(t, busy.Close())
 	_, err = listen(t, on(cfg.Providers[0]), "tcp", busy.Addr().String())
 	assert.NoError(t, err)
 }

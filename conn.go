@@ -60,6 +60,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write writes data to the connection. Concurrent writes do not interleave.
 // After a timeout, the peer gets exactly the bytes that Write reported.
+// What Write has taken arrives even if the process exits without Close.
 func (c *Conn) Write(p []byte) (int, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
@@ -70,11 +71,9 @@ func (c *Conn) Write(p []byte) (int, error) {
 
 // Close closes the connection and ends blocked calls with [net.ErrClosed].
 //
-// No kernel finishes a fabric's sends, so Close waits until what was written no
-// longer depends on this process. That takes a round trip at most, unless the
-// peer is behind. It never waits for the peer to call Read. After a second without
-// progress, or ten if the peer is merely busy, it returns and delivery goes on in
-// the background.
+// On a fabric, Close waits until the peer's host or the local kernel has the last
+// bytes. That takes a round trip, or a few milliseconds if the peer is paused or the
+// network is down. It never waits for the peer to call Read.
 func (c *Conn) Close() error {
 	if !c.ok() {
 		return syscall.EINVAL
@@ -94,7 +93,7 @@ func (c *Conn) CloseRead() error {
 }
 
 // CloseWrite shuts down the writing side: the peer reads what was written,
-// and then [io.EOF].
+// and then [io.EOF]. It waits as [Conn.Close] does.
 func (c *Conn) CloseWrite() error {
 	if !c.ok() {
 		return syscall.EINVAL
@@ -152,14 +151,14 @@ func setOption[T any](c *Conn, option func(transport.Conn, T) error, value T) er
 
 // SetLinger sets what Close does with data that the peer does not hold yet.
 // If sec is negative, the default, Close delivers it. If sec is zero, Close
-// discards it and resets the connection. If sec is positive, Close waits that
-// many seconds without progress, and not one, before it returns.
+// discards it and resets the connection. If sec is positive, Close gives a
+// fabric that cannot take the data so many seconds, and not ten, before it returns.
 func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.Conn.SetLinger, sec) }
 
-// SetNoDelay sets whether short writes are sent without waiting for the peer.
-// On a fabric the default is false: from the fifth write of a rapid burst, short
-// writes wait up to a round trip to share a message. On the provider kernel it is
-// true, as in package net.
+// SetNoDelay sets whether a short write is sent without waiting for others. On a
+// fabric the default is false: under load, it waits for the goroutines that are ready
+// to run, so that their writes share a message. It never waits for the peer. On the
+// provider kernel the default is true, as in package net.
 func (c *Conn) SetNoDelay(noDelay bool) error {
 	return setOption(c, transport.Conn.SetNoDelay, noDelay)
 }
@@ -183,15 +182,13 @@ func (c *Conn) SetKeepAliveConfig(config net.KeepAliveConfig) error {
 }
 
 // SetReadBuffer sets the most unread bytes that the connection holds. On a fabric
-// the least size is 384 KiB, and [SetMemoryLimit] still applies. The window takes
-// that size as soon as the peer has filled it, whether or not the reader keeps up.
+// the least size is 384 KiB, and [SetMemoryLimit] still applies.
 func (c *Conn) SetReadBuffer(bytes int) error {
 	return setOption(c, transport.Conn.SetReadBuffer, bytes)
 }
 
-// SetWriteBuffer sets the most bytes that Write queues while the network is busy.
-// On a fabric the least size is 4 KiB, and [SetMemoryLimit] still applies. There it
-// takes nothing beyond the peer's window, which only the peer's SetReadBuffer widens.
+// SetWriteBuffer sets [Config.WriteBuffer] for this connection. On a fabric, only the
+// peer's SetReadBuffer decides how much can be written before the peer reads.
 func (c *Conn) SetWriteBuffer(bytes int) error {
 	return setOption(c, transport.Conn.SetWriteBuffer, bytes)
 }

@@ -149,7 +149,7 @@ func readProviders(r *metrics.Registry, counters map[string]progress.Counters) m
 // the locked-memory limit (ulimit -l). At the limit, existing connections
 // keep working and new ones fail with an error that names it.
 //
-// Unread and unsent data may take as much again in ordinary memory, or 16 MiB if
-// that is more, and 4 KiB each way for each connection. Near that bound, windows
+// Unread data may take as much again in ordinary memory, or 16 MiB if
+// that is more, and 8 KiB for each connection. Near that bound, windows
 // shrink and writers wait. Nothing is dropped.
 func SetMemoryLimit(bytes int64) int64 { return host.Default().Budget.SetLimit(bytes) }

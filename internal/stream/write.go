@@ -51,7 +51,8 @@ func (s *Stream) write(p pieces, until progress.Time) (n int, err error) {
 			break
 		}
 		// The writer makes a long copy itself, without the lock, and the lane sends it from there.
-		taken, plain := 0, lockedCopy
+		var taken int
+		plain := lockedCopy
 		if parcel := s.borrowParcel(p.len); parcel.Buf != nil {
 			payload := parcel.Payload()
 			s.shard.Unlocked(func() { p.copyTo(payload, s.copier()) })

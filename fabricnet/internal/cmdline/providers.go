@@ -19,7 +19,7 @@ type ProviderList []string
 
 // Providers defines --providers and --device.
 func (f *Flags) Providers() *ProviderList {
-	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+ProvidersEnv+", or verbs,kernel)")
+	f.Var(&f.listed, "providers", "`list` of providers, best first (default $"+ProvidersEnv+", or shm,verbs,kernel)")
 	// The variable also reaches the processes that check and bench start.
 	f.Func("device", "`name` of the only RDMA device to use (default $"+deviceEnv+", or any)", func(name string) error {
 		return os.Setenv(deviceEnv, name)

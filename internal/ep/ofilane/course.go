@@ -12,7 +12,7 @@ const (
 
 	// A spill lasts for firstHold at least. One that follows the last within relapse lasts twice
 	// as long, up to lastHold, since each try of the fabric costs a stall. The benchmark's row
-	// small-to-busy shows the need.
+	// busy-stream-small shows the need.
 	firstHold, lastHold, relapse = 8 * time.Millisecond, time.Second, 50 * time.Millisecond
 )
 

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// queueTime is how long a short message may wait behind others on their way. BenchmarkSlowPath shows the need.
+	// queueTime is how long a short message may wait behind others on their way.
+	// BenchmarkPingBesideUploadOnASlowPath shows the need.
 	queueTime = 4 * time.Millisecond
 	// A flight starts with firstFlight, which is about TCP's first, and never has less than leastFlight.
 	firstFlight, leastFlight = 16 << 10, 4 << 10

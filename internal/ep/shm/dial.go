@@ -57,11 +57,13 @@ type dial struct {
 
 // findListener tries the names of the listeners that would serve the address. It never waits.
 func (d *dial) findListener() (err error) {
-	from := ""
-	if d.Local.Port() != 0 { // The name keeps the host's other processes from making a connection with the same addresses.
+	if d.Local.IsValid() { // A bad local address is the first error, as on TCP.
 		if err := d.findSource(); err != nil {
 			return err
 		}
+	}
+	from := ""
+	if d.Local.Port() != 0 { // The name keeps the host's other processes from making a connection with the same addresses.
 		from = connectionName(d.Local, d.Remote)
 	}
 	var names []string
