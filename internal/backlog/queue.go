@@ -38,7 +38,7 @@ type Queue struct {
 	deadline time.Time
 	timer    *time.Timer
 
-	calls     int // of Accept, so far
+	calls     int // for a feeder, so far: by Accept, or for a control socket
 	accepting int // those of them that have not returned
 
 	closing bool // No provider listens any more, so Accept ends once nothing is left.
@@ -168,7 +168,13 @@ func (q *Queue) offer(c transport.Conn) bool {
 }
 
 // SetEager says whether feeders go on until the queue is full.
-func (q *Queue) SetEager(eager bool) { q.update(func() { q.eager = eager }) }
+func (q *Queue) SetEager(eager bool) {
+	q.update(func() {
+		if q.eager = eager; eager {
+			q.calls++ // A control socket needs the feeder as Accept does.
+		}
+	})
+}
 
 // Add queues a connection that a feeder has been keeping aside. No shard's lock may be held.
 func (q *Queue) Add(c transport.Conn) {
@@ -189,7 +195,7 @@ func (q *Queue) offerError(err error) bool {
 	if q.accepting > len(q.ready) {
 		return q.push(result{err: err})
 	}
-	for calls, eager := q.calls, q.eager; !q.closed && !q.closing && q.calls == calls && (eager || !q.eager); {
+	for calls := q.calls; !q.closed && !q.closing && q.calls == calls; {
 		q.changed.Wait()
 	}
 	return !q.closed

@@ -48,7 +48,7 @@ func bind(t *testing.T) Socket {
 
 func write(t *testing.T, s Socket, b []byte) {
 	t.Helper()
-	n, err := s.WriteNow(b, nil)
+	n, err := s.WriteNow(b)
 	require.NoError(t, err)
 	require.Len(t, b, n)
 }

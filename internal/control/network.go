@@ -41,8 +41,8 @@ type Socket interface {
 	Read([]byte) (int, error)
 	SetReadDeadline(time.Time) error
 
-	// WriteNow writes as much of head and body as the kernel takes.
-	WriteNow(head, body []byte) (int, error)
+	// WriteNow writes as much as the kernel takes.
+	WriteNow([]byte) (int, error)
 	// Room returns what WriteNow would take, less a reserve for short notices.
 	Room() int
 	// AwaitRoom waits until a good part of the buffer is free, or the socket has failed.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -144,7 +145,7 @@ func TestWriterThatWaitsLearnsThatItsPeerHasGone(t *testing.T) {
 	Reset(p.in)
 	eventually(t, "it was not told", func() bool { return p.rooms.Load() > rooms })
 	p.locked(func() {
-		require.True(t, w.Broken())
+		require.Error(t, w.Err())
 		p.send(w, 100)
 		require.Zero(t, w.Room(1)+w.Backlog())
 		require.False(t, w.waiting, "a broken socket is always ready, so waiting for it would spin")
@@ -204,5 +205,22 @@ func TestRestingEndsTheGoroutineAndLosesNothing(t *testing.T) {
 
 	write(t, p.out, b[50:])
 	p.locked(func() { r.SetResting(false) })
+	p.requireDelivered(t)
+}
+
+func TestWriterMovesOnTheKernelsSmallestBuffer(t *testing.T) {
+	p := newPipe(t)
+	w := p.newWriter()
+	p.out.(*socket).set(true, [3]int{unix.SOL_SOCKET, unix.SO_SNDBUF, 1})
+	NewReader(p.in, p, p)
+	eventually(t, "the writer has found no room", func() (done bool) {
+		p.locked(func() {
+			if room := w.Room(100); room > 0 {
+				p.send(w, room)
+			}
+			done = len(p.sent) >= 10 && w.Backlog() == 0
+		})
+		return done
+	})
 	p.requireDelivered(t)
 }

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -176,23 +175,17 @@ func (s *socket) Peek(p []byte) (n int, err error) {
 	return max(n, 0), err
 }
 
-func (s *socket) WriteNow(head, body []byte) (written int, err error) {
-	s.with(func(n int) { written, err = unix.SendmsgBuffers(n, [][]byte{head, body}, nil, nil, unix.MSG_NOSIGNAL) })
+func (s *socket) WriteNow(p []byte) (written int, err error) {
+	s.with(func(n int) { written, err = unix.Write(n, p) })
 	if err == unix.EAGAIN { //nolint:errorlint // It is bare.
 		return 0, nil
 	}
 	return written, err
 }
 
-func (s *socket) Room() int {
-	var info [unix.SK_MEMINFO_VARS]uint32
-	s.with(func(n int) {
-		size := uint32(unsafe.Sizeof(info))
-		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(n), unix.SOL_SOCKET, unix.SO_MEMINFO, // After a failure there is no room.
-			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
-	})
-	// Linux calls a socket writable while a third of its buffer is free, so there is room after AwaitRoom.
-	return max(int(info[unix.SK_MEMINFO_SNDBUF])/8*7-int(info[unix.SK_MEMINFO_WMEM_QUEUED]), 0)
+func (s *socket) Room() (room int) {
+	s.with(func(n int) { room = fd.Socket(n).Room() })
+	return room
 }
 
 func (s *socket) AwaitRoom() error {

@@ -12,9 +12,9 @@ import (
 // restDelay is how long a reader that rests keeps its goroutine, so that a run of dials does not start one each.
 const restDelay = 100 * time.Millisecond
 
-type readBuffer [2 * (wire.NoticeLen + wire.MaxNoticeBody)]byte
+type buffer [2 * (wire.NoticeLen + wire.MaxNoticeBody)]byte
 
-var readBuffers = sync.Pool{New: func() any { return new(readBuffer) }}
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // A Handler takes what a [Reader] finds. Its methods are called with the lock held.
 type Handler interface {
@@ -33,7 +33,7 @@ type Reader struct {
 	resting, asleep bool
 
 	// Only the goroutine uses these. An idle reader holds no buffer.
-	buf    *readBuffer
+	buf    *buffer
 	filled int
 }
 
@@ -73,7 +73,7 @@ func (r *Reader) read() error {
 		if _, err := r.socket.Peek(first[:]); err != nil {
 			return err
 		}
-		r.buf = readBuffers.Get().(*readBuffer)
+		r.buf = buffers.Get().(*buffer)
 	}
 	n, err := r.socket.Read(r.buf[r.filled:])
 	r.filled += n
@@ -117,7 +117,7 @@ func (r *Reader) parse() error {
 		r.filled = copy(r.buf[:], rest)
 	}
 	if r.filled == 0 {
-		readBuffers.Put(r.buf)
+		buffers.Put(r.buf)
 		r.buf = nil
 	}
 	return nil

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -26,7 +27,8 @@ type Writer struct {
 	backlog  []byte // what the kernel has refused
 	written  uint64
 	waiting  bool // A goroutine waits for room.
-	broken   bool
+	drained  bool // It has found some since the last call of Room.
+	err      error
 }
 
 // NewWriter takes over a socket. It calls onRoom, with the lock, when that has drained after being full.
@@ -43,16 +45,22 @@ func (w *Writer) Backlog() int { return len(w.backlog) }
 // Progress grows as the kernel takes bytes.
 func (w *Writer) Progress() uint64 { return w.written }
 
-// Broken reports whether the peer's end of the socket has gone. Its other socket then ends too.
-func (w *Writer) Broken() bool { return w.broken }
+// Err returns why the socket has failed, or nil. Only a write or Check finds that out.
+func (w *Writer) Err() error { return w.err }
+
+// Check looks whether the socket has failed, as even an empty write does.
+func (w *Writer) Check() { w.write(nil) }
 
 // Room returns the size of the body that the kernel would take, up to want. After a zero, onRoom follows.
 func (w *Writer) Room(want int) int {
-	if len(w.backlog) > 0 || w.broken {
+	if len(w.backlog) > 0 || w.err != nil {
 		return 0
 	}
 	if w.room < max(want, leastRoom) {
 		w.room = w.socket.Room()
+	}
+	if w.drained { // A kernel that is short of memory shrinks the buffer, and waiting again would spin.
+		w.room, w.drained = max(w.room, leastRoom), false
 	}
 	if w.room < leastRoom {
 		w.awaitRoom()
@@ -63,23 +71,26 @@ func (w *Writer) Room(want int) int {
 
 // Send takes all of n, whether or not the kernel does.
 func (w *Writer) Send(n wire.Notice) {
-	if w.broken {
+	if w.err != nil {
 		return
 	}
-	head, written := n.Head(), 0
+	buf := buffers.Get().(*buffer) // One plain write is far cheaper than a gathering one.
+	defer buffers.Put(buf)
+	head := n.Head()
+	rest := append(append(buf[:0], head[:]...), n.Body...)
 	if len(w.backlog) == 0 {
-		written = w.write(head[:], n.Body)
+		rest = rest[w.write(rest):]
 	}
-	if written < len(head)+len(n.Body) && !w.broken {
-		w.backlog = append(append(w.backlog, head[min(written, len(head)):]...), n.Body[max(written-len(head), 0):]...)
+	if len(rest) > 0 && w.err == nil {
+		w.backlog = append(w.backlog, rest...)
 		w.awaitRoom()
 	}
 }
 
-func (w *Writer) write(head, body []byte) int {
-	n, err := w.socket.WriteNow(head, body)
+func (w *Writer) write(p []byte) int {
+	n, err := w.socket.WriteNow(p)
 	if err != nil {
-		w.broken, w.backlog = true, nil
+		w.err, w.backlog = cmp.Or(w.err, err), nil
 		return 0
 	}
 	w.room, w.written = w.room-n-writeOverhead, w.written+uint64(n)
@@ -99,11 +110,11 @@ func (w *Writer) awaitRoom() {
 		if err != nil { // The socket has been closed.
 			return
 		}
-		n := w.write(nil, w.backlog) // Even an empty write finds out that the socket has failed.
+		n := w.write(w.backlog)
 		if w.backlog = w.backlog[n:]; len(w.backlog) > 0 {
 			w.awaitRoom()
 		} else {
-			w.backlog = nil
+			w.backlog, w.drained = nil, true
 		}
 		w.onRoom()
 	}()

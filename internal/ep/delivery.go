@@ -17,7 +17,23 @@ func (l *Link) Sent() bool {
 
 // Finished is Sent for Close and CloseWrite.
 func (l *Link) Finished() bool {
-	return l.has(l.lastPayload, Safe) && l.has(cmp.Or(l.fin, AllFrames), Ending)
+	finished := l.has(l.lastPayload, Safe) && l.has(cmp.Or(l.fin, AllFrames), Ending)
+	l.countOnExit(finished && l.fin == 0 && !l.closed)
+	return finished
+}
+
+// CountsOnExit reports whether a link has [Link.Finished] with the end of its stream unpacked. The
+// lane must then go on having [AllFrames].
+func (e *Endpoint) CountsOnExit() bool { return e.countingOnExit > 0 }
+
+func (l *Link) countOnExit(counts bool) {
+	switch {
+	case counts && !l.countsOnExit:
+		l.e.countingOnExit++
+	case !counts && l.countsOnExit:
+		l.e.countingOnExit--
+	}
+	l.countsOnExit = counts
 }
 
 func (l *Link) has(upTo uint64, stage Stage) bool {

@@ -169,7 +169,7 @@ func (n *Entry) tellSecret(ctx context.Context) error {
 	shard.Lock()
 	secret := wire.Secret{Token: n.steps[0].Value, Nonce: n.options.Network.Random()}
 	for _, s := range n.sockets {
-		_, _ = s.WriteNow(secret.Bytes(), nil) // Without it, the listener ends the endpoint.
+		_, _ = s.WriteNow(secret.Bytes()) // Without it, the listener ends the endpoint.
 	}
 	// The listener may spill as soon as it has the secret.
 	if lane, ok := n.endpoint.lane.(Spiller); ok && n.endpoint.IsOpen() {

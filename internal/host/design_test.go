@@ -98,7 +98,7 @@ var processWide = map[string][]string{
 	"internal/provider":   {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
 	"internal/lend":       {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
 	"internal/stream":     {"chunks", "smallChunks"},
-	"internal/control":    {"readBuffers"},
+	"internal/control":    {"buffers"},
 	"internal/ep/ofilane": {"spillBuffers"},
 	"internal/progress":   {"holds"}, // It is built only with the tag locktime.
 }

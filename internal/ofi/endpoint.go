@@ -19,8 +19,8 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
-// A socket that has room takes roomySocket bytes at least. The kernel counts about sendOverhead more for each write.
-const roomySocket, sendOverhead = 14 << 10, 1 << 10
+// sendOverhead is about what the kernel counts for each write, beyond its bytes.
+const sendOverhead = 1 << 10
 
 type endpoint struct {
 	d         *domain
@@ -30,7 +30,7 @@ type endpoint struct {
 	peer      C.fi_addr_t // on RDM
 	sock      fd.Socket   // where Spec.KernelSockets is set
 	connected bool        // Connect or Accept succeeded
-	sinceRoom int         // what sock has been given since it was last seen to have room
+	room      int         // what sock is sure to take yet
 	watched   bool        // sock is among d.hangups
 }
 
@@ -202,7 +202,7 @@ func (e *endpoint) Send(p Post) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained, e.sinceRoom = false, e.sinceRoom+len(p.Buf)+sendOverhead
+	e.d.drained, e.room = false, e.room-len(p.Buf)-sendOverhead
 	var ret C.int
 	e.d.drive(func() { ret = C.fn_send(e.handle(), e.peer, e.post(p)) })
 	return posted("fi_send", ret)
@@ -212,7 +212,7 @@ func (e *endpoint) Inject(b []byte) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained, e.sinceRoom = false, e.sinceRoom+len(b)+sendOverhead
+	e.d.drained, e.room = false, e.room-len(b)-sendOverhead
 	p := e.post(Post{Buf: b})
 	var ret C.int
 	e.d.drive(func() { ret = C.fn_inject(e.handle(), e.peer, p.buf, p.len) })
@@ -227,18 +227,18 @@ func (e *endpoint) Flushed() bool {
 	if !e.sock.Flushed() {
 		return false
 	}
-	if e.sinceRoom < roomySocket {
+	if e.room > 0 {
 		return true
 	}
 	// The provider completes short sends that a full socket has refused, and keeps their
 	// bytes. It passes those on if there is room now.
 	e.d.drained = false
 	e.d.hangups.Check()
-	if C.fi_cq_read(e.d.cq, nil, 0); !e.sock.HasRoom() || !e.sock.Flushed() {
-		return false
+	C.fi_cq_read(e.d.cq, nil, 0)
+	if room := e.sock.Room() / 2; e.sock.Flushed() { // Short segments take more room than their bytes.
+		e.room = room
 	}
-	e.sinceRoom = 0
-	return true
+	return e.room > 0
 }
 
 func (e *endpoint) Close() {

@@ -54,11 +54,11 @@ func (s meddled) Connect(ctx context.Context, to netip.AddrPort) error {
 	return s.m.onConnected(s.Socket == s.m.sockets[len(s.m.sockets)-1])
 }
 
-func (s meddled) WriteNow(head, body []byte) (int, error) {
-	if len(head) == wire.SecretLen && s.m.onSecret != nil {
-		s.m.onSecret(head)
+func (s meddled) WriteNow(p []byte) (int, error) {
+	if len(p) == wire.SecretLen && s.m.onSecret != nil {
+		s.m.onSecret(p)
 	}
-	return s.Socket.WriteNow(head, body)
+	return s.Socket.WriteNow(p)
 }
 
 // dial connects an endpoint of its own.
@@ -151,7 +151,7 @@ func TestBadControlSocketCostsOnlyItsOwnConnections(t *testing.T) {
 			requireEcho(t, bad, victim)
 
 			for len(b) > 0 {
-				n, err := m.sockets[0].WriteNow(b, nil)
+				n, err := m.sockets[0].WriteNow(b)
 				require.NoError(t, err)
 				if b = b[n:]; len(b) > 0 {
 					require.NoError(t, m.sockets[0].AwaitRoom())

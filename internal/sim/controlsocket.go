@@ -71,12 +71,12 @@ func (s controlSocket) SetReadDeadline(t time.Time) error {
 	return nil
 }
 
-func (s controlSocket) WriteNow(head, body []byte) (int, error) {
+func (s controlSocket) WriteNow(p []byte) (int, error) {
 	defer s.process.world.lock()()
 	if s.writeShut || s.reset {
 		return 0, syscall.EPIPE
 	}
-	return s.send(slices.Concat(head, body)), nil
+	return s.send(slices.Clone(p)), nil
 }
 
 func (s controlSocket) Room() int {

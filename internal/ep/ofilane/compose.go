@@ -50,7 +50,8 @@ func (l *Lane) mayPack() bool {
 	if l.flight.full() {
 		l.checkFlushed()
 	}
-	if l.ring.kept.Len() >= l.provider.Spec.Depth || l.inDoubt() >= l.doubtLimit() || l.flight.full() && !l.traits.SendsArrive {
+	onlyAckLands := !l.traits.SendsArrive && !l.ring.withProvider()
+	if l.ring.kept.Len() >= l.provider.Spec.Depth || l.inDoubt() >= l.doubtLimit() || l.flight.full() && onlyAckLands {
 		l.askAck()
 		return false
 	}

@@ -50,7 +50,7 @@ func (l *Lane) arrived() uint64 {
 func (l *Lane) reached(stage ep.Stage) uint64 {
 	n := max(l.arrived(), l.delivery.spilled)
 	switch {
-	case l.sockets != nil && l.sockets.out.Broken(): // The peer has gone.
+	case l.sockets != nil && l.sockets.out.Err() != nil: // The peer has gone, or the endpoint is about to end.
 		return ep.AllFrames
 	case l.course.way == bySocket && n == l.endpoint.Packed() && l.sockets.announced():
 		return ep.AllFrames
@@ -92,18 +92,21 @@ func (l *Lane) awaited() (waits bool) {
 
 // checkFlushed asks whether the kernel under the provider has sent all messages. Nothing announces that it has.
 func (l *Lane) checkFlushed() {
-	if !l.provider.Spec.KernelSockets || l.broken || l.delivery.flushed == l.ring.posted || l.ring.withProvider() {
-		return
+	waits := l.provider.Spec.KernelSockets && !l.broken && l.delivery.flushed != l.ring.posted && !l.ring.withProvider()
+	if waits && !l.askFlushed() && l.course.way == byFabric {
+		l.slot.Retry()
 	}
-	if !l.raw.Flushed() {
-		if l.course.way == byFabric {
-			l.slot.Retry()
-		}
-		return
+}
+
+// askFlushed reports whether that kernel is known to have sent all that was posted.
+func (l *Lane) askFlushed() bool {
+	if !l.provider.Spec.KernelSockets || l.ring.withProvider() || !l.raw.Flushed() {
+		return false
 	}
 	l.delivery.flushed = l.ring.posted
 	l.land(l.ring.lastFramed.end)
 	l.noteMoved()
+	return true
 }
 
 func (l *Lane) land(position uint64) {

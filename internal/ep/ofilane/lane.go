@@ -97,8 +97,7 @@ func (l *Lane) Endpoint() *ep.Endpoint { return l.endpoint }
 // endpoint is closed: nothing else says that the provider has let go of them.
 func (l *Lane) Close() {
 	if l.sockets != nil {
-		l.sockets.out.Send(wire.Notice{Kind: wire.NoticeEnd})
-		l.shard.Unlocked(l.sockets.close)
+		l.closeSockets()
 	}
 	if raw := l.raw; raw != nil {
 		l.raw = nil

@@ -6,6 +6,9 @@ import "time"
 // got none, asks the kernel too: a paused process cannot answer, but its host can.
 func (l *Lane) Probe() {
 	if l.ackAsked <= l.outbound.Acked() && !l.owes.askAck {
+		if l.course.way != byFabric {
+			l.sockets.out.Check()
+		}
 		l.owes.askAck = true
 		l.slot.MarkDirty()
 		return

@@ -45,7 +45,7 @@ func (l *Lane) post(m message) (err error) {
 	}
 	l.ring.notePosted(inject)
 	l.shard.Count(progress.MessagesSent, 1)
-	if l.provider.PollAfterSend {
+	if l.provider.PollAfterSend && (!inject || !l.askFlushed()) {
 		l.shard.PollSoon()
 	}
 	return nil

@@ -16,11 +16,13 @@ import (
 type sockets struct {
 	in        *control.Reader
 	out       *control.Writer
-	roundTrip time.Duration // of their handshake
-	close     func()        // It must not be called with the lock.
+	roundTrip time.Duration    // of their handshake
+	close     func(reset bool) // It must not be called with the lock.
 
 	copied     uint64 // the endpoint's number of the last message that has been sent on out
 	announceBy uint64 // what out.Progress is once the kernel has the last spill's announcement
+	// failedAt is the first of the fabric's messages after out has failed, or 0.
+	failedAt uint64
 
 	// The peer is spilling, after so many messages on the fabric.
 	peerSpills bool
@@ -69,9 +71,37 @@ func (s *sockets) complete(covered uint64) bool {
 func (l *Lane) UseSockets(in, out control.Socket) {
 	l.sockets = &sockets{
 		in: control.NewReader(in, l.shard, l), out: control.NewWriter(out, l.shard, l.onRoom), roundTrip: out.RoundTrip(),
-		close: func() { _, _ = out.Close(), in.Close() }, // The kernel has what was written.
+		close: func(reset bool) {
+			if reset {
+				control.Reset(out)
+			}
+			_, _ = out.Close(), in.Close() // The kernel has what was written.
+		},
 	}
 	l.slot.MarkDirty()
+}
+
+// watchOutbound ends an endpoint whose outbound socket has failed, since the kernel has dropped what it held.
+// After a reset the peer has most likely exited, and its own socket is read to the end first.
+func (l *Lane) watchOutbound() {
+	s, err := l.sockets, l.sockets.out.Err()
+	switch {
+	case err == nil:
+	case !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE):
+		l.endpoint.End(err)
+	case s.failedAt == 0:
+		s.failedAt, l.owes.askAck = l.outbound.Sent()+1, true
+	case l.outbound.Acked() >= s.failedAt: // It lives.
+		l.endpoint.End(syscall.ECONNRESET)
+	}
+}
+
+// closeSockets tells the peer that this is no exit. A socket that has no room for that
+// holds only messages that are being sent again, so an exclusive endpoint can reset it instead.
+func (l *Lane) closeSockets() {
+	l.sockets.out.Send(wire.Notice{Kind: wire.NoticeEnd})
+	reset := l.sockets.out.Backlog() > 0 && !l.endpoint.Shared()
+	l.shard.Unlocked(func() { l.sockets.close(reset) })
 }
 
 // HasSockets reports whether UseSockets has been called.

@@ -27,6 +27,9 @@ func (l *Lane) steer() {
 		l.sendOnSocket()
 		l.tryMark()
 	}
+	if l.sockets != nil {
+		l.watchOutbound()
+	}
 	if waits {
 		l.course.watch(l.position(), l.shard.Now())
 		l.slot.Schedule(l.stallAt())
@@ -140,7 +143,7 @@ func (l *Lane) sendFrames(body []byte, seq, number uint64) int {
 
 // tryMark ends a spill once the peer has answered on the fabric for all that went there.
 func (l *Lane) tryMark() {
-	if !l.broken && l.ring.kept.Len() == 0 && l.sockets.out.Backlog() == 0 && l.course.mayMark(l.shard.Now()) {
+	if !l.broken && !l.endpoint.CountsOnExit() && l.ring.kept.Len() == 0 && l.sockets.out.Backlog() == 0 && l.course.mayMark(l.shard.Now()) {
 		l.course.mark()
 		l.sockets.out.Send(wire.Notice{Kind: wire.NoticeMark})
 	}

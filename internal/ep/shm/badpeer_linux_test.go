@@ -137,7 +137,7 @@ func (v *victim) newPeer(t testing.TB) *peer {
 
 	require.NoError(t, proof.Connect(t.Context(), v.ln.Addr().(*net.TCPAddr).AddrPort()))
 	const nonce = "12345678"
-	_, err = proof.WriteNow(p.awaitFrame(t, held)[4:], []byte(nonce))
+	_, err = proof.WriteNow(slices.Concat(p.awaitFrame(t, held)[4:], []byte(nonce)))
 	require.NoError(t, err)
 	require.Equal(t, nonce, string(p.awaitFrame(t, vouched)[4:]))
 	copy(p.own[firstRecord:], slices.Concat(record(0, 40), frame(confirm, 0, ""), frame(grant, 1<<30, "")))

@@ -2,6 +2,7 @@ package fd
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,11 +51,14 @@ func (s Socket) Flushed() bool {
 	return err == nil && unsent == 0
 }
 
-// HasRoom reports whether a third of the send buffer is free, so that the kernel has refused no short write lately.
-func (s Socket) HasRoom() bool {
-	fds := [1]unix.PollFd{{Fd: int32(s), Events: unix.POLLOUT}}
-	_, _ = unix.Poll(fds[:], 0) // After a failure it has none.
-	return fds[0].Revents == unix.POLLOUT
+// Room returns the free part of the send buffer, less a reserve of an eighth. Linux calls
+// a socket writable while a third is free, so there is room whenever it does.
+func (s Socket) Room() int {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(s), unix.SOL_SOCKET, unix.SO_MEMINFO, // After a failure there is none.
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return max(int(info[unix.SK_MEMINFO_SNDBUF])/8*7-int(info[unix.SK_MEMINFO_WMEM_QUEUED]), 0)
 }
 
 // Silence has the kernel probe the peer from now on, and
