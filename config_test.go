@@ -305,6 +305,11 @@ func TestDefaultTakesRDMAWhereBothEndsHaveIt(t *testing.T) {
 	require.NoError(t, err)
 	client, err := dial(t, fabricnet.Config{}, "tcp", ln.Addr().String())
 	require.NoError(t, err)
+	assert.Equal(t, "shm", infoOf(t, client).Provider)
+	exchange(t, client, accept(t, ln))
+
+	client, err = dial(t, on("verbs", "kernel"), "tcp", ln.Addr().String()) // That is what a dial from another host is left with.
+	require.NoError(t, err)
 	assert.Equal(t, want, infoOf(t, client).Provider)
 	exchange(t, client, accept(t, ln))
 }
