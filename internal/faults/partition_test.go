@@ -55,10 +55,10 @@ func TestShortPartitionHeals(t *testing.T) {
 	busy := dialWith(t, keepAlive(interval), far.addr)
 	size := count(8*mib, mib)
 	var out, in flow
-	written := background(func() error { return errors.Join(out.write(busy, size), busy.CloseWrite()) })
-	require.NoError(t, in.read(busy, 64*kib))
+	require.NoError(t, errors.Join(out.write(busy, size/4), in.read(busy, 64*kib)))
 
 	far.cut()
+	written := background(func() error { return errors.Join(out.write(busy, size-size/4), busy.CloseWrite()) })
 	read := background(func() error { return in.finish(busy, size) })
 	staysBlocked(t, interval*3/2, read)
 	far.mend()

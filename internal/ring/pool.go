@@ -105,7 +105,7 @@ func (p *Pool) Borrow(size, least int) *Buf {
 func (p *Pool) Stock() {
 	for class := 0; class >= 0; {
 		if p.wanted[class] {
-			if len(p.open[class]) == 0 && p.grow(class, false) == nil {
+			if p.grow(class, false) == nil { // Buffers that have come back meanwhile will be out again at the next peak.
 				p.memory.WantTrim() // The borrower may never come back.
 			}
 			p.wanted[class] = false

@@ -151,7 +151,9 @@ func TestEndingFollowsLinux(t *testing.T) {
 	e = ending{}
 	e.notePeer(fin | closed)
 	assert.NoError(t, e.shutdownError())
-	assert.Equal(t, []bool{true, false}, []bool{e.bounces(), e.bounces()})
+	assert.True(t, e.mayBounce())
+	e.bounce()
+	assert.False(t, e.mayBounce())
 	assert.ErrorIs(t, e.shutdownError(), syscall.ENOTCONN, "the write has drawn a reset")
 
 	e = ending{}

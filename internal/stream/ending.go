@@ -69,15 +69,11 @@ func (e *ending) peerGone() bool {
 	return e.peerFinished && (e.peerClosed || e.err == syscall.ECONNRESET) //nolint:errorlint // Wrapped, it is a fault.
 }
 
-// bounces reports whether a write is the first after the peer's Close, and counts it. On TCP
+// mayBounce reports whether a write is the first after the peer's Close. On TCP
 // that one succeeds, and crypto/tls counts on it to send its closing alert.
-func (e *ending) bounces() bool {
-	bounces := e.mayBounce()
-	e.bounced = e.bounced || bounces
-	return bounces
-}
-
 func (e *ending) mayBounce() bool { return e.peerGone() && !e.shutWrite && !e.bounced }
+
+func (e *ending) bounce() { e.bounced = true }
 
 // readError returns the error for a read that finds no bytes, or nil if it has to wait.
 func (e *ending) readError() error {

@@ -87,7 +87,9 @@ func (s *Stream) writeParcel(parcel ep.Parcel) (int, error) {
 		s.offer.make(piecesOf(rest, nil), ep.Parcel{})
 		err = s.push(0)
 	}
-	return len(payload) - s.offer.withdraw(), s.endWrite(err, 0)
+	left := s.offer.withdraw()
+	bounced, err := s.endWrite(left, err, 0)
+	return len(payload) - left + bounced, err
 }
 
 // A draft is the buffer for one WriteFunc: a parcel, or else ordinary memory.

@@ -17,13 +17,17 @@ func (s *Stream) awaitWritable() error {
 	if _, _, err := s.beginWrite(0); err != nil || s.ending.mayBounce() {
 		return err
 	}
-	for s.offer.wantsTurn {
+	var err error
+	for ; s.offer.wantsTurn && err == nil; err = s.writable() {
 		s.awaitLink(0)
-		if err := s.writable(); err != nil {
-			return err
-		}
 	}
-	return s.awaitRoom()
+	if err == nil {
+		err = s.awaitRoom()
+	}
+	if err == errBounce { //nolint:errorlint // Nothing wraps it.
+		return nil
+	}
+	return err
 }
 
 // WriteNow writes as much of p as the window has room for, and waits for the lane no longer than a buffer may be

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"errors"
 	"net"
 	"syscall"
 
@@ -67,7 +68,8 @@ func (s *Stream) write(p pieces, until progress.Time) (n int, err error) {
 			n, p = n+taken, p.skip(taken)
 		}
 	}
-	return n, s.endWrite(err, until)
+	bounced, err := s.endWrite(p.len, err, until)
+	return n + bounced, err
 }
 
 // beginWrite reports whether a write of n bytes is over before it has offered any.
@@ -78,12 +80,8 @@ func (s *Stream) beginWrite(n int) (written int, over bool, err error) {
 	if s.ending.mayBounce() && n == 0 {
 		return 0, true, nil
 	}
-	if s.ending.bounces() { // It takes what a socket's buffer would.
-		written = min(n, leastWindow)
-		s.countWritten(written)
-		if written < n {
-			err = syscallError("write", syscall.EPIPE)
-		}
+	if s.ending.mayBounce() {
+		written, err = s.bounce(n)
 		return written, true, err
 	}
 	err = s.ending.writeError()
@@ -91,12 +89,25 @@ func (s *Stream) beginWrite(n int) (written int, over bool, err error) {
 	return 0, err != nil || n == 0, err
 }
 
+// errBounce says that the peer has closed during a write, which then succeeds as the next one would.
+var errBounce = errors.New("the peer has closed")
+
+// bounce takes as much of n bytes as a socket's buffer would, for a peer that has closed.
+func (s *Stream) bounce(n int) (written int, err error) {
+	s.ending.bounce()
+	if written = min(n, leastWindow); written < n {
+		err = syscallError("write", syscall.EPIPE)
+	}
+	s.countWritten(written)
+	return written, err
+}
+
 // writable returns the error for a write that is under way.
 func (s *Stream) writable() error {
 	if err := s.usable(&s.writing); err != nil {
 		return err
 	}
-	return s.ending.writeError()
+	return s.unbroken()
 }
 
 // unbroken is writable, whatever the deadline.
@@ -104,17 +115,24 @@ func (s *Stream) unbroken() error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
+	if s.ending.mayBounce() {
+		return errBounce
+	}
 	return s.ending.writeError()
 }
 
-// endWrite waits until what the lane has taken needs nothing more of this process. A write that has failed does not.
-func (s *Stream) endWrite(err error, until progress.Time) error {
+// endWrite waits until what the lane has taken needs nothing more of this process. A write that has
+// failed does not. It returns how many of the bytes that are left count as written all the same.
+func (s *Stream) endWrite(left int, err error, until progress.Time) (int, error) {
+	if err == errBounce { //nolint:errorlint // Nothing wraps it.
+		return s.bounce(left)
+	}
 	for err == nil && !s.link.Sent() && (until == 0 || s.shard.Now() < until) {
 		if err = s.usable(&s.writing); err == nil {
 			s.awaitLink(until)
 		}
 	}
-	return err
+	return 0, err
 }
 
 // awaitRoom waits until the windows have room for a byte.

@@ -254,3 +254,18 @@ func TestWriteNowAndAwaitRoomNeitherSpinNorHangOnAStuckLink(t *testing.T) {
 		})
 	}
 }
+
+// On TCP the first write after the peer's Close succeeds, whenever the news of that comes.
+func TestWriteThatWaitsForTheLaneAsThePeerClosesSucceeds(t *testing.T) {
+	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
+		p.allow(0)
+		written := start(s.Write, noise[:3])
+		require.True(t, waits(written))
+		p.locked(func() {
+			p.put(fin|closed, nil)
+			p.end(syscall.ECONNRESET)
+		})
+		require.Equal(t, result{n: 3}, <-written)
+		require.ErrorIs(t, resultOf(s.Write(noise[:1])).err, syscall.EPIPE)
+	})
+}
