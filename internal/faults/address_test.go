@@ -127,14 +127,15 @@ func TestDeadRDMAPathFallsBackOnceAndIsRemembered(t *testing.T) {
 	testenv.Fabric(t) // In the guest, a dial may not wait for libfabric to load.
 	cfg := providers("verbs", "kernel")
 	p := startFarPeer(t, script{Config: cfg})
-	require.Equal(t, "verbs", dialWith(t, cfg, p.addr).Info().Provider)
+	first := dialWith(t, fabricnet.Config{Providers: cfg.Providers, Exclusive: true}, p.addr) // Later dials would share its control sockets.
+	require.Equal(t, "verbs", first.Info().Provider)
 	// TCP goes round the link, as it does where RDMA has a network to itself.
 	const detour = "pref 2 ipproto tcp lookup local"
 	run(t, "ip rule add %s", detour)
 	t.Cleanup(func() { run(t, "ip rule delete %s", detour) })
 	p.cut()
 
-	var conns []*fabricnet.Conn
+	conns := []*fabricnet.Conn{first}
 	for _, limit := range []time.Duration{3 * time.Second, time.Second} {
 		start := time.Now()
 		c := dialWith(t, cfg, p.addr)

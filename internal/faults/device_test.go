@@ -37,7 +37,7 @@ func requireServesAgain(t *testing.T, ln *fabricnet.Listener) {
 	t.Helper()
 	var client *fabricnet.Conn
 	eventually(t, stretch(3*time.Second), func() (err error) {
-		client, err = tryDial(testenv.Config(), portAt(spareHost, ln))
+		client, err = tryDial(exclusive(true), portAt(spareHost, ln)) // An endpoint that is there already serves in any case.
 		return err
 	})
 	go echo(accept(t, ln))
@@ -53,7 +53,7 @@ func requireNotDeaf(t *testing.T, ln *fabricnet.Listener) {
 			t.Log("the listener reports:", info.Skipped[0].Reason)
 			return nil
 		}
-		c, err := tryDial(testenv.Config(), ln.Addr().String())
+		c, err := tryDial(exclusive(true), ln.Addr().String())
 		if err != nil {
 			return err
 		}
