@@ -30,12 +30,24 @@ func grpcWorkloads() []bench.Workload {
 	}, workload.CountSweep("sweep/grpc/N", "gRPC unary, %d at once on one connection", []int{1, 2, 4, 8, 16, 64, 128}, grpcCalls)...)
 }
 
-// serveGRPC serves gRPC's own health check, so there is no code to generate.
-func serveGRPC(ln *bench.Listener) {
-	srv := grpc.NewServer()
-	defer srv.Stop()
-	healthpb.RegisterHealthServer(srv, health.NewServer())
-	_ = srv.Serve(ln)
+// serveGRPC serves gRPC's own health check, so there is no code to generate. Each call first waits for the given time.
+func serveGRPC(wait time.Duration) func(*bench.Listener) {
+	return func(ln *bench.Listener) {
+		srv := grpc.NewServer()
+		defer srv.Stop()
+		healthpb.RegisterHealthServer(srv, slowHealth{health.NewServer(), wait})
+		_ = srv.Serve(ln)
+	}
+}
+
+type slowHealth struct {
+	*health.Server
+	wait time.Duration
+}
+
+func (h slowHealth) Check(ctx context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	time.Sleep(h.wait)
+	return h.Server.Check(ctx, req)
 }
 
 func dialGRPC(s *bench.Session) (*grpc.ClientConn, error) {
@@ -56,21 +68,26 @@ func dialGRPC(s *bench.Session) (*grpc.ClientConn, error) {
 // grpcCalls returns a workload in which callers share one connection.
 func grpcCalls(name, about string, callers int) bench.Workload {
 	return bench.Workload{
-		Name: name, About: about, Size: healthReplySize, Unit: bench.Rate, Server: serveGRPC,
+		Name: name, About: about, Size: healthReplySize, Unit: bench.Rate, Server: serveGRPC(0),
 		Client: func(s *bench.Session) (bench.Sample, error) {
-			conn, err := dialGRPC(s)
+			check, err := healthCheck(s)
 			if err != nil {
 				return bench.Sample{}, err
-			}
-			client := healthpb.NewHealthClient(conn)
-			check := func() error {
-				// The session's deadline would add a header and a timer to every call.
-				_, err := client.Check(context.Background(), &healthpb.HealthCheckRequest{})
-				return err
 			}
 			return s.Time(bench.Repeat(slices.Repeat([]bench.Op{check}, callers)...))
 		},
 	}
+}
+
+// healthCheck returns an operation that any goroutine may call.
+func healthCheck(s *bench.Session) (bench.Op, error) {
+	conn, err := dialGRPC(s)
+	client := healthpb.NewHealthClient(conn)
+	return func() error {
+		// The session's deadline would add a header and a timer to every call.
+		_, err := client.Check(context.Background(), &healthpb.HealthCheckRequest{})
+		return err
+	}, err
 }
 
 // A grpcCloser lets the server close first. Pings are still on their way after

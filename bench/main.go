@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 
@@ -19,8 +20,10 @@ const defaultIdleConns = 3000
 func workloads(idleConns int) []bench.Workload {
 	all := slices.Concat(
 		withFloor(workload.All()),
+		httpWorkloads(),
 		yamuxWorkloads(),
 		grpcWorkloads(),
+		openLoopWorkloads(),
 		allocsWorkloads(),
 		pacedWorkloads(),
 		procsWorkloads(),
@@ -63,5 +66,15 @@ The default run takes several minutes, and --sweep makes it three times as long.
 		}
 		return nil
 	})
-	return bench.Run(ctx, flags, args, func() []bench.Workload { return workloads(idleConns) })
+	plot := flags.String("load-svg", "", "plot net/http's latency and CPU time against load in this `file`")
+	return bench.Run(ctx, flags, args, func() []bench.Workload { return workloads(idleConns) }, func(r *bench.Report) error {
+		if *plot == "" {
+			return nil
+		}
+		svg, err := plotLoad(r)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(*plot, []byte(svg), 0o666)
+	})
 }

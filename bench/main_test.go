@@ -5,9 +5,11 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"encoding/xml"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,8 +79,8 @@ func TestEveryWorkloadRuns(t *testing.T) {
 	t.Parallel()
 	var want []string
 	for _, w := range workloads(1) {
-		// The workload with many files depends on the descriptor limit, and has a test of its own.
-		if w.Sweep == "" && w.Name != "connect-paced-files" || w.Name == "sweep/grpc/4" {
+		// The workloads with many files or a cgroup depend on what the host allows, and have tests of their own.
+		if w.Sweep == "" && !slices.Contains([]string{"connect-paced-files", "http-3000", "quota"}, w.Name) || w.Name == "sweep/grpc/4" {
 			want = append(want, w.Name)
 		}
 	}
@@ -98,7 +100,7 @@ func TestEveryWorkloadRuns(t *testing.T) {
 		if r.Name != "idle" { // So few connections may take less memory than the runtime frees meanwhile.
 			assert.Equal(t, r.Name != "allocs", r.Ratio > 0, r.Name)
 		}
-		timed := !strings.HasSuffix(r.Name, "paced")
+		timed := !strings.HasSuffix(r.Name, "paced") && !strings.HasPrefix(r.Name, "open-")
 		assert.Equal(t, timed, r.TotalRatio.Median > 0, r.Name)
 		assert.Equal(t, timed && r.Unix != nil, r.UnixTotalRatio.Median > 0, r.Name)
 		assert.Equal(t, report.Provider != "kernel", r.Fabricnet.Counts.Messages > 0, r.Name)
@@ -177,4 +179,18 @@ func TestUsage(t *testing.T) {
 	assert.NotContains(t, help, floorChild)
 	_, stderr := exits(t, 2, program(t, "--idle-conns", "0"))
 	assert.Contains(t, stderr, "at least 1")
+}
+
+func TestWorkloadsThatNeedPrivilegesRunOrSayWhyNot(t *testing.T) {
+	t.Parallel()
+	plot := filepath.Join(t.TempDir(), "load.svg")
+	report := decode[bench.Report](t, succeeds(t, quick(t, "--json", "--load-svg", plot, "--run", "^(quota|http-3000|open-http-[0-9]+)$")))
+	assert.Len(t, report.Results, len(loads)+2-len(report.Omitted))
+	for _, omitted := range report.Omitted {
+		assert.Regexp(t, "cgroup|ulimit -n", omitted.Why)
+	}
+	svg, err := os.ReadFile(plot)
+	require.NoError(t, err)
+	require.NoError(t, xml.Unmarshal(svg, new(any)))
+	assert.Contains(t, string(svg), "p99 latency")
 }

@@ -19,6 +19,6 @@ over a minute, and --sweep makes it about five times as long.
 
 ` + bench.Describe(workload.All()),
 	Run: func(ctx context.Context, flags *cmdline.Flags, args []string) error {
-		return bench.Run(ctx, flags, args, workload.All)
+		return bench.Run(ctx, flags, args, workload.All, nil)
 	},
 }

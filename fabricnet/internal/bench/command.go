@@ -66,7 +66,8 @@ func (o *options) choose(all []Workload) ([]Workload, error) {
 
 // Run is a benchmark's whole command, as a client or as a server. Run calls
 // workloads after parsing args, so that the list may depend on the caller's own flags.
-func Run(ctx context.Context, flags *cmdline.Flags, args []string, workloads func() []Workload) (err error) {
+// A client that has succeeded ends with finish, which may be nil.
+func Run(ctx context.Context, flags *cmdline.Flags, args []string, workloads func() []Workload, finish func(*Report) error) (err error) {
 	p, o := cmdline.NewPair(flags), defineOptions(flags)
 	if err := p.ParseArgs(args, "cpuprofile"); err != nil {
 		return err
@@ -121,6 +122,9 @@ func Run(ctx context.Context, flags *cmdline.Flags, args []string, workloads fun
 		}
 		if err == nil && o.svg != "" {
 			err = os.WriteFile(o.svg, []byte(r.report.SVG()), 0o666)
+		}
+		if err == nil && finish != nil {
+			err = finish(&r.report)
 		}
 		return err
 	}, serverArgs...)

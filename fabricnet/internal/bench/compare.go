@@ -32,6 +32,7 @@ func (w Workload) figures(samples []Sample) *Figures {
 	f := &Figures{
 		Trials:     collect(samples, func(s Sample) float64 { return w.Unit.Value(s, w.Size) }),
 		MeanTrials: collect(samples, func(s Sample) float64 { return float64(max(s.Elapsed, 1)) / float64(s.Ops) }),
+		P50:        MedianOf(samples, func(s Sample) float64 { return float64(s.P50) }),
 		P99:        MedianOf(samples, func(s Sample) float64 { return float64(s.P99) }),
 		CPU:        perOp(samples, func(u Usage) int64 { return u.CPU }),
 	}

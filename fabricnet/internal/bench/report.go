@@ -20,6 +20,7 @@ type Report struct {
 	OneHost  bool          `json:"one_host"`
 	Repeats  int           `json:"repeats"`
 	Duration time.Duration `json:"duration_ns"`
+	Retaken  int           `json:"retaken,omitzero"` // trials that steal time had spoilt
 	Results  []Result      `json:"results"`
 	Omitted  []Omission    `json:"omitted,omitzero"`
 	Appendix Appendix      `json:"-"`
@@ -110,6 +111,7 @@ type Figures struct {
 	Value  float64   `json:"value"`   // in the result's unit
 	Trials []float64 `json:"trials"`  // the values that it is the median of
 	Mean   float64   `json:"mean_ns"` // elapsed time over operations
+	P50    float64   `json:"p50_ns,omitzero"`
 	P99    float64   `json:"p99_ns,omitzero"`
 	CPU    float64   `json:"cpu_ns"`
 	Counts *Counts   `json:"counts,omitzero"`

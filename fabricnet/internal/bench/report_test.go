@@ -77,7 +77,7 @@ func TestTotalTimeComesLastInTheTable(t *testing.T) {
 		ViaFabric: taking(100, 200, 400),
 		ViaTCP:    taking(800, 100, 1200),
 	})
-	heads, cells := r.row(true)
+	heads, cells := r.row(true, false)
 	assert.Equal(t, []string{
 		"workload", "fabricnet", "net", "ratio", "p99", "net p99", "CPU", "net CPU",
 		"messages", "completions", "calls", "wake-ups", "sleeps", "spills",

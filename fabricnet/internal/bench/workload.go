@@ -29,6 +29,8 @@ type Workload struct {
 
 	SetUp    SetUp
 	Patience time.Duration // is added to the time after which a trial counts as stalled
+	// Prepare runs in the client before the workload's first trial, and may run trials of other workloads.
+	Prepare func(context.Context, *Client) error
 	// Answer runs in the server when the client calls Session.Ask.
 	Answer func() (any, error)
 	// Summarize turns the trials on one transport into Figures.Detail.
