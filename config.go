@@ -30,10 +30,10 @@ type Config struct {
 	// The default is 15 seconds, as in package net.
 	KeepAlive time.Duration
 
-	// Spin is the longest that a blocked call polls a silent fabric before it
-	// sleeps. It lets other goroutines and threads run meanwhile, and polling
-	// is skipped while it does not pay. A busy connection usually gets half of
-	// this time, and a quiet one a tenth. The default is 500 microseconds.
+	// Spin is the longest that a blocked call polls a fabric before it sleeps. It lets other
+	// goroutines and threads run meanwhile. Calls poll only while their waits hardly ever last that
+	// long, and take a third of it on average, or a sixth on shm. Zero means the environment
+	// variable FABRICNET_SPIN, such as 1ms or off, or else 200 microseconds.
 	Spin time.Duration
 
 	// ReadBuffer is the most unread bytes that a connection holds. The least setting
@@ -57,7 +57,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-const exclusiveEnv = "FABRICNET_EXCLUSIVE"
+const exclusiveEnv, spinEnv = "FABRICNET_EXCLUSIVE", "FABRICNET_SPIN"
 
 // Effective returns c as dials and listeners use it: with what the environment adds, and with
 // the providers in force. It fails as they would if any of that makes no sense.
@@ -83,12 +83,33 @@ func (c *Config) settle(h *host.Host) (s settings, err error) {
 	default:
 		return s, fmt.Errorf("%s is %q: set it to 1 or 0", exclusiveEnv, value)
 	}
+	if s.Spin == 0 {
+		if s.Spin, err = spinFromEnv(); err != nil {
+			return s, err
+		}
+	}
 	origin := provider.ListEnv
 	if s.Providers, s.ownList = provider.Select(c.Providers); s.ownList {
 		origin = "Config.Providers"
 	}
 	s.providers, err = h.Select(s.Providers, s.Device, origin)
 	return s, err
+}
+
+// spinFromEnv returns a Config.Spin.
+func spinFromEnv() (time.Duration, error) {
+	value := os.Getenv(spinEnv)
+	text := strings.ToLower(strings.Join(strings.Fields(value), ""))
+	spin, err := time.ParseDuration(text)
+	switch {
+	case text == "":
+		return 0, nil
+	case err == nil && spin > 0:
+		return spin, nil
+	case err == nil, text == "off", text == "no", text == "false":
+		return -1, nil
+	}
+	return 0, fmt.Errorf("%s is %q: set it to a time with its unit, such as 200us, or to off", spinEnv, value)
 }
 
 func (s *settings) options(network string) transport.Options {

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -329,4 +330,21 @@ func TestDefaultAllowsAListenerForEachIPVersionOnOnePort(t *testing.T) {
 		require.NoError(t, err)
 		exchange(t, client, accept(t, ln))
 	}
+}
+
+func TestSpinComesFromTheEnvironment(t *testing.T) {
+	for value, want := range map[string]time.Duration{
+		"": 0, "50us": 50 * time.Microsecond, " 50 µs ": 50 * time.Microsecond, "1.5MS": 1500 * time.Microsecond, "Off": -1, "0": -1, "-1s": -1,
+	} {
+		t.Setenv("FABRICNET_SPIN", value)
+		got, err := new(fabricnet.Config).Effective()
+		require.NoError(t, err)
+		assert.Equal(t, want, got.Spin, value)
+	}
+	t.Setenv("FABRICNET_SPIN", "50")
+	_, err := new(fabricnet.Config).Effective()
+	require.ErrorContains(t, err, `FABRICNET_SPIN is "50": set it to a time with its unit`)
+	got, err := (&fabricnet.Config{Spin: time.Second}).Effective()
+	require.NoError(t, err)
+	assert.Equal(t, time.Second, got.Spin, "the program's own setting comes first")
 }

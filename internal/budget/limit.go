@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 )
 
-const (
-	limitEnv     = "FABRICNET_MEMORY"
-	defaultLimit = 1 << 30
-)
+const limitEnv = "FABRICNET_MEMORY"
+
+// defaultLimit grows with the memory that the process may use, since a large host serves more busy peers.
+func defaultLimit(memory int64) int64 { return max(memory/16, 1<<30) }
 
 // A limit is the most bytes that a host may register. It reads the environment on
 // first use, so that importing the library costs nothing.
@@ -52,13 +52,13 @@ func limitFromEnv() (int64, error) {
 	text := os.Getenv(limitEnv)
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "":
-		return defaultLimit, nil
+		return defaultLimit(usableMemory()), nil
 	case "unlimited", "infinity", "max", "off": // These are the words of ulimit, systemd, cgroups and GOMEMLIMIT.
 		return math.MaxInt64, nil
 	}
 	limit, ok := parseSize(text)
 	if !ok {
-		return defaultLimit, fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB, 1.5GiB or unlimited", limitEnv, text)
+		return defaultLimit(0), fmt.Errorf("%s=%q is not a size: write it as 268435456, 256MiB, 1.5GiB or unlimited", limitEnv, text)
 	}
 	return limit, nil
 }

@@ -28,12 +28,18 @@ func TestSizesAreReadAsPeopleWriteThem(t *testing.T) {
 
 func TestLimitCanBeLiftedOrLeftAlone(t *testing.T) {
 	for text, want := range map[string]int64{
-		"": defaultLimit, " ": defaultLimit, "1.5GiB": 3 << 29,
+		"": defaultLimit(usableMemory()), " ": defaultLimit(usableMemory()), "1.5GiB": 3 << 29,
 		"unlimited": math.MaxInt64, " Infinity": math.MaxInt64, "max": math.MaxInt64, "off": math.MaxInt64,
 	} {
 		t.Setenv(limitEnv, text)
 		got, err := limitFromEnv()
 		require.NoError(t, err)
 		assert.Equal(t, want, got, text)
+	}
+}
+
+func TestDefaultLimitGrowsWithTheHost(t *testing.T) {
+	for memory, want := range map[int64]int64{0: 1 << 30, 16 << 30: 1 << 30, 512 << 30: 32 << 30} {
+		assert.Equal(t, want, defaultLimit(memory))
 	}
 }

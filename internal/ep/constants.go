@@ -19,6 +19,9 @@ const (
 	// retimeEvery is how often a busy endpoint measures its round trip.
 	retimeEvery = 5 * time.Second
 
+	// orphanLimit is how long the last messages of an endpoint without links may stand still. It is about Linux's.
+	orphanLimit = 15 * time.Minute
+
 	// entryPatience is how long a dial that has another way waits for its control sockets to get in.
 	entryPatience = 250 * time.Millisecond
 )

@@ -3,7 +3,6 @@ package ep
 import (
 	"slices"
 
-	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -28,8 +27,8 @@ func (e *Endpoint) refill(inUse bool) {
 	if grant, ok := e.receivePool.refill(&e.shard.Budget().Buffered, len(e.links), inUse); ok {
 		e.SendStep(0, grant)
 	}
-	if e.receivePool.pinched && e.refillAt == progress.Never { // Nothing says when other endpoints free their memory.
-		e.refillAt = e.schedule(ReviewPeriod)
+	if e.receivePool.pinched { // Nothing says when other endpoints free their memory.
+		e.refillTimer.Within(ReviewPeriod)
 	}
 }
 
@@ -57,8 +56,8 @@ func (e *Endpoint) onPoolStep(s wire.Step) error {
 		return err
 	}
 	eased, err := e.sendPool.add(s)
-	if e.returnAt = progress.Never; s.Kind == wire.StepLoan {
-		e.returnAt = e.schedule(ReviewPeriod)
+	if e.returnTimer.Stop(); s.Kind == wire.StepLoan {
+		e.returnTimer.Within(ReviewPeriod)
 	}
 	if eased {
 		e.awaitingCredit = slices.DeleteFunc(e.awaitingCredit, func(l *Link) bool {
@@ -69,15 +68,9 @@ func (e *Endpoint) onPoolStep(s wire.Step) error {
 	return err
 }
 
-func (e *Endpoint) tickPools(now progress.Time) {
-	if now >= e.refillAt {
-		e.refillAt = progress.Never
-		e.refill(e.receivePool.spent())
-	}
-	if now >= e.returnAt { // The loan has not been used fast enough to need another.
-		e.returnAt = progress.Never
-		if n := e.sendPool.surplus(); n > 0 {
-			e.SendStep(0, wire.Step{Kind: wire.StepReturn, Value: uint64(n)})
-		}
+// returnLoan follows a loan that has not been used fast enough to need another.
+func (e *Endpoint) returnLoan() {
+	if n := e.sendPool.surplus(); n > 0 {
+		e.SendStep(0, wire.Step{Kind: wire.StepReturn, Value: uint64(n)})
 	}
 }

@@ -67,6 +67,7 @@ func (e *Endpoint) endIfDone() {
 	case e.lane.Has(e.owed, Safe):
 		e.End(ErrHungUp)
 	default:
+		e.idleTimer.Reset(orphanLimit)
 		e.lane.Hurry(e.owed, Safe)
 	}
 }

@@ -86,7 +86,7 @@ func (n *Entry) Finish(ctx context.Context) (*Link, error) {
 	resume()
 	e := n.endpoint
 	e.shard.Lock()
-	defer e.shard.Unlock()
+	defer e.shard.FlushAndUnlock()
 	if err == nil {
 		err = n.failure()
 	}
@@ -176,7 +176,7 @@ func (n *Entry) tellSecret(ctx context.Context) error {
 		lane.UseSockets(n.sockets[1], n.sockets[0])
 		n.sockets = nil
 	}
-	shard.Unlock()
+	shard.FlushAndUnlock()
 	nonce, err := n.await(ctx, 1)
 	if err == nil && nonce != secret.Nonce {
 		return &BarredError{wire.Violation("it does not have the TCP port that it answers for")}
@@ -187,14 +187,14 @@ func (n *Entry) tellSecret(ctx context.Context) error {
 // await returns the value of the listener's i'th step.
 func (n *Entry) await(ctx context.Context, i int) (uint64, error) {
 	defer context.AfterFunc(ctx, n.waiter.Wake)()
-	for shard := n.endpoint.shard; ; shard.Wait(&n.waiter, 0, nil) {
+	for shard := n.endpoint.shard; ; shard.Wait(&n.waiter, 0, progress.ForAnswer, 0) {
 		shard.Lock()
 		if len(n.steps) > i {
-			defer shard.Unlock()
+			defer shard.FlushAndUnlock()
 			return n.steps[i].Value, nil
 		}
 		if n.err != nil || ctx.Err() != nil {
-			defer shard.Unlock()
+			defer shard.FlushAndUnlock()
 			return 0, cmp.Or(n.failure(), timedOut(ctx.Err()))
 		}
 	}

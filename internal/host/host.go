@@ -5,6 +5,7 @@ package host
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -47,7 +48,7 @@ type Host struct {
 // New returns a host on m. It starts no goroutine, and asks nothing of m yet.
 func New(m Machine) *Host {
 	h := &Host{
-		Budget: budget.New(m.Locks), Providers: provider.NewSet(m.System),
+		Budget: budget.New(m.Locks), Providers: provider.NewSet(m.System, func() bool { return m.Locks.Limit() == math.MaxInt64 }),
 		Kernel: kernel.New(m.Sockets, m.System), Registry: new(metrics.Registry),
 	}
 	h.Shards = progress.NewSet(m.Runtime, h.Budget)

@@ -14,7 +14,9 @@ import "C"
 
 import (
 	"bytes"
+	"errors"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -102,6 +104,7 @@ func (p *path) openDomain(ops int) (Domain, error) {
 		ops:      ops,
 	}
 	d.traits.SendsArrive = d.spec.ConnectionManager && p.info.ep_attr.protocol != C.FI_PROTO_IWARP // iWARP completes a send when TCP has it.
+	d.traits.Rate = rdmaport.Rate(os.DirFS("/sys"), d.device)
 	d.traits.Pins = d.mrMode&(C.FI_MR_LOCAL|C.FI_MR_ALLOCATED) != 0
 
 	// A request's handle belongs to its endpoint, not to the domain.
@@ -155,22 +158,37 @@ func (d *domain) open(info *C.struct_fi_info) (err error) {
 			return C.fi_av_open(d.domain, &C.struct_fi_av_attr{count: 1}, out, nil)
 		})
 	default:
-		d.eq, _, err = openEQ(d.fabric, d.WaitSet)
+		d.eq, _, err = openEQ(d.fabric, d.WaitSet, d.spec.ThreadSafe)
 	}
 	return err
 }
 
 func (d *domain) openCQ(wait uint32) (*C.struct_fid_cq, error) {
 	attr := C.struct_fi_cq_attr{size: C.size_t(d.ops), format: C.FI_CQ_FORMAT_MSG, wait_obj: wait}
-	return create("fi_cq_open", func(out **C.struct_fid_cq) C.int { return C.fi_cq_open(d.domain, &attr, out, nil) })
+	open := func() (*C.struct_fid_cq, error) {
+		return create("fi_cq_open", func(out **C.struct_fid_cq) C.int { return C.fi_cq_open(d.domain, &attr, out, nil) })
+	}
+	if !d.spec.ConnectionManager {
+		return open()
+	}
+	// Each queue takes the next interrupt vector, or all would wake through one CPU. Nothing tells how many an adapter has.
+	attr.flags, attr.signaling_vector = C.FI_AFFINITY, C.int((os.Getpid()+int(lastVector.Add(1)))%runtime.NumCPU())
+	for ; ; attr.signaling_vector /= 2 {
+		if cq, err := open(); attr.signaling_vector == 0 || !errors.Is(err, syscall.EINVAL) {
+			return cq, err
+		}
+	}
 }
+
+// lastVector counts the completion queues that have taken an interrupt vector.
+var lastVector atomic.Uint32
 
 func (d *domain) openWaitingCQ() error {
 	cq, err := d.openCQ(C.FI_WAIT_FD)
 	if err != nil {
 		return err
 	}
-	waitFD, err := addQueue(d.WaitSet, &cq.fid, false)
+	waitFD, err := addQueue(&cq.fid, func(waitFD int) error { return d.AddQueue(waitFD, false) })
 	if err != nil {
 		C.fi_close(&cq.fid)
 		return err
@@ -180,15 +198,19 @@ func (d *domain) openWaitingCQ() error {
 	return nil
 }
 
-// openEQ opens an event queue that wakes s, and returns its wait descriptor.
-func openEQ(fabric *C.struct_fid_fabric, s *fd.WaitSet) (*C.struct_fid_eq, int, error) {
+// openEQ opens an event queue that wakes s, and returns its wait descriptor. If it is read aside, each event does so once.
+func openEQ(fabric *C.struct_fid_fabric, s *fd.WaitSet, readAside bool) (*C.struct_fid_eq, int, error) {
 	eq, err := create("fi_eq_open", func(out **C.struct_fid_eq) C.int {
 		return C.fi_eq_open(fabric, &C.struct_fi_eq_attr{wait_obj: C.FI_WAIT_FD}, out, nil)
 	})
 	if err != nil {
 		return nil, 0, err
 	}
-	waitFD, err := addQueue(s, &eq.fid, true)
+	add := func(waitFD int) error { return s.AddQueue(waitFD, true) }
+	if readAside {
+		add = s.WatchEdges
+	}
+	waitFD, err := addQueue(&eq.fid, add)
 	if err != nil {
 		C.fi_close(&eq.fid)
 		return nil, 0, err
@@ -196,13 +218,13 @@ func openEQ(fabric *C.struct_fid_fabric, s *fd.WaitSet) (*C.struct_fid_eq, int, 
 	return eq, waitFD, nil
 }
 
-// addQueue makes a queue's wait descriptor wake s.
-func addQueue(s *fd.WaitSet, queue *C.struct_fid, events bool) (int, error) {
+// addQueue passes a queue's wait descriptor to add, and returns it.
+func addQueue(queue *C.struct_fid, add func(waitFD int) error) (int, error) {
 	var waitFD C.int
 	if err := check("fi_control(FI_GETWAIT)", C.fi_control(queue, C.FI_GETWAIT, unsafe.Pointer(&waitFD))); err != nil {
 		return 0, err
 	}
-	return int(waitFD), s.AddQueue(int(waitFD), events)
+	return int(waitFD), add(int(waitFD))
 }
 
 func (d *domain) Traits() Traits { return d.traits }
@@ -260,8 +282,10 @@ func (d *domain) Event() (Event, bool) {
 	if d.eq == nil {
 		return Event{}, false
 	}
-	d.drained, d.eqRead = false, true
-	d.hangups.Check()
+	if !d.spec.ThreadSafe {
+		d.drained, d.eqRead = false, true
+		d.hangups.Check()
+	}
 	if C.fn_event(d.eq, &e) == 0 {
 		return Event{}, false
 	}

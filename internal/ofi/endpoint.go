@@ -5,14 +5,15 @@ package ofi
 /*
 #cgo noescape fn_recv
 #cgo nocallback fn_recv
+#cgo noescape fn_send
 #cgo nocallback fn_send
-#cgo nocallback fn_inject
 #include "shim.h"
 */
 import "C"
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -32,6 +33,9 @@ type endpoint struct {
 	connected bool        // Connect or Accept succeeded
 	room      int         // what sock is sure to take yet
 	watched   bool        // sock is among d.hangups
+
+	hasSent  bool
+	receives []C.struct_fn_post // that wait for the next send
 }
 
 func (d *domain) Open(from Path) (Endpoint, error) {
@@ -164,24 +168,30 @@ func (e *endpoint) Recv(posts []Post) (int, error) {
 	if e.d.failure != nil { // This stops an endpoint that was being opened at the time.
 		return 0, e.d.failure
 	}
-	from := ^C.fi_addr_t(0) // FI_ADDR_UNSPEC
-	if e.d.spec.Directed {
-		from = e.peer
+	for _, p := range posts {
+		e.receives = append(e.receives, e.post(p))
 	}
+	if e.hasSent {
+		return len(posts), nil
+	}
+	defer func() { e.receives = nil }()
 	e.d.drained = false // A message may be waiting for a receive.
-	var batch [16]C.struct_fn_post
 	for done := 0; done < len(posts); {
-		n := min(len(batch), len(posts)-done)
-		for i := range n {
-			batch[i] = e.post(posts[done+i])
-		}
-		ret := C.fn_recv(e.handle(), from, &batch[0], C.int(n))
+		ret := C.fn_recv(e.handle(), e.source(), &e.receives[done], C.int(len(posts)-done))
 		if ret < 0 {
 			return done, posted("fi_recv", ret)
 		}
 		done += int(ret)
 	}
 	return len(posts), nil
+}
+
+// source returns whose messages a receive takes.
+func (e *endpoint) source() C.fi_addr_t {
+	if e.d.spec.Directed {
+		return e.peer
+	}
+	return ^C.fi_addr_t(0) // FI_ADDR_UNSPEC
 }
 
 // peerHungUp comes before each send. One that failed would make the provider
@@ -198,25 +208,23 @@ func (e *endpoint) peerHungUp() bool {
 	return e.d.hangups.Has(e.sock)
 }
 
-func (e *endpoint) Send(p Post) error {
-	if e.peerHungUp() {
-		return ErrAgain
-	}
-	e.d.drained, e.room = false, e.room-len(p.Buf)-sendOverhead
-	var ret C.int
-	e.d.drive(func() { ret = C.fn_send(e.handle(), e.peer, e.post(p)) })
-	return posted("fi_send", ret)
-}
+func (e *endpoint) Send(p Post) error     { return e.send("fi_send", p, false) }
+func (e *endpoint) Inject(b []byte) error { return e.send("fi_inject", Post{Buf: b}, true) }
 
-func (e *endpoint) Inject(b []byte) error {
+// send takes one call into C, with the receives that have waited for it.
+func (e *endpoint) send(call string, p Post, inject bool) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained, e.room = false, e.room-len(b)-sendOverhead
-	p := e.post(Post{Buf: b})
-	var ret C.int
-	e.d.drive(func() { ret = C.fn_inject(e.handle(), e.peer, p.buf, p.len) })
-	return posted("fi_inject", ret)
+	e.d.drained, e.hasSent, e.room = false, true, e.room-len(p.Buf)-sendOverhead
+	var sent C.struct_fn_sent
+	e.d.drive(func() {
+		sent = C.fn_send(e.handle(), e.source(), unsafe.SliceData(e.receives), C.int(len(e.receives)), e.peer, e.post(p), C.bool(inject))
+	})
+	if e.receives = slices.Delete(e.receives, 0, int(sent.received)); len(e.receives) > 0 {
+		call = "fi_recv"
+	}
+	return posted(call, sent.ret)
 }
 
 func (e *endpoint) Silence() (time.Duration, bool) { return e.sock.Silence() }

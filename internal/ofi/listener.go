@@ -66,7 +66,7 @@ func (l *listener) open(backlog int) error {
 		if l.fabric, err = openFabric(l.info); err != nil {
 			return err
 		}
-		if l.eq, waitFD, err = openEQ(l.fabric, l.WaitSet); err != nil || l.spec.KernelSockets {
+		if l.eq, waitFD, err = openEQ(l.fabric, l.WaitSet, false); err != nil || l.spec.KernelSockets {
 			return err
 		}
 		return l.bind(backlog)

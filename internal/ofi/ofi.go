@@ -118,6 +118,8 @@ type Traits struct {
 	Sleeps bool // completions end Domain.Sleep
 	// SendsArrive is set if a send completes only once the peer's host has the message.
 	SendsArrive bool
+	// Rate is the speed of the adapter's port in bytes a microsecond, or 0 if that is not known.
+	Rate int
 }
 
 // A Domain is a libfabric domain with one completion queue and, for connected
@@ -135,7 +137,8 @@ type Domain interface {
 	// Explain returns the provider's own reason for a completion that has failed, or "" if
 	// that adds nothing to its Code. The completion's endpoint must still be open.
 	Explain(Completion) string
-	// Event reads one connection event.
+	// Event reads one connection event. With Spec.ThreadSafe it needs no serializing. Events
+	// then end Sleep even while the domain is disarmed, Arm ignores them, and Ready tells of each once.
 	Event() (Event, bool)
 
 	// Arm asks that work end Sleep from now on. It reports false if some is
@@ -204,7 +207,8 @@ type Endpoint interface {
 	Name() ([]byte, error)
 	Addrs() (local, remote netip.AddrPort)
 
-	// Recv posts receives in order, and returns how many it posted.
+	// Recv posts receives in order, and returns how many it has taken. Once the endpoint has sent
+	// anything, they are posted with the next send, which is the earliest that the peer can hear of them.
 	Recv([]Post) (int, error)
 	Send(Post) error
 	// Inject sends a copy of b, with no completion.

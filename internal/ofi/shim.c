@@ -125,10 +125,15 @@ int fn_recv(uintptr_t ep, fi_addr_t from, const struct fn_post *posts, int n) {
 	return n;
 }
 
-int fn_send(uintptr_t ep, fi_addr_t peer, struct fn_post p) {
-	return fi_send((struct fid_ep *)ep, (void *)p.buf, p.len, (void *)p.desc, peer, (void *)p.context);
-}
-
-int fn_inject(uintptr_t ep, fi_addr_t peer, uintptr_t buf, size_t len) {
-	return fi_inject((struct fid_ep *)ep, (void *)buf, len, peer);
+// fn_send first posts n receives. It returns how many of those it has posted, and the first error.
+struct fn_sent fn_send(uintptr_t handle, fi_addr_t from, const struct fn_post *receives, int n, fi_addr_t peer, struct fn_post p, bool inject) {
+	struct fid_ep *ep = (struct fid_ep *)handle;
+	for (int i = 0; i < n; i++) {
+		int ret = fn_recv(handle, from, &receives[i], 1);
+		if (ret < 0)
+			return (struct fn_sent){i, ret};
+	}
+	if (inject)
+		return (struct fn_sent){n, fi_inject(ep, (void *)p.buf, p.len, peer)};
+	return (struct fn_sent){n, fi_send(ep, (void *)p.buf, p.len, (void *)p.desc, peer, (void *)p.context)};
 }

@@ -56,5 +56,7 @@ int fn_poll(uintptr_t cq, uintptr_t contexts, size_t ops, struct fn_completion *
 int fn_event(struct fid_eq *eq, struct fn_event *out);
 int fn_trywait(struct fid_fabric *fabric, struct fid_cq *cq, struct fid_eq *eq);
 int fn_recv(uintptr_t ep, fi_addr_t from, const struct fn_post *posts, int n);
-int fn_send(uintptr_t ep, fi_addr_t peer, struct fn_post post);
-int fn_inject(uintptr_t ep, fi_addr_t peer, uintptr_t buf, size_t len);
+struct fn_sent {
+	int received, ret;
+};
+struct fn_sent fn_send(uintptr_t ep, fi_addr_t from, const struct fn_post *receives, int n, fi_addr_t peer, struct fn_post post, bool inject);

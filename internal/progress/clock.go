@@ -13,7 +13,7 @@ type Time = time.Duration
 const Never Time = math.MaxInt64
 
 // Now reads the host's clock. It needs no lock.
-func (s *Shard) Now() Time { return s.clock() }
+func (s *Shard) Now() Time { return s.set.runtime.Now() }
 
 // At converts t to the shard's clock, saturating. The zero time gives zero.
 // It needs no lock.
@@ -25,7 +25,7 @@ func (s *Shard) At(t time.Time) Time {
 	if left <= 0 {
 		return 1
 	}
-	return After(s.clock(), left)
+	return After(s.Now(), left)
 }
 
 // After returns now + d, saturating.

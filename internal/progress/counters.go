@@ -68,6 +68,6 @@ func (s *Shard) NoteUnblocked(now Time) {
 func (s *Shard) addTo(totals map[string]Counters) {
 	total := totals[s.provider.Name]
 	total.Add(s.counters)
-	total[BlockedNanoseconds] += s.counters[blockedWrites] * int64(s.clock())
+	total[BlockedNanoseconds] += s.counters[blockedWrites] * int64(s.Now())
 	totals[s.provider.Name] = total
 }

@@ -7,5 +7,5 @@
 //
 // The shard's lock guards the shard, its pool, its members and all that they
 // carry. No user code runs under it. docs/architecture.md has the order of
-// the locks, and the engine's states.
+// the locks, and who notices a completion.
 package progress

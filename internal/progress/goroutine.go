@@ -9,7 +9,7 @@ const (
 	exit // The shard is dormant, and may have another goroutine by now.
 )
 
-// run is the shard's goroutine. It runs the timers, and polls when no caller does.
+// run is the shard's goroutine. It runs the timers, and takes the completions that no caller polls for.
 func (s *Shard) run() {
 	var next outcome
 	step := func() bool {
@@ -24,100 +24,95 @@ func (s *Shard) run() {
 		s.Lock()
 		if next == closeShard {
 			s.close()
-			s.release()
+			s.Unlock()
 			return
 		}
-		s.setAlarm(Never)
-		s.release()
+		s.sleeper.wake()
+		s.sleeper.setAlarm(Never)
+		s.Unlock()
 	}
 }
 
 // step follows each wake-up, and works until the shard is idle or a caller polls it.
 func (s *Shard) step() outcome {
 	s.Lock()
-	defer s.release()
+	defer s.Unlock()
 	s.counters[Wakeups]++
-	s.eventsDue = s.eventsDue || s.provider.WakesByEvent
-	for round := 1; ; round++ {
-		eventsLeft := s.work(round)
-		if s.mode == retired {
-			return closeShard
+	s.sleeper.wake()
+	if s.provider.WakesByEvent {
+		s.ReadEventsSoon()
+	}
+	for now := s.Now(); !s.retired; now = s.Now() {
+		s.timers.run(now)
+		s.work(now)
+		retryAt := s.sleeper.nextRetry(!s.poller.active && s.mustRetry(), now)
+		if next := s.nextWork(); next > now && !s.retired {
+			return s.rest(min(next, retryAt), now)
 		}
-		// Whoever set the alarm while work had released the lock is overruled
-		// here, so the state has to be judged afresh.
-		if next := s.nextWork(); next > 0 && !eventsLeft {
-			return s.restUntil(min(next, s.nextRetry()))
-		}
-		s.betweenRounds(round)
-	}
-}
-
-// work does one round of the goroutine's job. It reports whether a watched
-// descriptor is still readable, which no further wake-up would say.
-func (s *Shard) work(round int) (eventsLeft bool) {
-	if now := s.clock(); now >= s.due {
-		s.tick(now)
-	}
-	now := s.clock()
-	switch {
-	case s.mode == retired:
-		return false
-	case s.mode == callerPolls || s.mode == leased && now < s.leaseEnd():
-		// Callers read the completions, but may not get to the events.
-		s.ReadEvents()
-		_, eventsLeft = s.queues.Ready()
-		s.Flush()
-		s.CloseEnded()
-		return eventsLeft
-	}
-
-	s.mode = shardPolls
-	if round > 1 { // A wake-up is usually for a message. If not, Ready says so below.
+		s.Pause()
 		s.catchUpOnEvents(now)
 	}
-	s.pollAt(now)
-	if s.worthPollingForCrowd(now) && s.spin.due(now, &s.yields) && s.mayPoll(now) {
-		s.pollForCrowd(now)
+	return closeShard
+}
+
+// work does one round of the goroutine's job.
+func (s *Shard) work(now Time) {
+	if s.retired {
+		return
 	}
-	if s.pollDue || s.dirty.Len() > 0 {
-		return false
+	if !s.poller.active && now >= s.poller.lease.end() {
+		s.poller.lease.cancel()
+		s.pollAt(now)
+		s.pollForDials(now)
+		if s.pollDue || s.dirty.Len() > 0 || !s.poller.active && !s.arm() {
+			return
+		}
 	}
 	// Providers do a bounded amount of work in a call, and may leave their
 	// descriptor readable with no new edge to come: so ask that too.
-	idle := s.arm()
 	work, events := s.queues.Ready()
-	s.eventsDue = s.eventsDue || events || !idle
-	if !s.eventsDue {
-		s.eventsAt = now
+	if s.pollDue = s.pollDue || work; events {
+		s.ReadEventsSoon()
+	} else if s.armed {
+		s.chores.eventsAt = now
 	}
-	if work || !idle {
-		s.mode = shardPolls
-	}
-	return false
+	s.settle()
 }
 
-// betweenRounds lets others have the lock, and after a few rounds the P. A reader
-// that it has woken can then take the polling over.
-func (s *Shard) betweenRounds(round int) {
-	if s.mode == shardPolls {
-		s.mode = leased
-		s.demand.forgetCaller()
-	}
-	start, before := s.clock(), s.flushesAsked
-	if round < roundsPerYield && s.contenders.Load() == 0 || s.yields.p.dear(start) {
-		s.Pause()
-		return
-	}
-	s.Unlocked(s.runtime.YieldP)
-	s.yields.noteP(start, s.clock(), int(s.flushesAsked-before))
-}
-
-// nextRetry returns when to poll for something that no wake-up will announce.
-func (s *Shard) nextRetry() Time {
-	if s.mode == callerPolls || !s.mustRetry() {
-		s.retry = 0
+// nextWork returns when the shard's goroutine has to run if nothing wakes it. Zero means now.
+func (s *Shard) nextWork() Time {
+	switch {
+	case s.closed:
 		return Never
+	case s.poller.active:
+	case s.retired || s.dirty.Len() > 0 || s.chores.due():
+		return 0
+	case !s.armed:
+		return min(s.timers.next(), s.poller.lease.end())
+	case s.pollDue || s.sleeper.retry == 0 && s.mustRetry(): // The goroutine sets the pace of the retries.
+		return 0
 	}
-	s.retry = min(max(2*s.retry, firstRetry), lastRetry)
-	return s.clock() + s.retry
+	return s.timers.next()
+}
+
+// mustRetry reports whether something is due that no wake-up will announce.
+func (s *Shard) mustRetry() bool {
+	return len(s.refused) > 0 || s.expecting != nil && s.expecting()
+}
+
+// arm turns wake-ups on, and reports false if there is work already.
+func (s *Shard) arm() bool {
+	s.countCall()
+	idle := s.queues.Arm()
+	if s.armed, s.pollDue = true, !idle; !idle && s.domain != nil && s.chores.turn == nil {
+		s.ReadEventsSoon()
+	}
+	return idle
+}
+
+func (s *Shard) disarm() {
+	if s.armed {
+		s.armed = false
+		s.queues.Disarm()
+	}
 }

@@ -13,7 +13,7 @@ import (
 
 // spread places n endpoints, and returns the shards and which one each got.
 func spread(t *testing.T, name string, cores int, allowance int64, n int) (shards []load, placed []int) {
-	p, ok := provider.NewSet(nil).Lookup(name, "")
+	p, ok := provider.NewSet(nil, func() bool { return false }).Lookup(name, "")
 	require.True(t, ok)
 	for range n {
 		index, size := layout{provider: p, cores: cores, spareQueues: allowance}.place(shards)
@@ -59,7 +59,7 @@ func TestLittleLockedMemoryMeansFewShards(t *testing.T) {
 }
 
 func TestAnEmptyShardIsUsedBeforeAnotherOpens(t *testing.T) {
-	p, _ := provider.NewSet(nil).Lookup("tcp", "")
+	p, _ := provider.NewSet(nil, func() bool { return false }).Lookup("tcp", "")
 	index, size := layout{provider: p, cores: 8}.place([]load{{3, 1024}, {0, 1024}})
 	assert.Equal(t, [2]int{1, 0}, [2]int{index, size})
 }

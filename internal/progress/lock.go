@@ -2,8 +2,8 @@ package progress
 
 // Lock takes the shard's lock.
 func (s *Shard) Lock() {
-	if s.runtime.BeforeLock != nil {
-		s.runtime.BeforeLock(s)
+	if before := s.set.runtime.BeforeLock; before != nil {
+		before(s)
 	}
 	if s.mu.TryLock() {
 		return
@@ -14,17 +14,37 @@ func (s *Shard) Lock() {
 	s.contenders.Add(-1)
 }
 
-// Unlock finishes or hands over the work that is pending, and releases the lock.
-// It may release the lock in between too, as [Shard.CloseEnded] does.
+// Unlock releases the lock, and unparks the goroutines that were woken under it. Work that is
+// pending is left to the shard's goroutine, so whenever the lock is free, somebody will come to it.
 func (s *Shard) Unlock() {
-	s.handOver()
-	s.release()
+	s.sleeper.wakeBy(s.nextWork())
+	w := s.woken
+	s.woken = nil
+	s.mu.Unlock()
+	for w != nil {
+		next := w.next
+		w.next = nil // Once it runs, it may be woken again.
+		w.unpark()
+		w = next
+	}
+}
+
+// FlushAndUnlock first does the work that is pending, which is far cheaper than waking a thread for it.
+// It may release the lock in between, as [Shard.DoChores] does.
+func (s *Shard) FlushAndUnlock() {
+	if !s.retired {
+		s.settle()
+		for i := 0; i < 2 && !s.poller.active && s.poller.lease.end() == 0 && (s.pollDue || !s.armed && !s.arm()); i++ {
+			s.Poll()
+		}
+	}
+	s.Unlock()
 }
 
 // Unlocked runs f without the lock, which must be held. Anything that the lock
 // guards may change meanwhile.
 func (s *Shard) Unlocked(f func()) {
-	s.release()
+	s.Unlock()
 	f()
 	s.Lock()
 }
@@ -40,18 +60,5 @@ func (s *Shard) Blocking(f func()) {
 		s.Unlocked(f)
 	} else {
 		f()
-	}
-}
-
-// release releases the lock, and unparks the goroutines that were woken under it.
-func (s *Shard) release() {
-	w := s.woken
-	s.woken = nil
-	s.mu.Unlock()
-	for w != nil {
-		next := w.next
-		w.next = nil // Once it runs, it may be woken again.
-		w.unpark()
-		w = next
 	}
 }

@@ -21,7 +21,17 @@ func (m memory) Register(size int) (ring.Region, error) {
 	}}, nil
 }
 
-func (m memory) WantTrim() { m.s.scheduleTrim() }
+func (m memory) WantTrim() {
+	if !m.s.trim.IsSet() {
+		m.s.trim.Within(trimPeriod)
+	}
+}
+
+func (m memory) trim() {
+	if m.s.pool.Trim() {
+		m.WantTrim()
+	}
+}
 
 // WantStock leaves the registering to a goroutine of its own, so that a borrower keeps the lock.
 func (m memory) WantStock() {

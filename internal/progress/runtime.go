@@ -19,16 +19,16 @@ type Runtime struct {
 	BeforeLock func(*Shard)
 }
 
-// GoRuntime returns the real runtime, with a clock that starts now.
+// GoRuntime returns the real runtime, with a clock whose seconds begin with the wall clock's.
 func GoRuntime() Runtime {
-	epoch := time.Now().Add(-time.Nanosecond)
+	now := time.Now()
+	epoch := now.Add(-time.Second - time.Duration(now.Nanosecond()))
 	return Runtime{
 		Now:   func() Time { return time.Since(epoch) },
 		Procs: func() int { return runtime.GOMAXPROCS(0) }, CPUs: runtime.NumCPU(),
-		YieldP: runtime.Gosched, YieldCPU: YieldThread,
+		YieldP: runtime.Gosched, YieldCPU: yieldThread,
 	}
 }
 
-// cores returns how many goroutines can run at once. It takes the
-// scheduler's lock, so a shard asks for it once in coresPeriod.
+// cores returns how many goroutines can run at once.
 func (r *Runtime) cores() int { return min(r.Procs(), r.CPUs) }

@@ -16,9 +16,11 @@ type Set struct {
 	runtime Runtime
 	budget  *budget.Budget
 
-	opened atomic.Uint64 // the shards so far
-	// pollers counts the goroutines that have polled for longer than freePolling, or have yielded.
-	pollers atomic.Int32
+	opened  atomic.Uint64 // the shards so far
+	pollers atomic.Int32  // the goroutines that poll now
+	// cores is how many can run at once, as of coresAt. Asking takes the scheduler's lock.
+	cores   atomic.Int32
+	coresAt atomic.Int64
 	// pinnedQueues is the bytes that the shards' completion queues pin, by estimate.
 	pinnedQueues atomic.Int64
 
@@ -69,7 +71,7 @@ func (set *Set) groupFor(key groupKey) *group {
 // It closes once each reservation has been given up or its member has closed.
 func (set *Set) Start(cfg Config) *Shard {
 	s := set.StartLocked(cfg)
-	s.release()
+	s.Unlock()
 	return s
 }
 
@@ -87,8 +89,11 @@ func (set *Set) StartLocked(cfg Config) *Shard {
 func (set *Set) RetireEmpty() (found bool) {
 	shards, _ := set.snapshot()
 	for _, s := range shards {
-		if done := s.hurry(); done != nil {
-			<-done
+		s.Lock()
+		retired := s.retire()
+		s.Unlock()
+		if retired {
+			<-s.gone
 			found = true
 		}
 	}
@@ -102,7 +107,7 @@ func (set *Set) ReadCounters() map[string]Counters {
 		s.Lock()
 		s.addTo(totals)
 		inUse, free := s.pool.Count()
-		s.release()
+		s.Unlock()
 		total := totals[s.provider.Name]
 		total[BuffersInUse] += int64(inUse)
 		total[BuffersFree] += int64(free)
@@ -148,14 +153,14 @@ func (set *Set) spareQueues() int64 {
 	return set.budget.Registered.QueueAllowance() - set.pinnedQueues.Load()
 }
 
-// mostPollers is half of the cores, because Go polls the network only on a P that has nothing to run.
-func mostPollers(cores int) int32 { return int32(cores+1) / 2 }
-
-func (set *Set) hasRoomToPoll(cores int) bool { return set.pollers.Load() < mostPollers(cores) }
-
-// addPoller counts one more poller, if there is room.
-func (set *Set) addPoller(cores int) bool {
-	if set.pollers.Add(1) > mostPollers(cores) {
+// addPoller counts one more poller, if there is room. They get half of the cores, because Go
+// polls the network only on a P that has nothing to run.
+func (set *Set) addPoller(now Time) bool {
+	if at := Time(set.coresAt.Load()); at == 0 || now-at > coresPeriod {
+		set.cores.Store(int32(set.runtime.cores()))
+		set.coresAt.Store(int64(now))
+	}
+	if set.pollers.Add(1) > (set.cores.Load()+1)/2 {
 		set.removePoller()
 		return false
 	}

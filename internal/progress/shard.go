@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/budget"
@@ -40,69 +41,69 @@ func Ops(p *provider.Provider, slots int) int { return slots * 2 * p.Spec.Depth 
 
 // A Shard is one domain, its pool and its members, behind one lock.
 type Shard struct {
-	provider   *provider.Provider
-	device     string
-	id         uint64
-	queues     Queues
-	domain     ofi.Domain
-	size       int // the most slots
-	opsPerSlot int
-	expecting  func() bool
-	set        *Set
-	runtime    *Runtime
-	clock      func() Time
-	copier     copier.Copier
-	group      *group
-	reserved   int  // Slots that are taken or promised. group.mu guards it.
-	excluded   bool // It takes no more members. group.mu guards it.
+	provider  *provider.Provider
+	device    string
+	id        uint64
+	queues    Queues
+	domain    ofi.Domain
+	size      int // the most slots
+	expecting func() bool
+	set       *Set
+	copier    copier.Copier
+	group     *group
+	reserved  int  // Slots that are taken or promised. group.mu guards it.
+	excluded  bool // It takes no more members. group.mu guards it.
+	gone      chan struct{}
 
-	mu         mutex // It guards all below.
-	pool       *ring.Pool
+	contenders atomic.Int32 // goroutines that wait for the lock
+	mu         mutex        // It guards all below.
+	// woken lists the waiters to unpark when the lock is released, up to lastWoken.
+	woken, lastWoken *Waiter
+
+	pool     *ring.Pool
+	stocking bool // A goroutine registers memory for the pool.
+	counters Counters
+	failure  error // of the completion queue
+
 	slots      []*Slot
 	freeSlots  ring.Ring[int] // They are reused last, so that a stale completion finds nobody.
 	byEndpoint map[uintptr]*Slot
-	counters   Counters
-	failure    error // of the completion queue
-
-	dirty   ring.Ring[*Slot] // to flush
-	refused []*Slot          // to flush after the next poll
-	ending  []*Slot          // to drain and close
-
-	// dialing counts the dials in handshake, and orphans the failures that
-	// the provider has reported without saying whose they are.
-	dialing, orphans int
-	orphanCode       ofi.Code
+	dirty      ring.Ring[*Slot] // to flush
+	refused    []*Slot          // to flush after the next poll
+	chores     chores
 
 	posts       []ofi.Post
 	completions [64]ofi.Completion
 	polledAt    Time // when a poll last found something
-	eventsAt    Time // when events were last read, or found to be none
+	armed       bool // A completion wakes the shard's goroutine.
 	pollDue     bool // There may be work that no wake-up announces.
-	eventsDue   bool // There may be events to read.
 
-	due    Time // the earliest timer
-	trimAt Time
-	// stocking is set while a goroutine registers memory for the pool.
-	stocking bool
+	poller     poller
+	sleeper    sleeper
+	timers     timers
+	trim, idle Timer
 
-	engine
-	dormancy
-	retirement
+	active          int  // members that have to be served at once
+	idleSince       Time // It is zero while the shard needs its goroutine.
+	retired, closed bool
 }
 
 func newShard(set *Set, cfg Config) *Shard {
 	s := &Shard{
 		provider: cfg.Provider, device: cfg.Device, id: set.opened.Add(1), queues: cfg.Queues, domain: cfg.Domain,
-		size: cfg.Size, opsPerSlot: Ops(cfg.Provider, 1), expecting: cfg.Expecting, set: set, runtime: &set.runtime, clock: set.runtime.Now,
+		size: cfg.Size, expecting: cfg.Expecting, set: set, gone: make(chan struct{}), armed: true,
 		byEndpoint: make(map[uintptr]*Slot), posts: make([]ofi.Post, cfg.Provider.Spec.Depth),
-		due: Never, trimAt: Never, retirement: retirement{retireAt: Never},
-		engine: engine{wakeUps: true, alarm: Never}, dormancy: dormancy{dormantAt: Never},
 	}
 	pins := false
 	if s.domain != nil {
 		s.queues, pins = s.domain, s.domain.Traits().Pins
 	}
+	if cfg.Provider.Spec.ThreadSafe {
+		s.chores.turn = make(chan struct{}, 1)
+	}
 	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, pins)
+	s.sleeper = sleeper{queues: s.queues, now: set.runtime.Now, awake: true, alarm: Never}
+	s.trim, s.idle = Timer{shard: s, fire: memory{s}.trim}, Timer{shard: s, fire: s.onIdle}
 	return s
 }
 

@@ -10,8 +10,6 @@ type Member interface {
 	OnEvent(ofi.Event)
 	// Flush posts what it can. It follows [Slot.MarkDirty] and [Slot.Retry].
 	Flush()
-	// Tick is called at the time given to [Slot.Schedule], or a little later.
-	Tick(now Time)
 	// Drain comes before each poll after [Slot.End], and reports whether it still wants completions.
 	Drain() bool
 	// Close closes its libfabric endpoint. It is the last call.
@@ -24,15 +22,12 @@ type Slot struct {
 	member   Member
 	index    int
 	endpoint uintptr // what the member's events carry
-	due      Time    // when Member.Tick is to be called
 
-	dirty     bool // It is in shard.dirty.
-	refused   bool // It is in shard.refused.
-	awaiting  bool // It counts in shard.awaiting.
-	dialing   bool // It counts in shard.dialing.
-	active    bool // It counts in shard.active.
-	listening bool // It counts in shard.listening.
-	ending    bool // It is, or has been, in shard.ending.
+	dirty   bool // It is in shard.dirty.
+	refused bool // It is in shard.refused.
+	dialing bool // It counts in chores.dialing.
+	active  bool // It counts in shard.active.
+	ending  bool // It is, or has been, in chores.ending.
 
 	// A slot is busy during [Slot.Blocking].
 	busy, flushWaits, closeWaits bool
@@ -40,7 +35,7 @@ type Slot struct {
 
 // Admit turns a reservation into a slot. The lock must be held.
 func (s *Shard) Admit(m Member) *Slot {
-	slot := &Slot{shard: s, member: m, index: len(s.slots), due: Never}
+	slot := &Slot{shard: s, member: m, index: len(s.slots)}
 	if len(s.slots) < s.size {
 		s.slots = append(s.slots, slot)
 	} else {
@@ -59,12 +54,11 @@ func (sl *Slot) Bind(endpoint uintptr) {
 
 // Op returns the domain's number for the member's operation op, which is below
 // twice the provider's depth.
-func (sl *Slot) Op(op int) int { return sl.index*sl.shard.opsPerSlot + op }
+func (sl *Slot) Op(op int) int { return Ops(sl.shard.provider, sl.index) + op }
 
-// MarkDirty asks for a flush, by the time the lock is released or, under load,
-// on the shard's next round.
+// MarkDirty asks for a flush, which [Shard.FlushAndUnlock] makes, or else the shard's goroutine.
 func (sl *Slot) MarkDirty() {
-	sl.shard.flushesAsked++
+	sl.shard.poller.writes++
 	if !sl.dirty {
 		sl.dirty = true
 		sl.shard.dirty.Push(sl)
@@ -80,20 +74,8 @@ func (sl *Slot) Retry() {
 	}
 }
 
-// SetAwaiting records whether the member waits for something that only polling
-// brings. One that has asked for a retry does.
-func (sl *Slot) SetAwaiting(awaiting bool) {
-	setCounted(&sl.awaiting, &sl.shard.awaiting, awaiting || sl.refused && !sl.ending)
-}
-
 // SetDialing records whether a failure that names no endpoint may be the member's.
-func (sl *Slot) SetDialing(dialing bool) { setCounted(&sl.dialing, &sl.shard.dialing, dialing) }
-
-// SetListening records whether the member's peer may ask for something that no
-// waiter of the shard's expects. A caller in doubt gets no lease then.
-func (sl *Slot) SetListening(listening bool) {
-	setCounted(&sl.listening, &sl.shard.listening, listening)
-}
+func (sl *Slot) SetDialing(dialing bool) { setCounted(&sl.dialing, &sl.shard.chores.dialing, dialing) }
 
 // setCounted sets a flag, and keeps count of the flags that are set.
 func setCounted(flag *bool, count *int, to bool) {
@@ -106,19 +88,14 @@ func setCounted(flag *bool, count *int, to bool) {
 	*flag = to
 }
 
-// Schedule asks for a Member.Tick at the given time, unless one is due sooner.
-func (sl *Slot) Schedule(at Time) {
-	sl.due = min(sl.due, at)
-	sl.shard.schedule(at)
-}
-
 // End asks for the member to be drained and closed. It is called once.
 func (sl *Slot) End() {
 	sl.ending = true
+	sl.shard.timers.stopAllOf(sl)
 	if sl.busy {
 		sl.closeWaits = true
 	} else {
-		sl.shard.ending = append(sl.shard.ending, sl)
+		sl.shard.chores.ending = append(sl.shard.chores.ending, sl)
 	}
 }
 
@@ -157,12 +134,10 @@ func (sl *Slot) flush() {
 func (sl *Slot) close() {
 	s := sl.shard
 	delete(s.byEndpoint, sl.endpoint)
-	if sl.dialing && s.orphans > 0 {
-		s.orphans-- // It may have been this one's.
+	if sl.dialing && s.chores.orphans > 0 {
+		s.chores.orphans-- // It may have been this one's.
 	}
 	sl.SetDialing(false)
-	sl.SetAwaiting(false)
-	sl.SetListening(false)
 	sl.member.Close()
 	sl.SetActive(false)
 }

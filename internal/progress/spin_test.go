@@ -1,219 +1,155 @@
 package progress
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
 
 const (
-	limit  = 500 * time.Microsecond
-	µs     = time.Microsecond
-	ms     = time.Millisecond
-	silent = time.Hour // No answer comes.
+	limit = 200 * time.Microsecond
+	gain  = limit / ringGainShare
+	µs    = time.Microsecond
+	ms    = time.Millisecond
 )
 
 // A host plays waits through the policy, on a clock of its own.
 type host struct {
 	now    Time
-	spin   Spin
+	spin   spin
 	yields yields
+	costs  [stop]time.Duration // of each action, beyond a poll's
 
-	yieldP, yieldCPU time.Duration // what each takes
-	peerOnThisCPU    bool          // The answer comes only during a yield of the CPU.
-
-	actions [stop + 1]int
-	polled  time.Duration // the time spent in spins, yields included
+	polls   int // the waits that have polled
+	waste   time.Duration
+	actions [stop]int
 }
 
-func newHost() *host {
-	return &host{now: time.Minute, spin: NewSpin(limit), yields: yields{yieldedPAt: time.Minute}, yieldP: µs, yieldCPU: µs}
-}
-
-// wait lasts until an answer that takes so long, or until the spin gives up if
-// none comes. It reports whether the spin caught it.
-func (h *host) wait(answer time.Duration) (caught bool) {
-	start := h.now
-	defer func() {
-		h.polled += h.now - start
-		if !caught && answer != silent {
-			h.now = max(h.now, start+answer) + 20*µs // It parks.
-		}
-	}()
-	if !h.spin.due(h.now, &h.yields) {
-		return false
+func (h *host) wait(answerAfter time.Duration) {
+	answerAt := h.now + answerAfter
+	defer func() { h.now = max(h.now, answerAt) }()
+	if !h.spin.due(h.now, limit) {
+		return
 	}
-	r := h.spin.begin(h.now, &h.yields, false)
-	for last := pollAgain; ; {
-		if h.now-start >= answer && (!h.peerOnThisCPU || last == yieldCPU) {
-			r.succeed(h.now)
-			return true
+	h.polls++
+	for r := newRun(&h.spin, &h.yields, h.now, limit, gain); ; {
+		found := h.now >= answerAt
+		if found {
+			h.waste -= gain
 		}
-		last = r.next(h.now, false, false)
-		h.actions[last]++
-		if last == stop {
-			return false
+		next := r.next(h.now, found, found, false)
+		if next == stop {
+			return
 		}
-		before := h.now
-		h.now += [...]time.Duration{pollAgain: µs, yieldP: h.yieldP, yieldCPU: h.yieldCPU}[last]
-		r.resume(last, before, h.now, 0)
+		h.actions[next]++
+		h.waste += µs
+		end := h.now + µs + h.costs[next]
+		r.resume(next, h.now, end, 0)
+		h.now = end
 	}
 }
 
-// waits plays n waits with a pause before each, and returns how many were caught.
-func (h *host) waits(n int, pause, answer time.Duration) (caught int) {
+// play returns how many of n waits have polled.
+func (h *host) play(n int, answerAfter func() time.Duration) int {
+	before := h.polls
 	for range n {
-		h.now += pause
-		if h.wait(answer) {
-			caught++
+		h.wait(answerAfter())
+	}
+	return h.polls - before
+}
+
+func always(d time.Duration) func() time.Duration { return func() time.Duration { return d } }
+
+func TestQuickAnswersAreAlwaysPolledForWithoutAYield(t *testing.T) {
+	h := new(host)
+	assert.Equal(t, 1000, h.play(1000, always(10*µs)))
+	assert.Zero(t, h.actions[yieldP]+h.actions[yieldCPU])
+}
+
+func TestPollingIsNeverMuchDearerThanSleeping(t *testing.T) {
+	const waits = 10_000
+	random := rand.New(rand.NewPCG(1, 2))
+	for mean := µs; mean < time.Second; mean += mean / 2 {
+		for _, arrivals := range []func() time.Duration{
+			always(mean), func() time.Duration { return time.Duration(random.ExpFloat64() * float64(mean)) },
+		} {
+			h := new(host)
+			h.play(waits, arrivals)
+			assert.Less(t, h.waste/waits, limit/50, "with answers after %v", mean)
 		}
 	}
-	return caught
 }
 
-func TestQuickAnswersAreCaughtWithAlmostNoYield(t *testing.T) {
-	h := newHost()
-	require.Equal(t, 10_000, h.waits(10_000, µs, 10*µs))
-	assert.Zero(t, h.actions[yieldCPU])
-	assert.InDelta(t, 110*ms/longRun, h.actions[yieldP], 1, "it goes through the scheduler before the runtime forces it to")
+func TestPollingOutlastsAStallAndFollowsTheTraffic(t *testing.T) {
+	h := new(host)
+	h.play(10_000, always(µs))
+	h.play(2, always(time.Second))
+	assert.Equal(t, 100, h.play(100, always(µs)))
+	assert.Less(t, h.play(1000, always(time.Second)), 40)
+	h.play(10_000, always(10*µs))
+	assert.Equal(t, 100, h.play(100, always(10*µs)), "it has not found out that answers are quick again")
 }
 
-func TestALivelyConversationWaitsLongerThanAQuietOne(t *testing.T) {
-	// The first spin cannot know, and the waits after it pay off its debt.
-	assert.Equal(t, 100-1-restShare/quietShare, newHost().waits(100, 10*µs, 200*µs))
-	assert.Zero(t, newHost().waits(100, 10*ms, 200*µs))
-	assert.Equal(t, 100, newHost().waits(100, 10*ms, 30*µs))
+func TestBothEndsTryAgainAtOnce(t *testing.T) {
+	var ends [2]spin
+	for i := range ends {
+		ends[i].restake(limit)
+		ends[i].add(time.Second+Time(i)*300*µs, limit, -penalty*limit)
+	}
+	assert.Equal(t, ends[0].retryAt, ends[1].retryAt)
 }
 
-func TestNoSpinOutlastsItsLimit(t *testing.T) {
-	h := newHost()
-	h.yields.contendedUntil = Never
-	require.False(t, h.wait(silent))
-	assert.Equal(t, limit, h.polled)
-}
-
-func TestANegativeLimitNeverPolls(t *testing.T) {
-	h := newHost()
-	h.spin = NewSpin(-1)
-	assert.Zero(t, h.waits(1000, µs, 0))
-	assert.Zero(t, h.polled)
-}
-
-func TestFutileSpinsCostLittleForEachWait(t *testing.T) {
-	for _, pause := range []time.Duration{µs, 10 * ms} {
-		h := newHost()
-		require.Zero(t, h.waits(10_000, pause, 600*µs))
-		assert.Less(t, h.polled/10_000, 3*µs)
+func TestDearYieldsTakeLittleOfTheTime(t *testing.T) {
+	for _, dear := range []action{yieldP, yieldCPU} {
+		h := new(host)
+		h.costs[dear] = 10 * ms
+		for range 20_000 {
+			h.spin.restake(limit)
+			h.wait(150 * µs)
+		}
+		assert.Positive(t, h.actions[dear])
+		assert.Less(t, time.Duration(h.actions[dear])*h.costs[dear], h.now/5)
 	}
 }
 
-// Each success must not wipe out the failure before it.
-func TestAlternatingLuckCannotKeepASpinWasteful(t *testing.T) {
-	h := newHost()
-	for range 5000 {
-		h.wait(0)
-		h.wait(600 * µs)
+func TestAPollYieldsAtOnceToAPeerOnItsCPU(t *testing.T) {
+	var y yields
+	held := 0
+	for range 10_000 {
+		if !y.sharesCPU(1) {
+			held++
+			y.noteShared(true)
+		}
 	}
-	assert.Less(t, h.polled/10_000, 5*µs)
+	assert.Less(t, held, 30)
+	y.noteShared(false)
+	assert.False(t, y.sharesCPU(1))
 }
 
-func TestPollingResumesWhenAnswersAreQuickAgain(t *testing.T) {
-	h := newHost()
-	h.waits(1000, µs, 600*µs)
-	assert.GreaterOrEqual(t, h.waits(1000, µs, 10*µs), 900)
+func TestAPollBeginsByYieldingToGoroutinesThatWrite(t *testing.T) {
+	h := new(host)
+	h.spin.restake(limit)
+	r := newRun(&h.spin, &h.yields, 1, limit, gain)
+	assert.Equal(t, pollAgain, r.next(1, false, false, false))
+	r.resume(pollAgain, 1, 2, 1)
+	r = newRun(&h.spin, &h.yields, 2, limit, gain)
+	assert.Equal(t, yieldP, r.next(2, false, false, false))
 }
 
-func TestOneHiccupCostsNoLaterWaitItsSpin(t *testing.T) {
-	h := newHost()
-	h.waits(100, µs, 10*µs)
-	require.False(t, h.wait(5*ms))
-	assert.Equal(t, 100, h.waits(100, µs, 10*µs))
-}
-
-func TestAPeerOnThisCPUGetsItAtOnce(t *testing.T) {
-	h := newHost()
-	h.peerOnThisCPU, h.yieldCPU = true, 4*µs
-	require.Equal(t, 10_000, h.waits(10_000, µs, 0))
-	assert.Less(t, h.polled/10_000, 5*µs)
-
-	h.peerOnThisCPU = false
-	h.waits(maxSharedWaits+1, µs, 10*µs)
-	before := h.actions[yieldCPU]
-	h.waits(1000, µs, 10*µs)
-	assert.Equal(t, before, h.actions[yieldCPU], "the peer has moved")
-}
-
-func TestYieldsBehindBusyProcessesTakeASmallShareOfTheTime(t *testing.T) {
-	h := newHost()
-	h.peerOnThisCPU, h.yieldCPU = true, 3*ms
-	start := h.now
-	h.waits(100_000, µs, 0)
-	require.Positive(t, h.actions[yieldCPU], "it must go on finding out")
-	assert.Less(t, float64(h.polled)/float64(h.now-start), 0.25)
-}
-
-func TestBehindComputingGoroutinesASpinKeepsItsP(t *testing.T) {
-	h := newHost()
-	h.yieldP = 20 * ms
-	start := h.now
-	caught := h.waits(10_000, 10*µs, 400*µs)
-	assert.Greater(t, caught, 9900, "to park would cost as much as to yield")
-	assert.Less(t, float64(time.Duration(h.actions[yieldP])*h.yieldP)/float64(h.now-start), 0.15)
-}
-
-func TestASpinThatCannotYieldStopsForThoseItHasWoken(t *testing.T) {
-	h := newHost()
-	r := h.spin.begin(h.now, &h.yields, false)
-	assert.Equal(t, yieldP, r.next(h.now, true, true))
-	r.resume(yieldP, h.now, h.now+20*ms, 0)
-	assert.Equal(t, stop, r.next(h.now+20*ms, true, true))
-}
-
-func TestALongYieldIsNotDearIfItServedTheShard(t *testing.T) {
-	var y yields
-	y.noteP(time.Minute, time.Minute+20*ms, 400)
-	assert.False(t, y.p.dear(time.Minute+20*ms))
-	y.noteP(time.Minute, time.Minute+20*ms, 4)
-	assert.True(t, y.p.dear(time.Minute+20*ms))
-}
-
-func TestAStoppedProcessDoesNotGiveUpYieldingForLong(t *testing.T) {
-	var y yields
-	y.noteCPU(time.Minute, time.Hour, 0)
-	assert.False(t, y.cpu.dear(time.Hour+maxDearPeriod))
-}
-
-// In net/http and gRPC, a reader waits before another goroutine has sent the request.
-func TestASpinYieldsFirstWhereOthersWrite(t *testing.T) {
-	h := newHost()
-	r := h.spin.begin(h.now, &h.yields, false)
-	require.Equal(t, pollAgain, r.next(h.now, false, false))
-	r.resume(yieldP, h.now, h.now+µs, 1)
-
-	r = h.spin.begin(h.now, &h.yields, false)
-	assert.Equal(t, yieldP, r.next(h.now, false, false))
-
-	h.waits(eagerWaits, µs, 10*µs)
-	r = h.spin.begin(h.now, &h.yields, false)
-	assert.Equal(t, pollAgain, r.next(h.now, false, false), "nobody writes any more")
-}
-
-func TestASpinYieldsAtEveryPollWhileOthersHaveWorkForItsCPU(t *testing.T) {
-	h := newHost()
-	h.yields.noteCPU(h.now-100*µs, h.now, 0)
-	require.True(t, h.wait(10*µs))
-	assert.Equal(t, 10, h.actions[yieldCPU])
-
-	h.waits(1, contendedPeriod, 10*µs)
-	assert.Equal(t, 10, h.actions[yieldCPU], "they have had none since")
-}
-
-func TestACrowdsSpinYieldsItsPOnlyForThoseItHasWoken(t *testing.T) {
-	h := newHost()
-	r := h.spin.begin(h.now, &h.yields, true)
-	require.Equal(t, yieldP, r.next(h.now, true, true))
-	r.resume(yieldP, h.now, h.now+µs, 1)
-	assert.Equal(t, pollAgain, r.next(h.now+µs, false, false))
+func TestWhileOthersWaitOnlyAWaiterThatKeepsComingBackGetsALease(t *testing.T) {
+	var a, b Waiter
+	leased := func(alone bool, gap time.Duration, waiters ...*Waiter) bool {
+		var l lease
+		for i := range 100 {
+			l.enter(waiters[i%len(waiters)], Time(i)*gap)
+			l.leave(Time(i)*gap, alone)
+		}
+		return l.end() != 0
+	}
+	assert.True(t, leased(true, ms, &a))
+	assert.True(t, leased(false, µs, &a))
+	assert.False(t, leased(false, ms, &a))
+	assert.False(t, leased(false, µs, &a, &b))
 }

@@ -1,43 +1,97 @@
 package progress
 
-// All methods in this file need the lock.
+import (
+	"container/heap"
+	"slices"
+	"time"
+)
 
-func (s *Shard) schedule(at Time) { s.due = min(s.due, at) }
+// A Timer calls a function on the shard's goroutine, with the lock held. Its methods need the lock.
+type Timer struct {
+	shard *Shard
+	slot  *Slot // It is nil for the shard's own.
+	fire  func()
+	at    Time // It is zero while the timer is not set.
+	index int  // in the heap
+}
 
-// scheduleTrim has the pool unregister, in a while, the memory that is unused.
-func (s *Shard) scheduleTrim() {
-	if s.trimAt == Never {
-		s.trimAt = Coarse(s.clock(), trimPeriod)
-		s.schedule(s.trimAt)
+// NewTimer returns a timer that is not set. It does not fire after [Slot.End], and must not be copied once it has been set.
+func (sl *Slot) NewTimer(fire func()) Timer { return Timer{shard: sl.shard, slot: sl, fire: fire} }
+
+// By has the timer fire at the given time, unless it is set to fire sooner.
+func (t *Timer) By(at Time) {
+	switch {
+	case at == Never || t.slot != nil && t.slot.ending:
+	case t.at == 0:
+		t.at = at
+		heap.Push(&t.shard.timers, t)
+	case at < t.at:
+		t.at = at
+		heap.Fix(&t.shard.timers, t.index)
 	}
 }
 
-// tick runs the timers that are due.
-func (s *Shard) tick(now Time) {
-	s.due = Never
-	for _, slot := range s.slots {
-		switch {
-		case slot == nil || slot.ending:
-		case now >= slot.due:
-			slot.due = Never
-			slot.member.Tick(now)
-		default:
-			s.schedule(slot.due)
-		}
+// Within is By for a time in about d.
+func (t *Timer) Within(d time.Duration) { t.By(Coarse(t.shard.Now(), d)) }
+
+// Reset is Within, even if that is later.
+func (t *Timer) Reset(d time.Duration) {
+	t.Stop()
+	t.Within(d)
+}
+
+// IsSet reports whether the timer has yet to fire.
+func (t *Timer) IsSet() bool { return t.at != 0 }
+
+// Stop keeps it from that.
+func (t *Timer) Stop() {
+	if t.at != 0 {
+		heap.Remove(&t.shard.timers, t.index)
+		t.at = 0
 	}
-	if now >= s.trimAt {
-		s.trimAt = Never
-		if s.pool.Trim() {
-			s.scheduleTrim()
-		}
+}
+
+// timers is a heap of all that are set in a shard, soonest first.
+type timers []*Timer
+
+func (h timers) next() Time {
+	if len(h) == 0 {
+		return Never
 	}
-	s.Flush()
-	s.CloseEnded()
-	if now >= s.retireAt {
-		s.retire()
+	return h[0].at
+}
+
+func (h *timers) run(now Time) {
+	for h.next() <= now {
+		t := (*h)[0]
+		t.Stop()
+		t.fire()
 	}
-	s.schedule(min(s.trimAt, s.retireAt))
-	if now < s.dormantAt {
-		s.schedule(s.dormantAt)
+}
+
+func (h *timers) stopAllOf(slot *Slot) {
+	for _, t := range slices.DeleteFunc(slices.Clone(*h), func(t *Timer) bool { return t.slot != slot }) {
+		t.Stop()
 	}
+}
+
+func (h timers) Len() int           { return len(h) }
+func (h timers) Less(i, j int) bool { return h[i].at < h[j].at }
+
+func (h timers) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *timers) Push(x any) {
+	t := x.(*Timer)
+	t.index = len(*h)
+	*h = append(*h, t)
+}
+
+func (h *timers) Pop() any {
+	last := len(*h) - 1
+	t := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return t
 }

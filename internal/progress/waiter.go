@@ -12,7 +12,7 @@ type Waiter struct {
 	ch      chan struct{} // It is made when the waiter first parks.
 	timer   *time.Timer
 	next    *Waiter // in Shard.woken
-	counted bool    // in Shard.resuming
+	counted bool    // in poller.resuming
 }
 
 const (
@@ -63,62 +63,38 @@ func (s *Shard) Wake(w *Waiter) {
 		return
 	}
 	w.counted = true
-	s.resuming.Add(1)
+	s.poller.resuming.Add(1)
 	if s.woken == nil {
 		s.woken = w
 	} else {
 		s.lastWoken.next = w
 	}
-	s.demand.noteWake(s.polledAt, w != s.lastWoken)
 	s.lastWoken = w
 }
 
-// Wait releases the lock, and returns without it when w is woken or the
-// deadline, if not zero, has passed. It may return earlier. It polls for itself
-// before it parks, if there is an sp and that finds that this pays.
-func (s *Shard) Wait(w *Waiter, deadline Time, sp *Spin) {
+// Wait releases the lock, and returns without it when w is woken or the deadline, if not zero,
+// has passed. It may return earlier. If that has lately paid, it first polls for up to spin.
+func (s *Shard) Wait(w *Waiter, deadline Time, cause Cause, spin time.Duration) {
 	// The caller looks at its state again after this, so a Wake is not lost.
 	defer w.state.Store(waiterIdle)
-	switch {
-	case s.pollerYielded:
-		s.pollBeforeParking(w, deadline, sp)
-	case !s.gathering():
-		s.Flush()
-		s.pollBeforeParking(w, deadline, sp)
+	if s.Flush(); !w.woken() && !s.retired && spin > 0 {
+		s.pollFor(w, deadline, cause, min(spin, time.Second))
 	}
-	if s.mode == retired || !w.markParked() {
-		s.Unlock()
+	if s.retired || !w.markParked() {
+		s.FlushAndUnlock()
 		return
 	}
-
 	s.counters[Sleeps]++
-	s.demand.notePark()
-	s.parked.Add(1)
-	s.Unlock()
+	s.poller.lease.cancel()
+	s.poller.parked.Add(1)
+	defer s.poller.parked.Add(-1)
+	s.FlushAndUnlock()
 	timeout := Never
 	if deadline != 0 {
-		timeout = deadline - s.clock()
+		timeout = deadline - s.Now()
 	}
-	w.park(timeout)
-	s.parked.Add(-1)
-	s.resumed(w)
-}
-
-func (s *Shard) pollBeforeParking(w *Waiter, deadline Time, sp *Spin) {
-	if sp == nil {
-		return
-	}
-	s.spin.limit = sp.limit
-	if w.woken() || s.mode == retired || sp.limit <= 0 {
-		return
-	}
-	now := s.clock()
-	switch {
-	case s.mode.unattended() && sp.due(now, &s.yields) && s.mayPoll(now):
-		s.pollFor(w, now, deadline, sp)
-	case s.demand.crowded(now):
-		// The poller may be a long way down a run queue, and this P is about to
-		// need something to run.
-		s.pollAt(now)
+	if w.park(timeout); w.counted {
+		w.counted = false
+		s.poller.resuming.Add(-1)
 	}
 }

@@ -2,6 +2,6 @@ package progress
 
 import "golang.org/x/sys/unix"
 
-// YieldThread lets another thread have this CPU. The call is raw because the
+// yieldThread lets another thread have this CPU. The call is raw because the
 // runtime would take a long one for a blocked thread, and wake another to replace it.
-func YieldThread() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+func yieldThread() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

@@ -4,5 +4,5 @@ package progress
 
 import "runtime"
 
-// YieldThread lets another goroutine run.
-func YieldThread() { runtime.Gosched() }
+// yieldThread lets another goroutine run.
+func yieldThread() { runtime.Gosched() }

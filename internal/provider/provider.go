@@ -30,6 +30,8 @@ type Kind struct {
 type EndpointLimits struct {
 	// PerSession is the most that a dialer shares among its connections to one listener.
 	PerSession int
+	// SpreadsFirst is set if it opens all of those before any gets a second connection. Each may take another path, or another port of a bond.
+	SpreadsFirst bool
 	// Idle is the most that a process keeps for later dials, when it needs a new one.
 	Idle int
 	// PerHost and PerListener are the most that a listener takes by default.

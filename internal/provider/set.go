@@ -17,16 +17,18 @@ type Set struct {
 	// host is dead. There are enough for a rack that has lost its power.
 	resolvers *Limiter
 
+	pinsFreely func() bool
+
 	mu        sync.Mutex
 	providers map[choice]*Provider
 }
 
 type choice struct{ name, device string }
 
-// NewSet returns the providers of a system. It asks nothing of that yet.
-func NewSet(s System) *Set {
+// NewSet returns the providers of a system. It asks nothing of that yet, nor whether the process may pin memory without limit.
+func NewSet(s System, pinsFreely func() bool) *Set {
 	return &Set{
-		System: s, providers: make(map[choice]*Provider),
+		System: s, pinsFreely: pinsFreely, providers: make(map[choice]*Provider),
 		Workers: NewLimiter(16, 2), Handshakes: NewLimiter(16, 4), resolvers: NewLimiter(128, 2),
 	}
 }
@@ -46,6 +48,9 @@ func (s *Set) Lookup(name, device string) (*Provider, bool) {
 	defer s.mu.Unlock()
 	key := choice{name, kind.Spec.Adapter}
 	if s.providers[key] == nil {
+		if kind.PinsQueues && s.pinsFreely() {
+			kind.deepen()
+		}
 		s.providers[key] = &Provider{Kind: kind, Set: s}
 	}
 	return s.providers[key], true

@@ -13,7 +13,7 @@ var table = []Kind{
 		Behaviour: Behaviour{
 			HasDevices: true, OnVerbs: true, NoLoopback: true, ResolveBlocks: true, DialerSendsFirst: true,
 			AddressMeansDevice: true, PinsQueues: true, HidesPostErrors: true, QueryLocksFrom: ofi.Version{Major: 2, Minor: 2},
-			MaxMessage: anySize, MaxInFlight: maxInFlight, ShardSize: 511,
+			MaxMessage: anySize, MaxInFlight: 2 << 20, ShardSize: 511,
 		},
 		Endpoints: connectedEndpoints,
 	},
@@ -67,6 +67,13 @@ var (
 	connectedEndpoints  = EndpointLimits{PerSession: 16, Idle: 256, PerHost: 1 << 15, PerListener: 1 << 16}
 	networkRDMEndpoints = EndpointLimits{PerSession: 2, Idle: 4, PerHost: 32, PerListener: 256}
 )
+
+// deepen suits a provider whose queues are pinned to a process that may pin without limit. The
+// queues of 64 messages would leave the usual 8 MiB room for few peers, and so would further endpoints.
+func (k *Kind) deepen() {
+	k.Spec.Depth, k.ShardSize = 64, 255 // Some adapters have no completion queue of 32,768 entries.
+	k.Endpoints.SpreadsFirst = true
+}
 
 func needs(what string) string { return "it needs " + what }
 

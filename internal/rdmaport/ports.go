@@ -2,6 +2,7 @@
 package rdmaport
 
 import (
+	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -25,6 +26,16 @@ const iwarp = "iWARP"
 
 // IsIWARP reports whether the port carries RDMA over TCP.
 func (p Port) IsIWARP() bool { return slices.Contains(p.Protocols, iwarp) }
+
+// Rate returns the speed of a device's fastest port in bytes a microsecond, or 0 if it has none.
+func Rate(sys fs.FS, device string) (fastest int) {
+	for _, file := range glob(sys, "class/infiniband/"+device+"/ports/*/rate") {
+		var gigabits float64
+		_, _ = fmt.Sscan(read(sys, file), &gigabits) // Then it stays zero.
+		fastest = max(fastest, int(gigabits*125))
+	}
+	return fastest
+}
 
 // IsSoftIWARP reports whether one of this host's devices is Linux's software iWARP.
 func IsSoftIWARP(sys fs.FS, device string) bool {

@@ -41,3 +41,12 @@ func TestPortsOfEachKindOfDevice(t *testing.T) {
 	}, List(sys))
 	assert.Empty(t, List(fstest.MapFS{}))
 }
+
+func TestRateIsThatOfTheFastestPort(t *testing.T) {
+	sys := fstest.MapFS{
+		"class/infiniband/mlx4_0/ports/1/rate": {Data: []byte("2.5 Gb/sec (1X SDR)\n")},
+		"class/infiniband/mlx4_0/ports/2/rate": {Data: []byte("56 Gb/sec (4X FDR)\n")},
+	}
+	assert.Equal(t, 7000, Rate(sys, "mlx4_0"))
+	assert.Zero(t, Rate(sys, "mlx4_1"))
+}

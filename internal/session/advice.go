@@ -30,7 +30,8 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 	now := s.set.shards.Now()
 	if len(s.endpoints) > 0 {
 		e := slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.Load(), b.Load()) })
-		spread := e.Load() >= ep.BusyLoad && len(s.endpoints) < s.maxEndpoints && s.connecting+s.answered == 0 && now >= s.spreadFrom
+		busy := e.Load() >= ep.BusyLoad || e.Load() > 0 && s.provider.Endpoints.SpreadsFirst
+		spread := busy && len(s.endpoints) < s.maxEndpoints && s.connecting+s.answered == 0 && now >= s.spreadFrom
 		if spread {
 			s.beginConnect(now)
 		}

@@ -38,7 +38,7 @@ func serve(endpoint *ep.Endpoint, a *admission) {
 	if e.claim != nil {
 		e.claim.Watch(func() {
 			e.Shard().Lock()
-			defer e.Shard().Unlock()
+			defer e.Shard().FlushAndUnlock()
 			e.followClaim()
 		})
 		e.followClaim()

@@ -47,7 +47,7 @@ func (f *fake) forge(end int, frames ...[]byte) {
 func (f *fake) err(end int) error {
 	e := f.endpoints[end]
 	e.Shard().Lock()
-	defer e.Shard().Unlock()
+	defer e.Shard().FlushAndUnlock()
 	return e.Err()
 }
 
@@ -124,7 +124,7 @@ func TestDialerThatTakesNoAnswersCannotMakeThemPileUp(t *testing.T) {
 		for range 2 * wire.MaxSteps {
 			e.SendStep(1, wire.Answer(wire.RefusedBacklog, 0, 0))
 		}
-		e.Shard().Unlock()
+		e.Shard().FlushAndUnlock()
 		f.forge(1, frame(2, openStep))
 		require.ErrorContains(t, f.err(1), "does not take the answers")
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
@@ -62,17 +63,20 @@ func TestHeadersNeedNoMessageOfTheirOwn(t *testing.T) {
 }
 
 func TestDataInFlightFollowsThePath(t *testing.T) {
-	posted := func(oneWay time.Duration) (most int) {
+	posted := func(oneWay time.Duration, gigabits int) (most int) {
 		onFake(t, func(t *testing.T, f *fake) {
 			client, server := f.connect(t)
 			f.upload(t, client, server, 32<<20, 1<<20, func() {
 				f.exchange()
 				most = max(most, f.raw[1].Posted())
 			})
-		}, func(f *fake) { f.oneWay = oneWay })
+		}, func(f *fake) { f.oneWay, f.Rate = oneWay, 125*gigabits })
 		return most >> 20
 	}
-	require.Equal(t, [2]int{2, 4}, [2]int{posted(time.Microsecond), posted(10 * time.Millisecond)}, "MiB of receives")
+	assert.Equal(t, 2, posted(time.Microsecond, 400), "MiB of receives on a short path")
+	assert.Equal(t, 2, posted(100*time.Microsecond, 10), "on a slow port")
+	assert.Equal(t, 4, posted(100*time.Microsecond, 100), "on a fast one")
+	assert.Equal(t, 4, posted(10*time.Millisecond, 0), "on a long path")
 }
 
 func TestStalledLinkKeepsNoParcelFromThePool(t *testing.T) {

@@ -96,7 +96,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 		require.NoError(t, err)
 		first.Shard().Lock()
 		first.Close()
-		first.Shard().Unlock()
+		first.Shard().FlushAndUnlock()
 	}
 	f.pump()
 	return f
@@ -106,7 +106,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 func (f *fake) prepare(t require.TestingT, end int, connected func(*ep.Endpoint)) (open func()) {
 	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1})
 	shard.Lock()
-	defer shard.Unlock()
+	defer shard.FlushAndUnlock()
 	lane, err := ofilane.New(shard)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(lane.Bind(f.raw[end]), lane.PostReceives()))
@@ -116,7 +116,7 @@ func (f *fake) prepare(t require.TestingT, end int, connected func(*ep.Endpoint)
 	f.endpoints[end] = e
 	return func() {
 		shard.Lock()
-		defer shard.Unlock()
+		defer shard.FlushAndUnlock()
 		lane.Open()
 	}
 }
@@ -126,7 +126,7 @@ func (f *fake) close() {
 	for i, e := range f.endpoints {
 		e.Shard().Lock()
 		e.End(ep.ErrHungUp)
-		e.Shard().Unlock()
+		e.Shard().FlushAndUnlock()
 		<-f.domains[i].Closed()
 	}
 }
@@ -177,7 +177,7 @@ func (f *fake) buffersInUse() (total int) {
 	for _, e := range f.endpoints {
 		e.Shard().Lock()
 		n, _ := e.Shard().Pool().Count()
-		e.Shard().Unlock()
+		e.Shard().FlushAndUnlock()
 		total += n
 	}
 	return total

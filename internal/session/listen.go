@@ -92,7 +92,7 @@ func (l listener) Close() error {
 	for _, e := range l.gate.close() {
 		e.Shard().Lock()
 		l.gate.retire(e)
-		e.Shard().Unlock()
+		e.Shard().FlushAndUnlock()
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (d *dial) finish(ctx context.Context, r *request) (*ep.Link, error) {
 func (d *dial) retire(e *dialedEndpoint) {
 	d.session.remove(e)
 	e.Shard().Lock()
-	defer e.Shard().Unlock()
+	defer e.Shard().FlushAndUnlock()
 	e.Retire()
 	e.DropOpening()
 }

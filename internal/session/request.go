@@ -19,8 +19,7 @@ type dialedEndpoint struct {
 	welcome       wire.Greeting
 	local, remote netip.AddrPort
 	lastLink      uint32
-	answerTime    atomic.Int64  // that the listener took last time
-	spin          progress.Spin // for the waits for its answers
+	answerTime    atomic.Int64 // that the listener took last time
 }
 
 // shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
@@ -45,7 +44,7 @@ type request struct {
 	link   *ep.Link // It is nil if the endpoint took no further link.
 	sentAt progress.Time
 	waiter progress.Waiter
-	polls  bool
+	spin   time.Duration
 
 	// One of port and err is set once the request is settled.
 	port     uint16
@@ -57,15 +56,12 @@ type request struct {
 func (e *dialedEndpoint) request(spin time.Duration) *request {
 	shard := e.Shard()
 	shard.Lock()
-	defer shard.Unlock()
-	r := &request{e: e, sentAt: shard.Now(), polls: spin > 0}
+	defer shard.FlushAndUnlock()
+	r := &request{e: e, sentAt: shard.Now(), spin: spin}
 	shard.CatchUp()
 	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
 		r.err = errAgain
 		return r
-	}
-	if fresh := progress.NewSpin(spin); r.polls && fresh.Limit() != e.spin.Limit() {
-		e.spin = fresh
 	}
 	e.lastLink++
 	r.link = e.AddLink(e.lastLink, r)
@@ -116,7 +112,7 @@ func (r *request) settled() bool { return r.port != 0 || r.err != nil }
 // onWelcome has f called, with the lock held, if the listener takes the link.
 func (r *request) onWelcome(f func()) {
 	r.e.Shard().Lock()
-	defer r.e.Shard().Unlock()
+	defer r.e.Shard().FlushAndUnlock()
 	r.welcomed = f
 	if r.port != 0 {
 		f()
@@ -128,27 +124,23 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, r.waiter.Wake)()
 	}
-	var spin *progress.Spin
-	if r.polls {
-		spin = &r.e.spin
-	}
 	shard := r.e.Shard()
 	deadline := shard.Now() + limit
 	for {
 		shard.Lock()
 		over := r.settled() || ctx.Err() != nil
 		if over || shard.Now() >= deadline {
-			shard.Unlock()
+			shard.FlushAndUnlock()
 			return over
 		}
-		shard.Wait(&r.waiter, deadline, spin)
+		shard.Wait(&r.waiter, deadline, progress.ForAnswer, r.spin)
 	}
 }
 
 // finish confirms the link if the listener has taken it and the dial still wants it.
 func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error) {
 	r.e.Shard().Lock()
-	defer r.e.Shard().Unlock()
+	defer r.e.Shard().FlushAndUnlock()
 	err := r.err
 	switch {
 	case ctx.Err() != nil:
@@ -167,7 +159,7 @@ func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error
 // cancel reports whether the listener had answered, and so is still there.
 func (r *request) cancel() (answered bool) {
 	r.e.Shard().Lock()
-	defer r.e.Shard().Unlock()
+	defer r.e.Shard().FlushAndUnlock()
 	r.closeLink()
 	_, refused := errors.AsType[*wire.RejectedError](r.err)
 	return refused || r.port != 0 && r.err == nil

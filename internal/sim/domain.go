@@ -16,7 +16,8 @@ type domain struct {
 
 	completions []ofi.Completion
 	events      []ofi.Event
-	users       int // the endpoints and regions that are open
+	newEvents   bool // Ready has yet to tell of one.
+	users       int  // the endpoints and regions that are open
 	regions     []*region
 	broken      bool
 	closed      bool
@@ -75,24 +76,24 @@ func (d *domain) complete(c ofi.Completion) {
 	if d.completions = append(d.completions, c); len(d.completions) > d.size {
 		d.process.world.faultf("a completion queue of %v has overrun", d.process)
 	}
-	d.wake()
+	d.wake(false)
 }
 
 func (d *domain) breakQueue() {
 	if !d.broken {
 		d.broken = true
 		d.completions = append(d.completions, ofi.Completion{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)})
-		d.wake()
+		d.wake(false)
 	}
 }
 
 func (d *domain) report(e ofi.Event) {
-	d.events = append(d.events, e)
-	d.wake()
+	d.events, d.newEvents = append(d.events, e), true
+	d.wake(d.spec.ThreadSafe)
 }
 
-func (d *domain) wake() {
-	if d.armed {
+func (d *domain) wake(evenDisarmed bool) {
+	if d.armed || evenDisarmed {
 		d.woken = true
 		d.changed.broadcast(d.process.world)
 	}
@@ -117,7 +118,7 @@ func (d *domain) Event() (e ofi.Event, ok bool) {
 func (d *domain) Arm() bool {
 	defer d.enter("Arm")()
 	d.armed = true
-	return len(d.completions)+len(d.events) == 0
+	return len(d.completions) == 0 && (d.spec.ThreadSafe || len(d.events) == 0)
 }
 
 func (d *domain) Disarm() {
@@ -127,7 +128,10 @@ func (d *domain) Disarm() {
 
 func (d *domain) Ready() (work, events bool) {
 	defer d.enter("Ready")()
-	return len(d.completions)+len(d.events) > 0, len(d.events) > 0
+	if events = d.armed && len(d.events) > 0; d.spec.ThreadSafe {
+		events, d.newEvents = d.newEvents, false
+	}
+	return events || d.armed && len(d.completions) > 0, events
 }
 
 func (d *domain) SetAlarm(t time.Time) {

@@ -21,7 +21,7 @@ func (s *Stream) shutdownError() error {
 // CloseRead makes Read return io.EOF, and discards what the peer writes.
 func (s *Stream) CloseRead() error {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if err := s.shutdownError(); err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (s *Stream) discardInbox() {
 // CloseWrite sends FIN after what has been written, and waits as Close does.
 func (s *Stream) CloseWrite() error {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if err := s.shutdownError(); err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (s *Stream) sendClosingFlags() {
 // second call waits too, since a program may exit when either returns.
 func (s *Stream) Close() (err error) {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if !s.beginClose() {
 		err = net.ErrClosed
 	}
@@ -70,7 +70,7 @@ func (s *Stream) Close() (err error) {
 // Abandon is Close without the wait.
 func (s *Stream) Abandon() {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	s.beginClose()
 }
 
@@ -85,6 +85,7 @@ func (s *Stream) beginClose() bool {
 		return false
 	}
 	s.link.Release()
+	s.shard.EndLease()
 	s.ending.close(s.inbox.len() > 0)
 	s.discardInbox()
 	s.wakeAll()
@@ -120,7 +121,7 @@ func (s *Stream) awaitFinish() {
 			break
 		}
 		// It does not poll: a goroutine that is closing would keep its P from those of the next connection.
-		s.shard.Wait(waiter, giveUp, nil)
+		s.shard.Wait(waiter, giveUp, progress.ForAnswer, 0)
 		s.shard.Lock()
 	}
 	s.closers = slices.DeleteFunc(s.closers, func(w *progress.Waiter) bool { return w == waiter })

@@ -28,7 +28,7 @@ func TestFakeLinksMakeAConn(t *testing.T) {
 			nettest.TestConn(t, func() (net.Conn, net.Conn, func(), error) {
 				links, stop := startLinks(t, 2, Config{}, defaultWindow)
 				links[0].shard.Lock()
-				defer links[0].shard.Unlock()
+				defer links[0].shard.FlushAndUnlock()
 				for i, l := range links {
 					l.peer, l.credit = links[1-i], credit
 					l.carry = func(h wire.FrameHeader, payload []byte) { assert.NoError(t, l.peer.receive(h, payload)) }

@@ -3,7 +3,7 @@ package stream
 import "time"
 
 // DefaultSpin is the default of Config.Spin.
-const DefaultSpin = 500 * time.Microsecond
+const DefaultSpin = 200 * time.Microsecond
 
 // These are the other defaults of Config.
 const (

@@ -21,15 +21,15 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 		s.shard.Lock()
 	}
 	if err != nil {
-		s.shard.Unlock()
+		s.shard.FlushAndUnlock()
 		return 0, err
 	}
 
 	seg := s.inbox.takeOut()
-	s.shard.Unlock()
+	s.shard.FlushAndUnlock()
 	defer func() { // It runs after a panic too, with nothing read.
 		s.shard.Lock()
-		defer s.shard.Unlock()
+		defer s.shard.FlushAndUnlock()
 		s.putBack(seg, n)
 		s.noteRead(n)
 	}()
@@ -73,7 +73,7 @@ func (s *Stream) charge(n int) (refund func()) {
 // writeParcel writes a parcel from where it lies, and uses it up. If the lane or the window is stuck, it goes on with a copy.
 func (s *Stream) writeParcel(parcel ep.Parcel) (int, error) {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	payload := parcel.Payload()
 	if n, over, err := s.beginWrite(len(payload)); over {
 		parcel.Buf.Release()
@@ -104,7 +104,7 @@ func (s *Stream) newDraft(size int) draft {
 	}
 	if size >= ep.MinParcel {
 		s.shard.Lock()
-		defer s.shard.Unlock()
+		defer s.shard.FlushAndUnlock()
 		parcel := s.link.BorrowParcel(size)
 		if parcel.Buf != nil && parcel.End-parcel.Start >= min(size, leastLent) {
 			return draft{parcel: parcel}
@@ -122,7 +122,7 @@ func (s *Stream) dropDraft(d *draft) {
 	}
 	if d.parcel.Buf != nil {
 		s.shard.Lock()
-		defer s.shard.Unlock()
+		defer s.shard.FlushAndUnlock()
 		d.parcel.Buf.Release()
 	}
 }

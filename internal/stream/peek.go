@@ -17,7 +17,7 @@ func (s *Stream) Peek(wait bool) (Readiness, error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	s.catchUp()
 	for {
 		if err := s.usable(&s.reading); err != nil {
@@ -34,7 +34,7 @@ func (s *Stream) Peek(wait bool) (Readiness, error) {
 // Readiness is Peek without a wait, whatever the deadline and beside any Read.
 func (s *Stream) Readiness() (Readiness, error) {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if s.closed.Load() {
 		return Ended, net.ErrClosed
 	}

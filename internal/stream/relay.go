@@ -13,7 +13,7 @@ func (s *Stream) AwaitRoom() error {
 // awaitWritable needs the turn.
 func (s *Stream) awaitWritable() error {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if _, _, err := s.beginWrite(0); err != nil || s.ending.mayBounce() {
 		return err
 	}
@@ -56,7 +56,7 @@ func (s *Stream) TryReadFrom(size int, read func(buf []byte) int) (n int, called
 
 func (s *Stream) roomNow() int {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if s.ending.shutWrite || s.ending.err != nil || s.usable(&s.writing) != nil {
 		return 0
 	}

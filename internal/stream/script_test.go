@@ -56,7 +56,7 @@ func scripted(t *testing.T, cfg Config, test func(t *testing.T, p *script, s *St
 func (p *script) locked(f func()) {
 	synctest.Wait()
 	p.shard.Lock()
-	defer p.shard.Unlock()
+	defer p.shard.FlushAndUnlock()
 	f()
 }
 

@@ -68,21 +68,18 @@ type Stream struct {
 	receiveWindow receiveWindow
 	// target is the buffer of a Read that waits. Whoever fills it sets it to nil
 	// and then filled to the count, after which it is the caller's again.
-	target []byte
-	filled atomic.Int64
-	// readSpins has one entry for reads that follow a write, which await a reply,
-	// and one for the others, which in net/http await nothing at all.
-	readSpins [2]progress.Spin
-	replied   bool
+	target  []byte
+	filled  atomic.Int64
+	replied bool // It has written since it last read, so an answer is due.
 
 	writing    direction
 	offer      offer
 	sendWindow sendWindow
-	writeSpin  progress.Spin
 	owner      lend.Owner // of the buffers that WriteFunc lends; it is set when first needed
 
 	linger, writeBuffer int
 	noDelay             bool
+	spin                time.Duration
 	tally               tally
 }
 
@@ -96,14 +93,13 @@ type direction struct {
 
 // New returns the stream for a link of a shard whose lock is held.
 func New(shard *progress.Shard, link Link, cfg Config) *Stream {
-	spin := progress.NewSpin(cmp.Or(cfg.Spin, DefaultSpin))
 	s := &Stream{
 		shard: shard, link: link, broke: cfg.Broke, lostFabric: cfg.LostFabric,
-		inbox: inbox{quota: &shard.Budget().Buffered}, readSpins: [2]progress.Spin{spin, spin},
+		inbox: inbox{quota: &shard.Budget().Buffered}, spin: cmp.Or(cfg.Spin, DefaultSpin),
 		// A listener names its window in the handshake, and a dialer in its first frame.
 		receiveWindow: newReceiveWindow(WindowFor(cfg.ReadBuffer), link.PeerWindow() == 0),
-		sendWindow:    sendWindow{size: link.PeerWindow()}, writeSpin: spin,
-		linger: -1, writeBuffer: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer), tally: tally{activeAt: shard.Now()},
+		sendWindow:    sendWindow{size: link.PeerWindow()},
+		linger:        -1, writeBuffer: cmp.Or(max(cfg.WriteBuffer, 0), defaultWriteBuffer), tally: tally{activeAt: shard.Now()},
 	}
 	s.configureKeepAlive(keepAliveFor(cfg.KeepAlive))
 	return s
@@ -142,14 +138,14 @@ func (s *Stream) usable(d *direction) error {
 
 // wait is [progress.Shard.Wait], until the direction's deadline at the latest, or until
 // the given time if that is not zero. It returns without the lock.
-func (s *Stream) wait(d *direction, until progress.Time, spin *progress.Spin, region string) {
+func (s *Stream) wait(d *direction, until progress.Time, cause progress.Cause, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()
 	}
 	if deadline := progress.Time(d.deadline.Load()); deadline != 0 && (until == 0 || deadline < until) {
 		until = deadline
 	}
-	s.shard.Wait(&d.waiter, until, spin)
+	s.shard.Wait(&d.waiter, until, cause, s.spin)
 }
 
 // Moved implements [ep.Stream].

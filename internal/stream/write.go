@@ -35,7 +35,7 @@ func (s *Stream) WriteBuffers(bufs *net.Buffers) (int64, error) {
 // write needs the turn. If until is not zero, it writes only what the window has room for, and stops at that time.
 func (s *Stream) write(p pieces, until progress.Time) (n int, err error) {
 	s.shard.Lock()
-	defer s.shard.Unlock()
+	defer s.shard.FlushAndUnlock()
 	if n, over, err := s.beginWrite(p.len); over {
 		return n, err
 	}
@@ -186,7 +186,7 @@ func (s *Stream) awaitLink(until progress.Time) {
 	s.watchPeer()
 	s.link.AwaitCredit()
 	s.shard.NoteBlocked(s.tally.block(s.shard.Now()))
-	s.wait(&s.writing, until, &s.writeSpin, "fabricnet.write")
+	s.wait(&s.writing, until, progress.ForRoom, "fabricnet.write")
 	s.shard.Lock()
 	s.shard.NoteUnblocked(s.tally.unblock(s.shard.Now()))
 }

@@ -80,7 +80,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	raw, err := open(shard, path)
 	if err != nil {
 		shard.Lock()
-		defer shard.Unlock()
+		defer shard.FlushAndUnlock()
 		shard.Unreserve()
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
 	if !shard.Provider().Spec.ThreadSafe {
 		shard.Lock()
-		defer shard.Unlock()
+		defer shard.FlushAndUnlock()
 	}
 	return shard.Domain().Open(path)
 }
@@ -98,7 +98,7 @@ func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
 // discard undoes newDial.
 func (d *dial) discard() {
 	d.shard.Lock()
-	defer d.shard.Unlock()
+	defer d.shard.FlushAndUnlock()
 	d.shard.Blocking(d.raw.Close)
 	d.shard.Unreserve()
 }
@@ -106,17 +106,18 @@ func (d *dial) discard() {
 // start sends the hello. Unless it fails, wait gets the outcome.
 func (d *dial) start() (err error) {
 	d.shard.Lock()
-	defer d.shard.Unlock()
+	defer d.shard.FlushAndUnlock()
 	if d.lane, err = ofilane.New(d.shard); err != nil {
 		d.raw.Close()
 		return err
 	}
 	d.endpoint = d.lane.Endpoint()
+	// The outcome can come before fi_connect returns, since the lock is free meanwhile.
+	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
 	if err := d.connect(); err != nil {
 		d.endpoint.End(err)
 		return err
 	}
-	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
 	advanceHandshakes(d.shard)
 	return nil
 }
@@ -129,7 +130,9 @@ func (d *dial) connect() error {
 	if !d.shard.Provider().DialerSendsFirst {
 		credit = d.lane.Offer()
 	}
-	err := d.raw.Connect(wire.RouteOf(d.source, d.Remote).Append(d.entry.Hello(credit).Bytes()))
+	var err error
+	hello := wire.RouteOf(d.source, d.Remote).Append(d.entry.Hello(credit).Bytes())
+	d.endpoint.Slot().Blocking(func() { err = d.raw.Connect(hello) })
 	// Providers bind a port that is in use, and fail only here if its peer is the same too.
 	if e, ok := errors.AsType[*ofi.Error](err); ok && d.Local.Port() != 0 && syscall.Errno(e.Code) == syscall.EADDRNOTAVAIL {
 		return os.NewSyscallError("bind", syscall.EADDRINUSE)
@@ -166,7 +169,7 @@ func (d *dial) wait(ctx context.Context) error {
 		return err
 	case <-ctx.Done():
 		d.shard.Lock()
-		defer d.shard.Unlock()
+		defer d.shard.FlushAndUnlock()
 		d.endpoint.End(ctx.Err())
 		return ctx.Err()
 	}
@@ -194,10 +197,10 @@ func bind(lane *ofilane.Lane, raw ofi.Endpoint) error {
 	return lane.PostReceives()
 }
 
-// advanceHandshakes takes the next step of a handshake now, which on a socket
+// advanceHandshakes has the next flush take a handshake a step further, which on a socket
 // is usually possible, and spares a wake-up.
 func advanceHandshakes(shard *progress.Shard) {
 	if shard.Provider().EventsMoveData {
-		shard.ReadEvents()
+		shard.ReadEventsSoon()
 	}
 }

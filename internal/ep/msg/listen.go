@@ -16,11 +16,15 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// rebindEvery is how often a listener whose device has gone looks for it.
-const rebindEvery = time.Second
+const (
+	// rebindEvery is how often a listener whose device has gone looks for it.
+	rebindEvery = time.Second
+	// acceptWorkers is how many requests are answered at once. Each takes an adapter's firmware a millisecond or more.
+	acceptWorkers = 8
+)
 
 // listener is an ep.Listener on a passive endpoint. Its goroutine makes every call
-// on that but Interrupt.
+// on that but Interrupt and, where the provider allows it, Reject.
 type listener struct {
 	provider *provider.Provider
 	ep.ListenOptions
@@ -104,17 +108,35 @@ func (l *listener) Close() error {
 func (l *listener) serve(pep ofi.Listener) {
 	defer close(l.closed)
 	for pep != nil {
-		path, data, err := pep.Next()
-		if err == nil {
-			l.answer(pep, path, data)
-			continue
-		}
+		err := l.answerAll(pep)
 		l.setPassive(nil)
 		pep.Close()
 		if errors.Is(err, ofi.ErrInterrupted) {
 			return
 		}
 		pep = l.rebind(err)
+	}
+}
+
+// answerAll answers requests until the passive endpoint fails or is interrupted.
+func (l *listener) answerAll(pep ofi.Listener) error {
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	workers := make(chan struct{}, acceptWorkers)
+	for {
+		path, data, err := pep.Next()
+		switch {
+		case err != nil:
+			return err
+		case !l.provider.Spec.ThreadSafe:
+			l.answer(pep, path, data)
+		default:
+			workers <- struct{}{}
+			answering.Go(func() {
+				l.answer(pep, path, data)
+				<-workers
+			})
+		}
 	}
 }
 

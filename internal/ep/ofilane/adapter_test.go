@@ -107,7 +107,7 @@ func TestEndpointIsNotClosedWhileItIsEnabled(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		})
 		bindErr := cmp.Or(lane.Bind(raw), lane.Endpoint().Err())
-		shard.Unlock()
+		shard.FlushAndUnlock()
 		synctest.Wait()
 
 		assert.False(t, raw.closedThen.Load())

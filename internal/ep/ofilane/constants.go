@@ -9,9 +9,9 @@ const (
 	ownSends    = 4
 
 	// shortRing is the most bytes of receives that one endpoint posts on a short
-	// path. A longer one gets what pathRate, in bytes a microsecond, fills in a round trip.
-	shortRing = 2 << 20
-	pathRate  = 2000
+	// path. A longer one gets more by the port's speed, or by leastPathRate bytes a microsecond.
+	shortRing     = 2 << 20
+	leastPathRate = 2000
 
 	// A frame is lent to its stream only if it fills one part in loanShare of its buffer.
 	loanShare = 8

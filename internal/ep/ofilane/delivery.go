@@ -4,7 +4,6 @@ import (
 	"math"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
 // delivery knows how far messages have got, by the endpoint's numbers unless it says otherwise.
@@ -15,7 +14,7 @@ type delivery struct {
 	caughtUp uint64
 	// wanted has the last that somebody waits for, by stage.
 	wanted [ep.Safe + 1]uint64
-	late   uint64    // the last that will be overdue at the lane's lateAt
+	late   uint64    // the last that will be overdue when the lane's lateTimer fires
 	told   [4]uint64 // what the endpoint has last heard
 
 	// covered counts the peer's messages on the fabric, up to the last whose frames have come by either way.
@@ -131,14 +130,14 @@ func (l *Lane) doubtLimit() int {
 
 // notePacked follows each message with frames for the fabric.
 func (l *Lane) notePacked() {
-	if l.lateAt == progress.Never {
-		l.delivery.late, l.lateAt = l.endpoint.Packed(), l.schedule(ackDelay)
+	if !l.lateTimer.IsSet() {
+		l.delivery.late = l.endpoint.Packed()
+		l.lateTimer.Within(ackDelay)
 	}
 }
 
 // chase makes a message safe that nobody waits for, since the process may be killed at any time.
 func (l *Lane) chase() {
-	l.lateAt = progress.Never
 	if oldest, ok := l.ring.after(0); ok && oldest.number <= l.delivery.late {
 		l.Hurry(l.delivery.late, ep.Safe)
 		if oldest.home == nil { // The pool wants its buffer back.

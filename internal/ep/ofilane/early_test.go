@@ -19,7 +19,7 @@ import (
 func locked(shard *progress.Shard, f func()) {
 	shard.Lock()
 	f()
-	shard.Unlock()
+	shard.FlushAndUnlock()
 	synctest.Wait()
 }
 

@@ -98,7 +98,7 @@ func open(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
 // await sends on opened the party that its first event opens.
 func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.Endpoint, cfg stream.Config, opened chan<- party) {
 	shard.Lock()
-	defer shard.Unlock()
+	defer shard.FlushAndUnlock()
 	lane, err := ofilane.New(shard)
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(lane.Bind(f.wrap(raw)), lane.PostReceives()))

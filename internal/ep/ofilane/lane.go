@@ -9,7 +9,6 @@ package ofilane
 
 import (
 	"syscall"
-	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
@@ -52,8 +51,8 @@ type Lane struct {
 	waker    Waker
 
 	heard, probedAt progress.Time
-	// Each of these is Never while it is not set.
-	reviewAt, lateAt, quietAt progress.Time
+
+	reviewTimer, lateTimer, quietTimer, courseTimer progress.Timer
 }
 
 // owed is what the next message has to say, even if it has no frames.
@@ -72,8 +71,7 @@ func New(shard *progress.Shard) (*Lane, error) {
 	p := shard.Provider()
 	l := &Lane{
 		shard: shard, provider: p, traits: shard.Domain().Traits(), flight: flight{limit: firstFlight},
-		sizer:    sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
-		reviewAt: progress.Never, lateAt: progress.Never, quietAt: progress.Never,
+		sizer: sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
 	}
 	l.buffers, l.ring = buffers{pool: shard.Pool(), onLarge: l.noteGrown}, sendRing{buffers: &l.buffers}
 	err := l.buffers.reserve() // That may release the lock, and the queue may fail meanwhile.
@@ -87,6 +85,8 @@ func New(shard *progress.Shard) (*Lane, error) {
 	}
 	l.endpoint = ep.New(shard, l)
 	l.slot = l.endpoint.Slot()
+	l.reviewTimer, l.lateTimer = l.slot.NewTimer(l.review), l.slot.NewTimer(l.chase)
+	l.quietTimer, l.courseTimer = l.slot.NewTimer(l.awaitLastWords), l.slot.NewTimer(l.tickCourse)
 	return l, nil
 }
 
@@ -121,38 +121,9 @@ func (l *Lane) Status() ep.LaneStatus {
 
 // Flush implements [progress.Member]. It reposts receives, and sends what the fabric or the socket can take.
 func (l *Lane) Flush() {
-	// Reposting a single receive can wait until the reply to it has gone.
-	if l.receives.Len() < l.sizer.depth-1 {
-		l.replenish()
-	}
-	sent := l.outbound.Sent()
+	l.replenish()
 	l.sendOnFabric()
-	if l.outbound.Sent() > sent {
-		l.replenish()
-	}
 	l.steer()
-	l.slot.SetAwaiting(l.endpoint.Awaiting() || l.ring.sends.Len() > 0 && !l.broken)
-}
-
-// Tick implements [progress.Member].
-func (l *Lane) Tick(now progress.Time) {
-	if now >= l.reviewAt {
-		l.review()
-	}
-	if now >= l.lateAt {
-		l.chase()
-	}
-	if now >= l.quietAt {
-		l.awaitLastWords()
-	}
-	l.tickCourse(now)
-	l.slot.Schedule(min(l.reviewAt, l.lateAt, l.quietAt))
-}
-
-func (l *Lane) schedule(d time.Duration) progress.Time {
-	at := progress.Coarse(l.shard.Now(), d)
-	l.slot.Schedule(at)
-	return at
 }
 
 // OnEvent implements [progress.Member].

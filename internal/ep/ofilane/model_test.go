@@ -56,7 +56,7 @@ func hangUp(parties ...party) {
 		p.s.Abandon()
 		p.shard.Lock()
 		p.end.End(ep.ErrHungUp)
-		p.shard.Unlock()
+		p.shard.FlushAndUnlock()
 	}
 }
 

@@ -107,7 +107,7 @@ func TestIdleEndsFallSilent(t *testing.T) {
 		requireWorks(t, a, b)
 		require.Greater(t, b.Posted(), 100<<10, "the ring did not grow")
 		pumpFor(3*time.Second, 30, a, b)
-		require.LessOrEqual(t, b.Posted(), 6*ring.MinBuf, "the ring did not shrink")
+		require.LessOrEqual(t, b.Posted(), 6*(ring.MinBuf+ring.Headroom), "the ring did not shrink")
 		time.Sleep(10 * time.Second)
 		require.Zero(t, a.Deliver(math.MaxInt, false)+b.Deliver(math.MaxInt, false))
 	})
@@ -220,7 +220,7 @@ func TestDataAheadOfADisconnectIsReadBeforeTheReset(t *testing.T) {
 		b.shard.Lock() // The event and the completion must be found together.
 		b.Report(nil, ofi.Event{Kind: ofi.Disconnected, Endpoint: b.ID()})
 		a.Deliver(1, false)
-		b.shard.Unlock()
+		b.shard.FlushAndUnlock()
 		require.NoError(t, <-b.startRead(50))
 		require.ErrorIs(t, <-b.startRead(1), syscall.ECONNRESET)
 	})

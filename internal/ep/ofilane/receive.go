@@ -6,7 +6,6 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
-	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/ring"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -19,7 +18,7 @@ type receive struct {
 	err  error
 }
 
-// replenish posts receives up to the ring's depth, in one call.
+// replenish posts receives up to the ring's depth.
 func (l *Lane) replenish() {
 	first := l.receives.Len()
 	for l.receives.Len() < l.sizer.depth && !l.broken && l.endpoint.Err() == nil {
@@ -37,7 +36,6 @@ func (l *Lane) replenish() {
 		buf := l.receives.At(first + i)
 		posts[i] = ofi.Post{Op: l.receiveOp(l.inbound.Received() + uint64(first+i)), Buf: buf.Bytes, Desc: buf.Desc}
 	}
-	l.shard.Count(progress.Calls, 1)
 	n, err := l.raw.Recv(posts)
 	for range len(posts) - n {
 		l.buffers.put(l.receives.PopBack().buffer)
@@ -121,7 +119,7 @@ func (l *Lane) applyHeader(h wire.Header) {
 		l.noteGrown()
 		l.owes.askAck = l.owes.askAck || h.Flags&wire.FlagStarved != 0 // The answer tells how long the path is.
 		l.sizer.enlarge(l.ringShare())
-	} else if l.roundTrip.Least() != least && l.reviewAt != progress.Never {
+	} else if l.roundTrip.Least() != least && l.reviewTimer.IsSet() {
 		l.sizer.enlarge(l.ringShare())
 	}
 	switch {
@@ -142,8 +140,10 @@ func (l *Lane) pathTime() time.Duration {
 	return min(l.roundTrip.Least(), time.Second)
 }
 
-// pathBytes returns what has to be on its way to fill the path.
-func (l *Lane) pathBytes() int { return int(l.pathTime()/time.Microsecond) * pathRate }
+// pathBytes returns what has to be on its way to fill the path. Credit comes back in batches, so that is twice what a port sends in a round trip.
+func (l *Lane) pathBytes() int {
+	return int(l.pathTime()/time.Microsecond) * max(2*l.traits.Rate, leastPathRate)
+}
 
 // ringShare returns the bytes that the receives may take. Half of the endpoint's share of the budget is for its sends and loans.
 func (l *Lane) ringShare() int {
@@ -152,15 +152,14 @@ func (l *Lane) ringShare() int {
 
 // noteGrown follows whatever may have made the rings grow.
 func (l *Lane) noteGrown() {
-	if l.reviewAt == progress.Never {
+	if !l.reviewTimer.IsSet() {
 		l.endpoint.SetBulk(true)
-		l.reviewAt = l.schedule(ep.ReviewPeriod)
+		l.reviewTimer.Within(ep.ReviewPeriod)
 	}
 }
 
 // review shrinks the ring. A posted receive cannot be cancelled, so the peer is asked to use up the surplus ones.
 func (l *Lane) review() {
-	l.reviewAt = progress.Never
 	idle := l.sizer.review(l.ringShare())
 	if l.broken || idle && l.buffers.onlyOwn() {
 		l.endpoint.SetBulk(false)

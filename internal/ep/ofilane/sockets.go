@@ -8,7 +8,6 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/control"
 	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -175,10 +174,9 @@ func (l *Lane) OnEnd(err error) {
 
 // awaitLastWords ends the endpoint of a peer that has left, unless the fabric may still bring something. RDM never says.
 func (l *Lane) awaitLastWords() {
-	l.quietAt = progress.Never
 	if l.broken || l.provider.Spec.RDM || !l.endpoint.HasLinks() || l.Status().Complete || l.shard.Now()-l.heard >= lastWords {
 		l.endpoint.End(ep.ErrLeft)
 	} else {
-		l.quietAt = l.schedule(lastWords)
+		l.quietTimer.Reset(lastWords)
 	}
 }

@@ -32,7 +32,7 @@ func (l *Lane) steer() {
 	}
 	if waits {
 		l.course.watch(l.position(), l.shard.Now())
-		l.slot.Schedule(l.stallAt())
+		l.courseTimer.By(l.stallAt())
 	} else {
 		l.course.relax()
 	}
@@ -70,15 +70,15 @@ func (l *Lane) stallAt() progress.Time {
 }
 
 // tickCourse leaves the verdict on a stall to the flush after a poll, since it may be this process that was held up.
-func (l *Lane) tickCourse(now progress.Time) {
-	switch at := l.stallAt(); {
+func (l *Lane) tickCourse() {
+	switch at, now := l.stallAt(), l.shard.Now(); {
 	case now >= at:
 		l.course.suspect()
 		l.slot.Retry()
 	case l.course.way != bySocket:
-		l.slot.Schedule(at)
+		l.courseTimer.By(at)
 	case now < l.course.holdUntil:
-		l.slot.Schedule(l.course.holdUntil)
+		l.courseTimer.By(l.course.holdUntil)
 	default:
 		l.slot.MarkDirty()
 	}
@@ -98,7 +98,7 @@ func (l *Lane) stalled() bool {
 
 func (l *Lane) spill() {
 	l.course.spill(l.shard.Now())
-	l.slot.Schedule(l.course.holdUntil)
+	l.courseTimer.By(l.course.holdUntil)
 	l.shard.Count(progress.Spills, 1)
 	l.sockets.announce(l.ring.lastFramed.seq)
 	l.askAck() // The answer shows that the fabric works again.

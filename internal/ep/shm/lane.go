@@ -32,8 +32,9 @@ type Lane struct {
 	last     uint64
 	complete bool // The lane has closed, with all of those read.
 	deaf     bool // The lane has closed, or its peer has broken the protocol.
-	reviewAt progress.Time
-	ageAt    progress.Time // when the ring will have been far ahead for stallTime, or Never
+
+	reviewTimer progress.Timer
+	ageTimer    progress.Timer // It fires when the ring has been far ahead for stallTime.
 }
 
 // newLane takes over the pool and the peer's file, even if it fails.
@@ -44,7 +45,7 @@ func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
 		own.close()
 		return nil, err
 	}
-	l := &Lane{peer: controlOf(theirs.bytes[0]), last: math.MaxUint64, reviewAt: progress.Never, ageAt: progress.Never}
+	l := &Lane{peer: controlOf(theirs.bytes[0]), last: math.MaxUint64}
 	l.out = newSendRing(own, l.peer, func() { l.endpoint.Slot().MarkDirty() })
 	l.in = newReceiveRing(theirs, l.out.mine, l.onReturn)
 	l.bell = bell{socket: socket, mine: l.out.mine, peer: l.peer}
@@ -55,9 +56,10 @@ func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
 // connected with the lock held, before any frame is delivered.
 func (l *Lane) start(shards *progress.Set, p *provider.Provider, connected func(*ep.Endpoint)) {
 	l.shard = shards.StartLocked(progress.Config{Provider: p, Queues: queues{l}, Size: 1})
-	defer l.shard.Unlock()
+	defer l.shard.FlushAndUnlock()
 	l.endpoint = ep.New(l.shard, l)
 	l.endpoint.Slot().Bind(laneID)
+	l.reviewTimer, l.ageTimer = l.endpoint.Slot().NewTimer(l.review), l.endpoint.Slot().NewTimer(l.age)
 	l.endpoint.Start()
 	connected(l.endpoint)
 }
@@ -94,14 +96,17 @@ func (l *Lane) Flush() {
 	}
 	l.noteSize()
 	e.NoteMoved()
-	e.Slot().SetAwaiting(e.Awaiting())
 }
 
 func (l *Lane) watchStall() {
-	if l.ageAt == progress.Never && l.out.farAhead() {
-		l.ageAt = l.shard.Now() + stallTime
-		l.endpoint.Slot().Schedule(l.ageAt)
+	if !l.ageTimer.IsSet() && l.out.farAhead() {
+		l.ageTimer.By(l.shard.Now() + stallTime)
 	}
+}
+
+func (l *Lane) age() {
+	l.out.age()
+	l.endpoint.Slot().MarkDirty()
 }
 
 // send publishes one message, unless the ring has no room. It may release the lock.
@@ -226,30 +231,21 @@ func (l *Lane) Drain() bool {
 
 // noteSize follows whatever may have made a ring grow.
 func (l *Lane) noteSize() {
-	if l.reviewAt == progress.Never && l.grown() {
+	if !l.reviewTimer.IsSet() && l.grown() {
 		l.endpoint.SetBulk(true)
-		l.reviewAt = progress.Coarse(l.shard.Now(), ep.ReviewPeriod)
-		l.endpoint.Slot().Schedule(l.reviewAt)
+		l.reviewTimer.Within(ep.ReviewPeriod)
 	}
 }
 
 func (l *Lane) grown() bool { return l.out.size() > baseSize || l.in.size() > baseSize }
 
-// Tick implements [progress.Member]. It shrinks the rings to what the last period needed.
-func (l *Lane) Tick(now progress.Time) {
-	if now >= l.ageAt {
-		l.ageAt = progress.Never
-		l.out.age()
-	}
-	if now >= l.reviewAt {
-		l.out.trim()
-		l.in.trim()
-		l.reviewAt = progress.Never
-		l.endpoint.SetBulk(l.grown())
-		l.noteSize()
-	}
+// review shrinks the rings to what the last period needed.
+func (l *Lane) review() {
+	l.out.trim()
+	l.in.trim()
+	l.endpoint.SetBulk(l.grown())
+	l.noteSize()
 	l.endpoint.Slot().MarkDirty()
-	l.endpoint.Slot().Schedule(min(l.reviewAt, l.ageAt))
 }
 
 // Probe implements [ep.Lane]. There is nothing to ask: the peer's death would have closed the socket.

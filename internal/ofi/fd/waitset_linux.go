@@ -48,6 +48,11 @@ func (s *WaitSet) Watch(fd int) error {
 	return s.insert(unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd), Pad: 1})
 }
 
+// WatchEdges is Watch for a source that Ready is to tell of once for each event.
+func (s *WaitSet) WatchEdges(fd int) error {
+	return s.insert(unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(fd), Pad: 1})
+}
+
 // Unwatch undoes Watch.
 func (s *WaitSet) Unwatch(fd int) {
 	_ = unix.EpollCtl(s.fd, unix.EPOLL_CTL_DEL, fd, nil) // Removing a member cannot fail.

@@ -6,13 +6,11 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
-// A Domain wakes its sleeper only while armed, and only on an edge.
+// A Domain wakes its sleeper only on an edge. Its events come as those of a thread-safe one do.
 type Domain struct {
 	ofi.Domain
-	// Watched makes events come as they do from a watched socket: they wake the
-	// sleeper whether it is armed or not, Arm misses them, and one read takes one.
-	Watched   bool
-	endOfRead bool
+
+	newEvents bool // Ready has yet to tell of one.
 
 	f      *Fabric
 	cq     []ofi.Completion
@@ -26,7 +24,7 @@ type Domain struct {
 }
 
 func (d *Domain) complete(c ofi.Completion) { d.cq = append(d.cq, c); d.signal(d.armed) }
-func (d *Domain) event(e ofi.Event)         { d.eq = append(d.eq, e); d.signal(d.armed || d.Watched) }
+func (d *Domain) event(e ofi.Event)         { d.eq, d.newEvents = append(d.eq, e), true; d.signal(true) }
 
 func (d *Domain) signal(edge bool) {
 	d.edge = d.edge || edge
@@ -42,7 +40,7 @@ func (d *Domain) lock() func() {
 }
 
 func (d *Domain) Traits() ofi.Traits {
-	return ofi.Traits{Inject: d.f.inject, Sleeps: true, SendsArrive: d.f.SendsArrive}
+	return ofi.Traits{Inject: d.f.inject, Sleeps: true, SendsArrive: d.f.SendsArrive, Rate: d.f.Rate}
 }
 
 func (d *Domain) Close() { close(d.closed) }
@@ -90,12 +88,11 @@ func (d *Domain) Poll(out []ofi.Completion) int {
 func (d *Domain) Explain(ofi.Completion) string { return "" }
 
 func (d *Domain) Event() (e ofi.Event, ok bool) {
+	time.Sleep(time.Duration(d.f.EventTime.Load()))
 	defer d.lock()()
-	if len(d.eq) == 0 || d.endOfRead {
-		d.endOfRead = false
+	if len(d.eq) == 0 {
 		return e, false
 	}
-	d.endOfRead = d.Watched
 	e, d.eq = d.eq[0], d.eq[1:]
 	return e, true
 }
@@ -104,7 +101,7 @@ func (d *Domain) Arm() bool {
 	defer d.lock()()
 	d.armed = true
 	d.arms++
-	return len(d.cq) == 0 && (len(d.eq) == 0 || d.Watched)
+	return len(d.cq) == 0
 }
 
 // Arms returns how often Arm has been called.
@@ -120,7 +117,8 @@ func (d *Domain) Disarm() {
 
 func (d *Domain) Ready() (work, events bool) {
 	defer d.lock()()
-	return len(d.cq)+len(d.eq) > 0, len(d.eq) > 0
+	events, d.newEvents = d.newEvents, false
+	return events || d.armed && len(d.cq) > 0, events
 }
 
 func (d *Domain) SetAlarm(t time.Time) {

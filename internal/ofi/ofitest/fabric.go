@@ -22,8 +22,11 @@ type Fabric struct {
 	// that the test acts meanwhile. No lock may be held round that call then.
 	SlowRegistration bool
 
-	// SendsArrive, if set before use, is the trait of that name.
+	// These, if set before use, are the traits of those names.
 	SendsArrive bool
+	Rate        int
+	// EventTime is how long it takes to read an event.
+	EventTime atomic.Int64
 
 	inject int
 	epoch  time.Time

@@ -24,6 +24,7 @@ type member struct {
 	raw    *ofitest.Endpoint
 	shard  *Shard
 	slot   *Slot
+	timer  Timer
 
 	waiters [4]Waiter
 	onFlush func()
@@ -33,7 +34,7 @@ type member struct {
 func (m *member) OnCompletion(op int, _ ofi.Completion) { m.shard.Wake(&m.waiters[op]) }
 func (m *member) OnEvent(ofi.Event)                     { m.calls = append(m.calls, "event") }
 func (m *member) Drain() bool                           { return false }
-func (m *member) Tick(Time)                             { m.calls = append(m.calls, "tick") }
+func (m *member) tick()                                 { m.calls = append(m.calls, "tick") }
 func (m *member) Close()                                { m.calls = append(m.calls, "close") }
 
 func (m *member) Flush() {
@@ -50,13 +51,14 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 		m := &member{fabric: ofitest.New(0)}
 		m.domain = m.fabric.NewDomain()
 		m.raw, _ = m.fabric.Connect(m.domain, m.domain)
-		p := &provider.Provider{Kind: provider.Kind{Spec: ofi.Spec{Depth: ofitest.Depth}}}
+		p := &provider.Provider{Kind: provider.Kind{Spec: ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true}}}
 		runtime := GoRuntime()
 		runtime.Now = m.fabric.Now
 		m.shard = NewSet(runtime, budget.New(budget.ProcessLocks{})).Start(Config{Provider: p, Domain: m.domain, Size: 1})
 		m.locked(func() {
 			m.slot = m.shard.Admit(m)
 			m.slot.Bind(m.raw.ID())
+			m.timer = m.slot.NewTimer(m.tick)
 		})
 		synctest.Wait()
 		test(t, m)
@@ -71,7 +73,7 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 
 func (m *member) locked(f func()) {
 	m.shard.Lock()
-	defer m.shard.Unlock()
+	defer m.shard.FlushAndUnlock()
 	f()
 }
 
@@ -88,7 +90,7 @@ func (m *member) park(waiter int) <-chan struct{} {
 	go func() {
 		defer close(woken)
 		m.shard.Lock()
-		m.shard.Wait(&m.waiters[waiter], 0, nil)
+		m.shard.Wait(&m.waiters[waiter], 0, ForData, 0)
 	}()
 	synctest.Wait()
 	return woken
@@ -96,11 +98,10 @@ func (m *member) park(waiter int) <-chan struct{} {
 
 // converse has a caller poll n times, and find its answer each time.
 func (m *member) converse(n int) {
-	spin := NewSpin(limit)
 	for range n {
 		m.shard.Lock()
 		m.complete(0)
-		m.shard.Wait(&m.waiters[0], 0, &spin)
+		m.shard.Wait(&m.waiters[0], 0, ForAnswer, limit)
 	}
 }
 
@@ -121,9 +122,9 @@ func TestACompletionWakesAParkedWaiterAtOnce(t *testing.T) {
 
 func TestAWaitEndsAtItsDeadline(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		start, spin := m.shard.Now(), NewSpin(limit)
+		start := m.shard.Now()
 		m.shard.Lock()
-		m.shard.Wait(&m.waiters[0], start+time.Second, &spin)
+		m.shard.Wait(&m.waiters[0], start+time.Second, ForAnswer, limit)
 		assert.InDelta(t, time.Second, m.shard.Now()-start, float64(10*µs))
 	})
 }
@@ -144,13 +145,45 @@ func TestParkingEndsALease(t *testing.T) {
 	})
 }
 
-func TestAnAwaitingMemberEndsALease(t *testing.T) {
+func TestUnlockOnlyUnlocksAndTheWorkIsDoneAllTheSame(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		m.converse(100)
-		m.locked(func() { m.slot.SetAwaiting(true) })
-		m.complete(1)
+		unlocked := make(chan struct{})
+		m.shard.Lock()
+		m.onFlush = func() { <-unlocked } // It would block a caller that flushed for ever.
+		m.slot.MarkDirty()
+		m.shard.Unlock()
+		close(unlocked)
 		synctest.Wait()
-		assert.True(t, m.waiters[1].woken())
+		m.locked(func() { assert.Nil(t, m.onFlush) })
+	})
+}
+
+func TestASlowEventHoldsUpNoCompletion(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		woken := m.park(1)
+		m.fabric.EventTime.Store(int64(400 * ms))
+		m.raw.Report(nil, ofi.Event{Kind: ofi.Connected, Endpoint: m.raw.ID()})
+		time.Sleep(ms)
+		m.complete(1)
+		assert.Zero(t, timeTo(woken))
+		time.Sleep(time.Second)
+		m.locked(func() { assert.Equal(t, []string{"event"}, m.calls) })
+	})
+}
+
+func TestAWriterLetsOthersRunOnlyIfSomeHaveBeenWoken(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		yields := 0
+		m.locked(func() {
+			m.shard.set.runtime.YieldP = func() { yields++ }
+			m.shard.Gather()
+			assert.Zero(t, yields)
+			m.shard.poller.resuming.Add(1)
+			for range 100 {
+				m.shard.Gather()
+			}
+			assert.Equal(t, gatherWrites, yields)
+		})
 	})
 }
 
@@ -173,7 +206,7 @@ func TestAParkedWaiterCostsAPromptCallerNoArming(t *testing.T) {
 		assert.Less(t, m.domain.Arms()-arms, 100)
 
 		m.complete(1)
-		assert.LessOrEqual(t, timeTo(woken), shortLease, "the caller has left for good")
+		assert.LessOrEqual(t, timeTo(woken), leaseTime, "the caller has left for good")
 	})
 }
 
@@ -187,28 +220,41 @@ func TestACallerThatPollsServesParkedWaiters(t *testing.T) {
 	})
 }
 
-func TestTheShardPollsForACrowdAndThenSleeps(t *testing.T) {
+func TestAMessageForASleeperCostsOneWakeUpAndIdlingNone(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		m.converse(1) // The shard takes its limit from a waiter.
-		first, second := m.park(1), m.park(2)
-		calls := m.count(Calls)
-		m.raw.Report([]ofi.Completion{{Op: 1}, {Op: 2}})
-		assert.Zero(t, timeTo(first)+timeTo(second))
-		synctest.Wait()
-		assert.Greater(t, m.count(Calls)-calls, int64(10))
-
-		time.Sleep(lease)
+		woken := m.park(1)
 		wakeups := m.count(Wakeups)
+		m.complete(1)
+		<-woken
 		time.Sleep(time.Hour)
-		assert.Equal(t, wakeups, m.count(Wakeups))
-		assert.Zero(t, m.shard.set.pollers.Load())
+		assert.Equal(t, wakeups+1, m.count(Wakeups))
+	})
+}
+
+func TestTimersFireInOrderUnlessTheyAreStoppedOrTheirSlotEnds(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		var fired []int
+		var timers [5]Timer
+		m.locked(func() {
+			for i := range timers {
+				timers[i] = m.slot.NewTimer(func() { fired = append(fired, i) })
+				timers[i].Within(time.Duration(5-i) * time.Second)
+			}
+			timers[1].Within(ms)
+			timers[2].Within(time.Hour)
+			timers[3].Stop()
+			timers[4].Reset(time.Hour)
+		})
+		time.Sleep(time.Minute)
+		m.locked(m.slot.End)
+		time.Sleep(2 * time.Hour)
+		m.locked(func() { assert.Equal(t, []int{1, 2, 0}, fired) })
 	})
 }
 
 // A peer that wakes this end and dies leaves two things to read, and one wake-up.
 func TestEveryEventBehindOneWakeUpIsReadDuringALease(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		m.domain.Watched = true
 		m.converse(100)
 		event := ofi.Event{Kind: ofi.Disconnected, Endpoint: m.raw.ID()}
 		m.raw.Report(nil, event, event)
@@ -239,7 +285,7 @@ func TestAnEndlessFlushIsLeftToTheShardsGoroutine(t *testing.T) {
 func TestTimersRunDuringALease(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		m.converse(100)
-		m.locked(func() { m.slot.Schedule(m.shard.Now() + ms) })
+		m.locked(func() { m.timer.By(m.shard.Now() + ms) })
 		time.Sleep(ms + µs)
 		m.locked(func() { assert.Equal(t, []string{"tick"}, m.calls) })
 	})
@@ -248,13 +294,13 @@ func TestTimersRunDuringALease(t *testing.T) {
 func TestAMemberIsNeitherFlushedNorClosedDuringABlockingCall(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		m.locked(func() {
-			m.shard.provider.Spec.ThreadSafe = true // Only then is the lock released.
 			m.slot.Blocking(func() {
 				m.locked(m.slot.MarkDirty)
 				m.locked(m.slot.End)
 			})
 			require.Empty(t, m.calls)
 		})
+		synctest.Wait()
 		m.locked(func() { require.Equal(t, []string{"close"}, m.calls) })
 	})
 }
@@ -274,34 +320,14 @@ func TestABorrowThatFindsNothingHasThePoolStocked(t *testing.T) {
 
 func TestPollersTakeHalfOfTheCoresAtMost(t *testing.T) {
 	for cores, want := range map[int]int{1: 1, 2: 1, 3: 2, 192: 96} {
-		got, set := 0, new(Set)
-		for set.addPoller(cores) {
+		got, set := 0, NewSet(Runtime{Procs: func() int { return cores }, CPUs: 1000}, nil)
+		for set.addPoller(1) {
 			got++
 		}
 		assert.Equal(t, want, got)
 		set.removePoller()
-		assert.True(t, set.hasRoomToPoll(cores))
+		assert.True(t, set.addPoller(1))
 	}
-}
-
-// The writer leaves its flush to a goroutine that has been woken and has yet to run.
-func TestLastGoroutineToResumeFlushesWhatWasGathered(t *testing.T) {
-	onShard(t, func(t *testing.T, m *member) {
-		woken := []<-chan struct{}{m.park(0), m.park(1)}
-		m.locked(func() {
-			m.shard.polledAt = m.shard.Now()
-			require.False(t, m.shard.Gather(), "nobody would flush")
-			m.shard.Wake(&m.waiters[0])
-			m.shard.Wake(&m.waiters[1])
-			m.slot.MarkDirty()
-			require.True(t, m.shard.Gather())
-		})
-		<-woken[0]
-		<-woken[1]
-		m.shard.Lock()
-		defer m.shard.release()
-		require.Equal(t, []string{"flush"}, m.calls)
-	})
 }
 
 func TestBytesReadAfterTheShardHasClosedAreCounted(t *testing.T) {

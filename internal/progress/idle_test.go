@@ -15,7 +15,7 @@ func (m *member) goDormant(t *testing.T) {
 	t.Helper()
 	m.locked(func() { m.slot.SetActive(false) })
 	time.Sleep(300 * time.Millisecond)
-	m.locked(func() { require.True(t, m.shard.dormant) })
+	m.locked(func() { require.NotNil(t, m.shard.sleeper.dormant) })
 }
 
 func TestDormantShardServesAMemberThatIsActiveAgain(t *testing.T) {
@@ -33,11 +33,11 @@ func TestDormantShardServesAMemberThatIsActiveAgain(t *testing.T) {
 func TestDormantShardRunsTimersOnTime(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		m.goDormant(t)
-		m.locked(func() { m.slot.Schedule(m.shard.Now() + time.Millisecond) })
+		m.locked(func() { m.timer.By(m.shard.Now() + time.Millisecond) })
 		time.Sleep(2 * time.Millisecond)
 		m.locked(func() {
 			require.Equal(t, []string{"tick"}, m.calls)
-			require.True(t, m.shard.dormant)
+			require.NotNil(t, m.shard.sleeper.dormant)
 		})
 	})
 }
