@@ -145,7 +145,8 @@ func readProviders(r *metrics.Registry, counters map[string]progress.Counters) m
 // and returns the previous limit. A negative argument only reads the limit.
 //
 // The initial limit is FABRICNET_MEMORY, such as 268435456, 1.5GiB or
-// unlimited, or else 1 GiB. Providers that pin memory also stay under
+// unlimited, or else a sixteenth of the host's or the container's
+// memory, and at least 1 GiB. Providers that pin memory also stay under
 // the locked-memory limit (ulimit -l). At the limit, existing connections
 // keep working and new ones fail with an error that names it.
 //
