@@ -95,7 +95,7 @@ func (p *pipe) requireDelivered(t *testing.T) {
 }
 
 func TestFullSocketIsQuietAndDeliversAfterItsOwnerHasGone(t *testing.T) {
-	for _, size := range []int{100, 64 << 10} {
+	for _, size := range []int{1000, 64 << 10} {
 		p := newPipe(t)
 		w := p.newWriter()
 		require.Greater(t, p.fill(t, w, size), w.Capacity()/2)

@@ -29,15 +29,19 @@ func (s *Shard) Unreserve() {
 }
 
 func (s *Shard) onIdle() {
-	if s.idleSince = s.Now(); !s.retire() && len(s.byEndpoint) == 0 {
-		s.idle.Within(idleDelay) // A reader is still copying from a loan, or a dial has yet to take its slot.
+	if s.idleSince = s.Now(); !s.retire() && s.inUse() && len(s.byEndpoint) == 0 {
+		s.idle.Within(idleDelay) // A reader is still copying from a loan.
 	}
+}
+
+func (s *Shard) inUse() bool {
+	buffers, _ := s.pool.Count()
+	return buffers > 0 || s.stocking || s.poller.active || s.chores.doers > 0
 }
 
 // retire marks the shard for closing if it is empty, and reports whether it is so marked.
 func (s *Shard) retire() bool {
-	buffers, _ := s.pool.Count()
-	s.retired = s.retired || buffers == 0 && !s.stocking && !s.poller.active && s.chores.doers == 0 && s.group.remove(s)
+	s.retired = s.retired || !s.inUse() && s.group.remove(s)
 	return s.retired
 }
 
