@@ -10,6 +10,7 @@ type chores struct {
 	eventsDue bool // There may be events to read.
 	eventsAt  Time // when they were last read, or found to be none
 	ending    []*Slot
+	again     Timer // It has the events read that were left behind a failure.
 
 	turn  chan struct{} // It is nil if the lock is never released for an event, and is full while a goroutine has the turn.
 	doers int           // the goroutines that have the turn, or wait for it
@@ -107,7 +108,8 @@ func (s *Shard) dispatch(e ofi.Event) (more bool) {
 		slot.member.OnEvent(e)
 	case e.Endpoint != 0 || e.Kind != ofi.Failed: // Its endpoint has closed.
 	case c.orphans >= c.dialing:
-		return false // It is the queue's own failure, and may repeat for ever.
+		c.again.Within(lastRetry) // It is the queue's own failure, and may repeat for ever.
+		return false
 	default:
 		c.orphans, c.orphanCode = c.orphans+1, e.Code
 	}

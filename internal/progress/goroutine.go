@@ -103,6 +103,7 @@ func (s *Shard) mustRetry() bool {
 // arm turns wake-ups on, and reports false if there is work already.
 func (s *Shard) arm() bool {
 	s.countCall()
+	s.poller.lease.revoke()
 	idle := s.queues.Arm()
 	if s.armed, s.pollDue = true, !idle; !idle && s.domain != nil && s.chores.turn == nil {
 		s.ReadEventsSoon()

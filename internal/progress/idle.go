@@ -36,7 +36,7 @@ func (s *Shard) onIdle() {
 
 func (s *Shard) inUse() bool {
 	buffers, _ := s.pool.Count()
-	return buffers > 0 || s.stocking || s.poller.active || s.chores.doers > 0
+	return buffers > 0 || s.stocking || s.poller.active
 }
 
 // retire marks the shard for closing if it is empty, and reports whether it is so marked.
@@ -78,6 +78,7 @@ func (s *Shard) revive() {
 
 // close frees a retired shard. Its lock lives on for the streams that had it.
 func (s *Shard) close() {
+	s.DoChores() // Whoever has the turn may still be reading events.
 	s.pool.Flush()
 	s.queues.Close()
 	s.set.remove(s)

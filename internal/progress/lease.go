@@ -31,6 +31,8 @@ func (l *lease) leave(now Time, alone bool) {
 	l.leftAt, l.granted = now, alone || l.returns >= trustedReturns
 }
 
+// revoke ends the lease, and cancel also the trust that its holder has earned.
+func (l *lease) revoke() { l.granted = false }
 func (l *lease) cancel() { *l = lease{} }
 
 // end returns until when the shard may go unwatched, or 0.

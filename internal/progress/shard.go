@@ -104,6 +104,7 @@ func newShard(set *Set, cfg Config) *Shard {
 	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, pins)
 	s.sleeper = sleeper{queues: s.queues, now: set.runtime.Now, awake: true, alarm: Never}
 	s.trim, s.idle = Timer{shard: s, fire: memory{s}.trim}, Timer{shard: s, fire: s.onIdle}
+	s.chores.again = Timer{shard: s, fire: s.ReadEventsSoon}
 	return s
 }
 

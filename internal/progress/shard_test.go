@@ -340,3 +340,11 @@ func TestBytesReadAfterTheShardHasClosedAreCounted(t *testing.T) {
 		assert.Equal(t, before+7, m.shard.set.ReadCounters()[""][BytesRead])
 	})
 }
+
+func TestEventBehindTheQueuesOwnFailureIsRead(t *testing.T) {
+	onShard(t, func(t *testing.T, m *member) {
+		m.raw.Report(nil, ofi.Event{Kind: ofi.Failed}, ofi.Event{Kind: ofi.Disconnected, Endpoint: m.raw.ID()})
+		time.Sleep(time.Second)
+		m.locked(func() { assert.Equal(t, []string{"event"}, m.calls) })
+	})
+}

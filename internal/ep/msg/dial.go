@@ -115,11 +115,18 @@ func (d *dial) start() (err error) {
 	// The outcome can come before fi_connect returns, since the lock is free meanwhile.
 	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
 	if err := d.connect(); err != nil {
-		d.endpoint.End(err)
+		d.endpoint.Slot().SetDialing(false) // A failure that names no endpoint is another dial's.
+		d.end(err)
 		return err
 	}
 	advanceHandshakes(d.shard)
 	return nil
+}
+
+// end closes the endpoint before the dial returns, so that the next can have its local port.
+func (d *dial) end(err error) {
+	d.endpoint.End(err)
+	d.shard.DoChores()
 }
 
 func (d *dial) connect() error {
@@ -170,7 +177,7 @@ func (d *dial) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		d.shard.Lock()
 		defer d.shard.FlushAndUnlock()
-		d.endpoint.End(ctx.Err())
+		d.end(ctx.Err())
 		return ctx.Err()
 	}
 }

@@ -109,7 +109,7 @@ func (l *Lane) age() {
 	l.endpoint.Slot().MarkDirty()
 }
 
-// send publishes one message, unless the ring has no room. It may release the lock.
+// send publishes one message, unless the ring has no room.
 func (l *Lane) send(backlog int) bool {
 	e := l.endpoint
 	if backlog > ep.MinParcel && l.out.maySendParcel() && e.ParcelIsNext(maxMessage) {
