@@ -156,7 +156,7 @@ func setOption[T any](c *Conn, option func(transport.Conn, T) error, value T) er
 func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.Conn.SetLinger, sec) }
 
 // SetNoDelay sets whether a short write is sent without waiting for others. On a
-// fabric the default is false: under load, it waits for the goroutines that are ready
+// fabric the default is false: under load on libfabric, it waits for the goroutines that are ready
 // to run, so that their writes share a message. It never waits for the peer. On the
 // provider kernel the default is true, as in package net.
 func (c *Conn) SetNoDelay(noDelay bool) error {

@@ -10,7 +10,7 @@ const ReviewPeriod = 500 * time.Millisecond
 
 const (
 	// shortFrame is the largest frame that goes ahead of longer ones, and that may
-	// wait for a loaded shard's next round.
+	// wait for other goroutines' writes.
 	shortFrame = 8 << 10
 
 	// minFrame is the least room that is worth giving to a frame.
