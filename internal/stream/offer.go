@@ -20,22 +20,18 @@ func piecesOf(first []byte, rest [][]byte) pieces {
 	return p
 }
 
-func (p pieces) limit(n int) pieces {
-	p.len = min(p.len, n)
-	return p
-}
+func (p *pieces) limit(n int) pieces { return pieces{p.first, p.rest, min(p.len, n)} }
 
-// skip returns what follows the first n bytes.
-func (p pieces) skip(n int) pieces {
+// skip drops the first n bytes.
+func (p *pieces) skip(n int) {
 	for p.len -= n; n > len(p.first); p.first, p.rest = p.rest[0], p.rest[1:] {
 		n -= len(p.first)
 	}
 	p.first = p.first[n:]
-	return p
 }
 
 // copyTo fills dst, which is no longer than p.
-func (p pieces) copyTo(dst []byte, c *copier.Copier) {
+func (p *pieces) copyTo(dst []byte, c *copier.Copier) {
 	dst = dst[c.Copy(dst, p.first):]
 	for i := 0; len(dst) > 0; i++ {
 		dst = dst[c.Copy(dst, p.rest[i]):]
@@ -64,8 +60,8 @@ func (o *offer) awaitTurn()                          { o.wantsTurn = true }
 // take moves the first bytes to dst.
 func (o *offer) take(dst []byte, c *copier.Copier) {
 	o.bytes.copyTo(dst, c)
-	o.bytes, o.wantsTurn = o.bytes.skip(len(dst)), false
-	o.parcel.Start += len(dst)
+	o.bytes.skip(len(dst))
+	o.parcel.Start, o.wantsTurn = o.parcel.Start+len(dst), false
 }
 
 // takeParcel takes all the bytes, where they lie.

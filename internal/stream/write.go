@@ -59,13 +59,15 @@ func (s *Stream) write(p pieces, until progress.Time) (n int, err error) {
 			s.shard.Unlocked(func() { p.copyTo(payload, s.copier()) })
 			s.shard.Count(progress.BytesCopied, int64(len(payload)))
 			taken, err = s.send(piecesOf(payload, nil), parcel, s.shard.Now()+loanPeriod) // The pool cannot wait for a stuck lane.
-			n, p, plain = n+taken, p.skip(taken), len(payload)-taken
+			n, plain = n+taken, len(payload)-taken
+			p.skip(taken)
 		} else if n > 0 {
 			s.shard.Pause()
 		}
 		if plain > 0 && err == nil {
 			taken, err = s.send(p.limit(plain), ep.Parcel{}, until)
-			n, p = n+taken, p.skip(taken)
+			n += taken
+			p.skip(taken)
 		}
 	}
 	bounced, err := s.endWrite(p.len, err, until)

@@ -205,7 +205,9 @@ func TestWriteBuffersConsumesExactlyWhatItReports(t *testing.T) {
 func TestOfferGivesItsPiecesInOrderUpToTheirLimit(t *testing.T) {
 	for size := range 8 {
 		var o offer
-		o.bytes = piecesOf([]byte("_a"), [][]byte{nil, []byte("bcd"), []byte("e"), {}, []byte("fg_")}).skip(1).limit(7)
+		o.bytes = piecesOf([]byte("_a"), [][]byte{nil, []byte("bcd"), []byte("e"), {}, []byte("fg_")})
+		o.bytes.skip(1)
+		o.bytes = o.bytes.limit(7)
 		first, second := make([]byte, size), make([]byte, (7-size)/2)
 		o.take(first, nil)
 		o.take(second, nil)
