@@ -15,7 +15,7 @@ type poller struct {
 	limit  time.Duration // of the last waiter that may poll
 	lease  lease
 	nobody Waiter // that the shard's goroutine polls for
-	dialed bool // A peer has opened a link since then.
+	dialed bool   // A peer has opened a link since then.
 	yields yields
 
 	// parked counts the goroutines that are parked in Wait, and resuming those of them that have been woken.
