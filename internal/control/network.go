@@ -12,6 +12,12 @@ import (
 	"time"
 )
 
+// A Lock guards a [Reader] or a [Writer], and whoever they call. That may leave work, which FlushAndUnlock does.
+type Lock interface {
+	Lock()
+	FlushAndUnlock()
+}
+
 // A Network makes sockets. The simulation has its own.
 type Network interface {
 	// Bind returns a socket with a port of its own, in the calling thread's network namespace.

@@ -224,3 +224,5 @@ func TestWriterMovesOnTheKernelsSmallestBuffer(t *testing.T) {
 	})
 	p.requireDelivered(t)
 }
+
+func (p *pipe) FlushAndUnlock() { p.Unlock() }

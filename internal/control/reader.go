@@ -27,7 +27,7 @@ type Handler interface {
 // A Reader reads an endpoint's inbound socket, on a goroutine of its own. The methods need the lock.
 type Reader struct {
 	socket  Socket
-	lock    sync.Locker
+	lock    Lock
 	handler Handler
 
 	resting, asleep bool
@@ -38,7 +38,7 @@ type Reader struct {
 }
 
 // NewReader takes over a socket.
-func NewReader(s Socket, lock sync.Locker, h Handler) *Reader {
+func NewReader(s Socket, lock Lock, h Handler) *Reader {
 	s.SetInbound()
 	r := &Reader{socket: s, lock: lock, handler: h}
 	go r.run()
@@ -83,7 +83,7 @@ func (r *Reader) read() error {
 // handle takes the result of a read, and reports whether to read on.
 func (r *Reader) handle(err error) bool {
 	r.lock.Lock()
-	defer r.lock.Unlock()
+	defer r.lock.FlushAndUnlock()
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		r.asleep = r.resting
 		return !r.asleep

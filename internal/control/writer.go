@@ -2,24 +2,20 @@ package control
 
 import (
 	"cmp"
-	"sync"
 
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-const (
-	// leastRoom is the least that is worth a notice.
-	leastRoom = 4 << 10
-	// writeOverhead is about what the kernel counts for each write, beyond its bytes.
-	writeOverhead = 1 << 10
-)
+// leastRoom is the least that is worth a notice.
+const leastRoom = 4 << 10
 
 // A Writer sends notices on an endpoint's outbound socket, and never waits. Nothing ever comes back
 // on that: Linux resets a socket whose process has exited as soon as data comes for it, and drops
 // what it had not sent. The methods need the lock.
 type Writer struct {
 	socket Socket
-	lock   sync.Locker
+	lock   Lock
 	onRoom func()
 
 	capacity int
@@ -32,7 +28,7 @@ type Writer struct {
 }
 
 // NewWriter takes over a socket. It calls onRoom, with the lock, when that has drained after being full.
-func NewWriter(s Socket, lock sync.Locker, onRoom func()) *Writer {
+func NewWriter(s Socket, lock Lock, onRoom func()) *Writer {
 	return &Writer{socket: s, lock: lock, onRoom: onRoom, capacity: s.SetOutbound()}
 }
 
@@ -93,7 +89,7 @@ func (w *Writer) write(p []byte) int {
 		w.err, w.backlog = cmp.Or(w.err, err), nil
 		return 0
 	}
-	w.room, w.written = w.room-n-writeOverhead, w.written+uint64(n)
+	w.room, w.written = w.room-n-fd.WriteOverhead, w.written+uint64(n)
 	return n
 }
 
@@ -105,7 +101,7 @@ func (w *Writer) awaitRoom() {
 	go func() {
 		err := w.socket.AwaitRoom()
 		w.lock.Lock()
-		defer w.lock.Unlock()
+		defer w.lock.FlushAndUnlock()
 		w.waiting = false
 		if err != nil { // The socket has been closed.
 			return

@@ -6,7 +6,6 @@ import "cmp"
 // frames have got to where they no longer depend on this process.
 
 // Sent reports whether Write may return. Otherwise [Stream.Moved] is called when that may have changed.
-// It polls, and so may release the lock.
 func (l *Link) Sent() bool {
 	if l.closed && !l.finished || !l.e.IsOpen() || l.e.lane.Has(l.lastPayload, Sent) {
 		return true
@@ -18,27 +17,19 @@ func (l *Link) Sent() bool {
 // Finished is Sent for Close and CloseWrite.
 func (l *Link) Finished() bool {
 	finished := l.has(l.lastPayload, Safe) && l.has(cmp.Or(l.fin, AllFrames), Ending)
-	l.countOnExit(finished && l.fin == 0 && !l.closed)
+	if delete(l.e.countingOnExit, l); finished && l.fin == 0 && !l.closed {
+		l.e.countingOnExit[l] = true
+	}
 	return finished
 }
 
 // CountsOnExit reports whether a link has [Link.Finished] with the end of its stream unpacked. The
 // lane must then go on having [AllFrames].
-func (e *Endpoint) CountsOnExit() bool { return e.countingOnExit > 0 }
-
-func (l *Link) countOnExit(counts bool) {
-	switch {
-	case counts && !l.countsOnExit:
-		l.e.countingOnExit++
-	case !counts && l.countsOnExit:
-		l.e.countingOnExit--
-	}
-	l.countsOnExit = counts
-}
+func (e *Endpoint) CountsOnExit() bool { return len(e.countingOnExit) > 0 }
 
 func (l *Link) has(upTo uint64, stage Stage) bool {
 	e := l.e
-	if e.state >= ending || l.closed && !l.finished || e.lane.Has(upTo, stage) {
+	if e.state == ended || l.closed && !l.finished || e.lane.Has(upTo, stage) {
 		return true
 	}
 	if !l.awaitsLane {
@@ -63,7 +54,7 @@ func (e *Endpoint) NoteMoved() {
 // endIfDone ends a retired endpoint once that can lose nothing.
 func (e *Endpoint) endIfDone() {
 	switch {
-	case !e.retired || len(e.links) > 0 || e.state >= ending:
+	case !e.retired || len(e.links) > 0 || e.state == ended:
 	case e.lane.Has(e.owed, Safe):
 		e.End(ErrHungUp)
 	default:

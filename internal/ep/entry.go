@@ -189,13 +189,13 @@ func (n *Entry) await(ctx context.Context, i int) (uint64, error) {
 	defer context.AfterFunc(ctx, n.waiter.Wake)()
 	for shard := n.endpoint.shard; ; shard.Wait(&n.waiter, 0, progress.ForAnswer, 0) {
 		shard.Lock()
-		if len(n.steps) > i {
-			defer shard.FlushAndUnlock()
-			return n.steps[i].Value, nil
-		}
-		if n.err != nil || ctx.Err() != nil {
-			defer shard.FlushAndUnlock()
-			return 0, cmp.Or(n.failure(), timedOut(ctx.Err()))
+		steps, over, err := n.steps, n.err != nil || ctx.Err() != nil, n.failure()
+		shard.FlushAndUnlock()
+		switch {
+		case len(steps) > i:
+			return steps[i].Value, nil
+		case over:
+			return 0, cmp.Or(err, timedOut(ctx.Err()))
 		}
 	}
 }

@@ -86,7 +86,7 @@ func (l *Link) seal(frame []byte, h wire.FrameHeader, message uint64) {
 	}
 	if h.Flags&(wire.FlagFin|wire.FlagReset) != 0 {
 		l.fin = cmp.Or(l.fin, message)
-		l.countOnExit(false)
+		delete(l.e.countingOnExit, l)
 	}
 	if h.Last() {
 		l.finished, l.e.owed = true, message

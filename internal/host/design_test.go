@@ -5,6 +5,7 @@ import (
 	"go/build"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -134,4 +135,52 @@ func variablesOf(decl ast.Decl) (names []string) {
 		}
 	}
 	return names
+}
+
+// A callee that drops its caller's lock lets anything change under that, and its signature shows nothing.
+func TestOnlyTheFunctionThatTookALockReleasesIt(t *testing.T) {
+	files := token.NewFileSet()
+	for _, dir := range slices.Concat(layers...) {
+		pkg := load(t, dir)
+		for _, name := range slices.Concat(pkg.GoFiles, pkg.CgoFiles) {
+			file, err := parser.ParseFile(files, filepath.Join(pkg.Dir, name), nil, 0)
+			require.NoError(t, err)
+			for node := range ast.Preorder(file) {
+				switch f := node.(type) {
+				case *ast.FuncLit:
+					assert.Empty(t, unpairedLocks(f.Body), files.Position(f.Pos()).String())
+				case *ast.FuncDecl:
+					if f.Body != nil && !slices.Contains([]string{"Lock", "TryLock", "Unlock", "FlushAndUnlock"}, f.Name.Name) {
+						assert.Empty(t, unpairedLocks(f.Body), files.Position(f.Pos()).String())
+					}
+				}
+			}
+		}
+	}
+}
+
+// unpairedLocks returns the locks that a function releases before it has taken them, or takes and never releases.
+func unpairedLocks(body *ast.BlockStmt) (unpaired []string) {
+	released := make(map[string]bool) // It has the locks that have been taken.
+	ast.Inspect(body, func(node ast.Node) bool {
+		if method, ok := node.(*ast.SelectorExpr); ok {
+			lock := types.ExprString(method.X)
+			switch _, taken := released[lock]; method.Sel.Name {
+			case "Lock", "TryLock":
+				released[lock] = released[lock] && taken
+			case "Unlock", "FlushAndUnlock":
+				if released[lock] = true; !taken {
+					unpaired = append(unpaired, lock)
+				}
+			}
+		}
+		_, nested := node.(*ast.FuncLit)
+		return !nested
+	})
+	for lock, is := range released {
+		if !is {
+			unpaired = append(unpaired, lock)
+		}
+	}
+	return unpaired
 }

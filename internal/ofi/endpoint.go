@@ -20,9 +20,6 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
-// sendOverhead is about what the kernel counts for each write, beyond its bytes.
-const sendOverhead = 1 << 10
-
 type endpoint struct {
 	d         *domain
 	ep        *C.struct_fid_ep
@@ -216,7 +213,7 @@ func (e *endpoint) send(call string, p Post, inject bool) error {
 	if e.peerHungUp() {
 		return ErrAgain
 	}
-	e.d.drained, e.hasSent, e.room = false, true, e.room-len(p.Buf)-sendOverhead
+	e.d.drained, e.hasSent, e.room = false, true, e.room-len(p.Buf)-fd.WriteOverhead
 	var sent C.struct_fn_sent
 	e.d.drive(func() {
 		sent = C.fn_send(e.handle(), e.source(), unsafe.SliceData(e.receives), C.int(len(e.receives)), e.peer, e.post(p), C.bool(inject))

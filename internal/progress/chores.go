@@ -2,18 +2,20 @@ package progress
 
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
-// A shard's chores are reading connection events, and closing the members that have ended. An adapter
-// can take a firmware command for either, so where the domain allows it they run without the lock,
-// on a goroutine of their own. One goroutine at a time does them, or an event that had
-// been read for an endpoint could reach another that has since got its address.
+// A shard's chores are reading connection events, closing the members that have ended, and whatever
+// has been put aside. An adapter can take a firmware command for each, so they run on a goroutine of
+// their own, without the lock. A domain that is not thread-safe has the first two done at once instead.
 type chores struct {
 	eventsDue bool // There may be events to read.
 	eventsAt  Time // when they were last read, or found to be none
 	ending    []*Slot
+	aside     []func()
 	again     Timer // It has the events read that were left behind a failure.
 
-	turn  chan struct{} // It is nil if the lock is never released for an event, and is full while a goroutine has the turn.
-	doers int           // the goroutines that have the turn, or wait for it
+	// turn is full while a goroutine does them. With two at once, an event that had been
+	// read for an endpoint could reach another that has since got its address.
+	turn    chan struct{}
+	started bool // A goroutine of their own has the turn, or waits for it.
 
 	// dialing counts the dials in handshake, and orphans the failures that
 	// the provider has reported without saying whose they are.
@@ -22,62 +24,106 @@ type chores struct {
 }
 
 // due reports whether there are chores that nobody has taken on.
-func (c *chores) due() bool { return c.doers == 0 && (c.eventsDue || len(c.ending) > 0) }
+func (c *chores) due() bool { return !c.started && (c.eventsDue || len(c.ending)+len(c.aside) > 0) }
 
 // ReadEventsSoon makes that a chore.
 func (s *Shard) ReadEventsSoon() { s.chores.eventsDue = true }
 
+// Aside makes f a chore. It runs without the lock.
+func (s *Shard) Aside(f func()) { s.chores.aside = append(s.chores.aside, f) }
+
 // startChores does those that are due, or has them done.
 func (s *Shard) startChores() {
-	switch c := &s.chores; {
-	case !c.due() || s.retired:
-	case c.turn == nil:
-		s.DoChores()
-	default:
-		c.doers++
+	c := &s.chores
+	if !s.provider.Spec.ThreadSafe {
+		s.doLockedChores()
+	}
+	if c.due() && !s.retired {
+		c.started = true
 		go func() {
+			s.DoChores()
 			s.Lock()
 			defer s.FlushAndUnlock()
-			c.doers--
-			s.DoChores()
+			c.started = false
 		}()
 	}
 }
 
-// DoChores returns once those that were due are done. It may release the lock meanwhile.
+func (s *Shard) doLockedChores() {
+	if s.chores.eventsDue && !s.retired {
+		s.readEvents()
+	}
+	for len(s.chores.ending) > 0 {
+		ended, closers := s.disconnectEnded()
+		callAll(closers)
+		s.closeMembers(ended)
+		s.readEvents()
+		s.freeSlotsOf(ended)
+	}
+}
+
+// DoChores returns once those that were due are done. It takes the lock.
 func (s *Shard) DoChores() {
 	c := &s.chores
-	if c.turn != nil {
-		c.doers++
-		s.Unlocked(func() { c.turn <- struct{}{} })
-		defer func() {
-			c.doers--
-			<-c.turn
-		}()
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	s.Lock()
+	if !s.provider.Spec.ThreadSafe {
+		s.doLockedChores()
 	}
-	if c.eventsDue && !s.retired {
-		s.readEvents()
-		s.Flush()
+	ended, closers := s.disconnectEnded()
+	events, aside := (c.eventsDue || len(ended) > 0) && s.provider.Spec.ThreadSafe && !s.retired, c.aside
+	c.eventsDue, c.aside = c.eventsDue && !events, nil
+	s.Unlock()
+
+	callAll(aside)
+	callAll(closers)
+	if len(ended) > 0 {
+		s.Lock()
+		s.closeMembers(ended)
+		s.Unlock()
 	}
-	for len(c.ending) > 0 {
-		batch := c.ending
-		c.ending = nil
-		s.closeAll(batch)
+	for events {
+		e, found := s.queues.Event()
+		s.Lock()
+		if events = s.takeEvent(e, found); !events {
+			s.freeSlotsOf(ended)
+		}
+		s.Unlock()
 	}
 }
 
-func (s *Shard) closeAll(ended []*Slot) {
+func callAll(calls []func()) {
+	for _, f := range calls {
+		f()
+	}
+}
+
+// disconnectEnded takes the members that have ended, and returns what closes their libfabric endpoints.
+func (s *Shard) disconnectEnded() (ended []*Slot, closers []func()) {
+	ended, s.chores.ending = s.chores.ending, nil
 	for _, slot := range ended {
 		// A disconnect can be reported ahead of the data that came before it.
 		for slot.member.Drain() && s.readCompletions(s.Now()) {
 		}
-		slot.close()
+		if closer := slot.disconnect(); closer != nil {
+			closers = append(closers, closer)
+		}
 	}
-	// Entries for closed endpoints must be gone before their slots and
-	// addresses can mean anyone else.
+	return ended, closers
+}
+
+func (s *Shard) closeMembers(ended []*Slot) {
+	for _, slot := range ended {
+		slot.member.Close()
+		slot.SetActive(false)
+	}
 	for s.readCompletions(s.Now()) {
 	}
-	s.readEvents()
+}
+
+// freeSlotsOf comes once the queues have no entries left for those members, which could then mean others.
+func (s *Shard) freeSlotsOf(ended []*Slot) {
 	for _, slot := range ended {
 		s.slots[slot.index] = nil
 		s.freeSlots.Push(slot.index)
@@ -87,18 +133,24 @@ func (s *Shard) closeAll(ended []*Slot) {
 }
 
 func (s *Shard) readEvents() {
-	s.chores.eventsAt, s.chores.eventsDue = s.Now(), false
-	if s.provider.EventsMoveData {
-		s.pollDue = true
+	s.chores.eventsDue = false
+	for s.takeEvent(s.queues.Event()) {
 	}
-	var e ofi.Event
-	for more := true; more; {
-		if s.Blocking(func() { e, more = s.queues.Event() }); more {
-			s.polledAt = s.Now()
-			more = s.dispatch(e)
-		}
+	s.Flush()
+}
+
+// takeEvent follows each reading of the event queue, and reports whether to read on.
+func (s *Shard) takeEvent(e ofi.Event, found bool) (more bool) {
+	s.chores.eventsAt = s.Now()
+	s.pollDue = s.pollDue || s.provider.EventsMoveData
+	if found {
+		s.polledAt = s.chores.eventsAt
+		more = s.dispatch(e)
 	}
-	s.blameOrphans()
+	if !more {
+		s.blameOrphans()
+	}
+	return more
 }
 
 // dispatch acts on an event, and reports whether to read another now.

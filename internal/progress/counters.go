@@ -47,7 +47,7 @@ func (s *Shard) Count(c Counter, n int64) {
 
 // countCall precedes a call on the shard's queues.
 func (s *Shard) countCall() {
-	if s.domain != nil {
+	if !s.provider.SharedMemory {
 		s.counters[Calls]++
 	}
 }

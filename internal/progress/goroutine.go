@@ -21,12 +21,11 @@ func (s *Shard) run() {
 		if next == exit {
 			return
 		}
-		s.Lock()
 		if next == closeShard {
 			s.close()
-			s.Unlock()
 			return
 		}
+		s.Lock()
 		s.sleeper.wake()
 		s.sleeper.setAlarm(Never)
 		s.Unlock()
@@ -46,10 +45,15 @@ func (s *Shard) step() outcome {
 		s.timers.run(now)
 		s.work(now)
 		retryAt := s.sleeper.nextRetry(!s.poller.active && s.mustRetry(), now)
-		if next := s.nextWork(); next > now && !s.retired {
+		if next := s.nextWork(); next > now && !s.retired && !s.poller.dialed {
 			return s.rest(min(next, retryAt), now)
 		}
-		s.Pause()
+		limit := s.poller.takeDials()
+		s.Unlock() // Even with nothing to poll for, this lets others in.
+		if limit > 0 {
+			s.pollFor(nil, now+leaseTime, forDials, limit)
+		}
+		s.Lock()
 		s.catchUpOnEvents(now)
 	}
 	return closeShard
@@ -63,8 +67,7 @@ func (s *Shard) work(now Time) {
 	if !s.poller.active && now >= s.poller.lease.end() {
 		s.poller.lease.cancel()
 		s.pollAt(now)
-		s.pollForDials(now)
-		if s.pollDue || s.dirty.Len() > 0 || !s.poller.active && !s.arm() {
+		if s.pollDue || s.poller.dialed || s.dirty.Len() > 0 || !s.poller.active && !s.arm() {
 			return
 		}
 	}
@@ -105,7 +108,7 @@ func (s *Shard) arm() bool {
 	s.countCall()
 	s.poller.lease.revoke()
 	idle := s.queues.Arm()
-	if s.armed, s.pollDue = true, !idle; !idle && s.domain != nil && s.chores.turn == nil {
+	if s.armed, s.pollDue = true, !idle; !idle && !s.provider.SharedMemory && !s.provider.Spec.ThreadSafe {
 		s.ReadEventsSoon()
 	}
 	return idle

@@ -36,7 +36,7 @@ func (s *Shard) onIdle() {
 
 func (s *Shard) inUse() bool {
 	buffers, _ := s.pool.Count()
-	return buffers > 0 || s.stocking || s.poller.active
+	return buffers > 0 || s.pool.Stocking() || s.poller.active
 }
 
 // retire marks the shard for closing if it is empty, and reports whether it is so marked.
@@ -58,17 +58,22 @@ func (s *Shard) rest(until, now Time) outcome {
 
 // CatchUp reads the events that a dormant shard has missed. It must come before
 // a send, because Soft-iWARP corrupts libfabric's lists when one is posted on a
-// connection that has ended. It may release the lock.
+// connection that has ended. It takes the lock.
 func (s *Shard) CatchUp() {
-	if s.sleeper.dormant != nil {
+	s.Lock()
+	dormant := s.sleeper.dormant != nil
+	if dormant {
 		s.ReadEventsSoon()
+	}
+	s.FlushAndUnlock()
+	if dormant {
 		s.DoChores()
 	}
 }
 
 func (s *Shard) revive() {
-	s.Lock()
 	s.CatchUp()
+	s.Lock()
 	wasDormant := s.sleeper.revive()
 	s.Unlock()
 	if wasDormant {
@@ -80,6 +85,8 @@ func (s *Shard) revive() {
 func (s *Shard) close() {
 	s.DoChores() // Whoever has the turn may still be reading events.
 	s.pool.Flush()
+	s.Lock()
+	defer s.Unlock()
 	s.queues.Close()
 	s.set.remove(s)
 	s.closed = true

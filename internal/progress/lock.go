@@ -1,6 +1,6 @@
 package progress
 
-// Lock takes the shard's lock.
+// Lock takes the shard's lock. Only the function that has taken it releases it.
 func (s *Shard) Lock() {
 	if before := s.set.runtime.BeforeLock; before != nil {
 		before(s)
@@ -30,7 +30,6 @@ func (s *Shard) Unlock() {
 }
 
 // FlushAndUnlock first does the work that is pending, which is far cheaper than waking a thread for it.
-// It may release the lock in between, as [Shard.DoChores] does.
 func (s *Shard) FlushAndUnlock() {
 	if !s.retired {
 		s.settle()
@@ -41,24 +40,12 @@ func (s *Shard) FlushAndUnlock() {
 	s.Unlock()
 }
 
-// Unlocked runs f without the lock, which must be held. Anything that the lock
-// guards may change meanwhile.
-func (s *Shard) Unlocked(f func()) {
-	s.Unlock()
-	f()
-	s.Lock()
-}
-
-// Pause releases the lock and retakes it. A goroutine that is spinning for it
-// gets in, and so does one that has been parked on it for a millisecond.
-func (s *Shard) Pause() { s.Unlocked(func() {}) }
-
-// Blocking runs f, a slow call into libfabric, without the lock if the domain
-// allows that. The lock must be held, and so must a slot or a reservation.
-func (s *Shard) Blocking(f func()) {
-	if s.provider.Spec.ThreadSafe {
-		s.Unlocked(f)
-	} else {
-		f()
+// Call runs f, a slow call into libfabric. It takes the lock for that only if the domain needs it.
+// The caller must have a slot or a reservation.
+func (s *Shard) Call(f func()) {
+	if !s.provider.Spec.ThreadSafe {
+		s.Lock()
+		defer s.Unlock()
 	}
+	f()
 }

@@ -5,45 +5,26 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
 
-// memory registers and frees the pool's regions, outside the lock as far as
-// the domain allows.
-type memory struct{ s *Shard }
+// memory is the shard as its pool sees it. It implements [ring.Memory].
+type memory struct{ *Shard }
 
 func (m memory) Register(size int) (ring.Region, error) {
 	var r ofi.Region
 	var err error
-	if m.s.Blocking(func() { r, err = m.s.domain.Register(size) }); err != nil {
+	if m.Call(func() { r, err = m.domain.Register(size) }); err != nil {
 		return ring.Region{}, err
 	}
 	return ring.Region{Bytes: r.Bytes(), Desc: r.Desc(), Free: func() {
-		m.s.Blocking(r.Deregister)
-		m.s.Unlocked(r.Unmap)
+		m.Call(r.Deregister)
+		r.Unmap()
 	}}, nil
 }
 
 func (m memory) WantTrim() {
-	if !m.s.trim.IsSet() {
-		m.s.trim.Within(trimPeriod)
+	if !m.trim.IsSet() {
+		m.trim.Within(trimPeriod)
 	}
 }
 
-func (m memory) trim() {
-	if m.s.pool.Trim() {
-		m.WantTrim()
-	}
-}
-
-// WantStock leaves the registering to a goroutine of its own, so that a borrower keeps the lock.
-func (m memory) WantStock() {
-	s := m.s
-	if s.stocking {
-		return
-	}
-	s.stocking = true
-	go func() {
-		s.Lock()
-		defer s.Unlock()
-		s.pool.Stock()
-		s.stocking = false
-	}()
-}
+// WantStock has a goroutine of its own do the registering, since chores may be slow.
+func (m memory) WantStock() { go m.pool.Stock() }

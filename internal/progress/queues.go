@@ -54,7 +54,7 @@ func (s *Shard) readCompletions(now Time) bool {
 		switch {
 		case c.Op == ofi.WholeQueue:
 			s.breakDown(c.Code)
-		case c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil:
+		case c.Op >= 0 && index < len(s.slots) && s.slots[index] != nil && !s.slots[index].deaf:
 			s.slots[index].member.OnCompletion(op, c)
 		}
 	}
@@ -67,7 +67,7 @@ func (s *Shard) breakDown(code ofi.Code) {
 	s.group.exclude(s)
 	s.failure = &ofi.Error{Call: "fi_cq_read", Code: code}
 	for _, slot := range s.slots {
-		if slot != nil {
+		if slot != nil && !slot.deaf {
 			slot.member.OnEvent(ofi.Event{Kind: ofi.Broken, Code: code})
 		}
 	}

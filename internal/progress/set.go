@@ -67,20 +67,18 @@ func (set *Set) groupFor(key groupKey) *group {
 	return set.groups[key]
 }
 
-// Start runs a shard that Reserve does not find, with every slot reserved.
-// It closes once each reservation has been given up or its member has closed.
-func (set *Set) Start(cfg Config) *Shard {
-	s := set.StartLocked(cfg)
-	s.Unlock()
-	return s
-}
-
-// StartLocked is Start, and returns with the lock. So nobody polls the shard before it has its members.
-func (set *Set) StartLocked(cfg Config) *Shard {
+// Start runs a shard that Reserve does not find, with every slot reserved. It closes once each
+// reservation has been given up or its member has closed. If admit is not nil, it gets the shard
+// with the lock, before anybody polls that.
+func (set *Set) Start(cfg Config, admit func(*Shard)) *Shard {
 	s := newShard(set, cfg)
 	s.reserved = cfg.Size
-	s.mu.Lock()
+	s.Lock()
+	defer s.FlushAndUnlock()
 	new(group).start(s)
+	if admit != nil {
+		admit(s)
+	}
 	return s
 }
 

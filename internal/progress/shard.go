@@ -61,7 +61,6 @@ type Shard struct {
 	woken, lastWoken *Waiter
 
 	pool     *ring.Pool
-	stocking bool // A goroutine registers memory for the pool.
 	counters Counters
 	failure  error // of the completion queue
 
@@ -98,12 +97,10 @@ func newShard(set *Set, cfg Config) *Shard {
 	if s.domain != nil {
 		s.queues, pins = s.domain, s.domain.Traits().Pins
 	}
-	if cfg.Provider.Spec.ThreadSafe {
-		s.chores.turn = make(chan struct{}, 1)
-	}
+	s.chores.turn = make(chan struct{}, 1)
 	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, pins)
 	s.sleeper = sleeper{queues: s.queues, now: set.runtime.Now, awake: true, alarm: Never}
-	s.trim, s.idle = Timer{shard: s, fire: memory{s}.trim}, Timer{shard: s, fire: s.onIdle}
+	s.trim, s.idle = Timer{shard: s, fire: func() { s.Aside(s.pool.Trim) }}, Timer{shard: s, fire: s.onIdle}
 	s.chores.again = Timer{shard: s, fire: s.ReadEventsSoon}
 	return s
 }
@@ -120,7 +117,7 @@ func (s *Shard) Device() string { return s.device }
 // Domain returns the shard's domain, whose calls the lock serializes.
 func (s *Shard) Domain() ofi.Domain { return s.domain }
 
-// Pool returns the shard's registered memory, which the lock guards.
+// Pool returns the shard's registered memory. Its lock is the shard's.
 func (s *Shard) Pool() *ring.Pool { return s.pool }
 
 // Budget returns the host's. It needs no lock.

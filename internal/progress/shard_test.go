@@ -34,6 +34,7 @@ type member struct {
 func (m *member) OnCompletion(op int, _ ofi.Completion) { m.shard.Wake(&m.waiters[op]) }
 func (m *member) OnEvent(ofi.Event)                     { m.calls = append(m.calls, "event") }
 func (m *member) Drain() bool                           { return false }
+func (m *member) Disconnect() func()                    { return nil }
 func (m *member) tick()                                 { m.calls = append(m.calls, "tick") }
 func (m *member) Close()                                { m.calls = append(m.calls, "close") }
 
@@ -54,7 +55,7 @@ func onShard(t *testing.T, test func(t *testing.T, m *member)) {
 		p := &provider.Provider{Kind: provider.Kind{Spec: ofi.Spec{Depth: ofitest.Depth, ThreadSafe: true}}}
 		runtime := GoRuntime()
 		runtime.Now = m.fabric.Now
-		m.shard = NewSet(runtime, budget.New(budget.ProcessLocks{})).Start(Config{Provider: p, Domain: m.domain, Size: 1})
+		m.shard = NewSet(runtime, budget.New(budget.ProcessLocks{})).Start(Config{Provider: p, Domain: m.domain, Size: 1}, nil)
 		m.locked(func() {
 			m.slot = m.shard.Admit(m)
 			m.slot.Bind(m.raw.ID())
@@ -89,7 +90,6 @@ func (m *member) park(waiter int) <-chan struct{} {
 	woken := make(chan struct{})
 	go func() {
 		defer close(woken)
-		m.shard.Lock()
 		m.shard.Wait(&m.waiters[waiter], 0, ForData, 0)
 	}()
 	synctest.Wait()
@@ -99,7 +99,6 @@ func (m *member) park(waiter int) <-chan struct{} {
 // converse has a caller poll n times, and find its answer each time.
 func (m *member) converse(n int) {
 	for range n {
-		m.shard.Lock()
 		m.complete(0)
 		m.shard.Wait(&m.waiters[0], 0, ForAnswer, limit)
 	}
@@ -123,7 +122,6 @@ func TestACompletionWakesAParkedWaiterAtOnce(t *testing.T) {
 func TestAWaitEndsAtItsDeadline(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
 		start := m.shard.Now()
-		m.shard.Lock()
 		m.shard.Wait(&m.waiters[0], start+time.Second, ForAnswer, limit)
 		assert.InDelta(t, time.Second, m.shard.Now()-start, float64(10*µs))
 	})
@@ -173,16 +171,18 @@ func TestASlowEventHoldsUpNoCompletion(t *testing.T) {
 
 func TestAWriterLetsOthersRunOnlyIfSomeHaveBeenWoken(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		yields := 0
-		m.locked(func() {
-			m.shard.set.runtime.YieldP = func() { yields++ }
-			m.shard.Gather()
-			assert.Zero(t, yields)
-			m.shard.poller.resuming.Add(1)
+		gatherings := func() (n int) {
 			for range 100 {
-				m.shard.Gather()
+				if _, ok := m.shard.BeginGathering(); ok {
+					n++
+				}
 			}
-			assert.Equal(t, gatherWrites, yields)
+			return n
+		}
+		m.locked(func() {
+			assert.Zero(t, gatherings())
+			m.shard.poller.resuming.Add(1)
+			assert.Equal(t, gatherWrites, gatherings())
 		})
 	})
 }
@@ -291,15 +291,15 @@ func TestTimersRunDuringALease(t *testing.T) {
 	})
 }
 
-func TestAMemberIsNeitherFlushedNorClosedDuringABlockingCall(t *testing.T) {
+func TestAMemberIsNeitherFlushedNorClosedDuringASlowCall(t *testing.T) {
 	onShard(t, func(t *testing.T, m *member) {
-		m.locked(func() {
-			m.slot.Blocking(func() {
-				m.locked(m.slot.MarkDirty)
-				m.locked(m.slot.End)
-			})
-			require.Empty(t, m.calls)
-		})
+		require.True(t, m.slot.Call(func() {
+			m.locked(m.slot.MarkDirty)
+			m.locked(m.slot.End)
+			synctest.Wait()
+			assert.Empty(t, m.calls)
+		}))
+		require.False(t, m.slot.Call(t.Fail))
 		synctest.Wait()
 		m.locked(func() { require.Equal(t, []string{"close"}, m.calls) })
 	})

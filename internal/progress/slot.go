@@ -3,7 +3,7 @@ package progress
 import "github.com/fabricnet/fabricnet/internal/ofi"
 
 // A Member is an endpoint that a shard drives. Its methods are called with the
-// shard's lock held. Only Close may release it for a while.
+// shard's lock held.
 type Member interface {
 	// OnCompletion takes the completion of its operation op, as given to [Slot.Op].
 	OnCompletion(op int, c ofi.Completion)
@@ -12,7 +12,10 @@ type Member interface {
 	Flush()
 	// Drain comes before each poll after [Slot.End], and reports whether it still wants completions.
 	Drain() bool
-	// Close closes its libfabric endpoint. It is the last call.
+	// Disconnect follows the last Drain. It returns what closes its libfabric endpoint, or nil.
+	// That runs without the lock if the domain is thread-safe.
+	Disconnect() (closer func())
+	// Close follows that, and is the last call.
 	Close()
 }
 
@@ -28,8 +31,9 @@ type Slot struct {
 	dialing bool // It counts in chores.dialing.
 	active  bool // It counts in shard.active.
 	ending  bool // It is, or has been, in chores.ending.
+	deaf    bool // Its member has disconnected.
 
-	// A slot is busy during [Slot.Blocking].
+	// A slot is busy during [Slot.Call].
 	busy, flushWaits, closeWaits bool
 }
 
@@ -99,25 +103,31 @@ func (sl *Slot) End() {
 	}
 }
 
-// Blocking is [Shard.Blocking] for a call on the member's libfabric endpoint.
-// The member is neither flushed nor closed meanwhile.
-func (sl *Slot) Blocking(f func()) {
+// Call is [Shard.Call] for a call on the member's libfabric endpoint. The member is neither
+// flushed nor closed meanwhile. If that has ended already, Call reports false and does not run f.
+func (sl *Slot) Call(f func()) (ran bool) {
+	s := sl.shard
+	s.Lock()
+	defer s.FlushAndUnlock()
 	if sl.ending {
-		// The slot is queued for closing, so whoever got the lock would close the endpoint under f.
+		return false
+	}
+	if !s.provider.Spec.ThreadSafe {
 		f()
-		return
+		return true
 	}
 	sl.busy = true
-	sl.shard.Blocking(f)
-	sl.busy = false
+	s.Unlock()
+	f()
+	s.Lock()
 	if sl.flushWaits {
-		sl.flushWaits = false
 		sl.MarkDirty()
 	}
 	if sl.closeWaits {
-		sl.closeWaits = false
-		sl.End()
+		s.chores.ending = append(s.chores.ending, sl)
 	}
+	sl.busy, sl.flushWaits, sl.closeWaits = false, false, false
+	return true
 }
 
 func (sl *Slot) flush() {
@@ -130,14 +140,13 @@ func (sl *Slot) flush() {
 	}
 }
 
-// close frees everything but the slot's index.
-func (sl *Slot) close() {
+func (sl *Slot) disconnect() (closer func()) {
 	s := sl.shard
 	delete(s.byEndpoint, sl.endpoint)
 	if sl.dialing && s.chores.orphans > 0 {
 		s.chores.orphans-- // It may have been this one's.
 	}
 	sl.SetDialing(false)
-	sl.member.Close()
-	sl.SetActive(false)
+	sl.deaf = true
+	return sl.member.Disconnect()
 }

@@ -32,7 +32,7 @@ func (w *Waiter) Wake() {
 // markWoken reports whether w is parked. The caller must then unpark it.
 func (w *Waiter) markWoken() bool { return !w.woken() && w.state.Swap(waiterWoken) == waiterParked }
 
-func (w *Waiter) woken() bool { return w.state.Load() == waiterWoken }
+func (w *Waiter) woken() bool { return w != nil && w.state.Load() == waiterWoken }
 
 func (w *Waiter) unpark() { w.ch <- struct{}{} }
 
@@ -72,23 +72,15 @@ func (s *Shard) Wake(w *Waiter) {
 	s.lastWoken = w
 }
 
-// Wait releases the lock, and returns without it when w is woken or the deadline, if not zero,
-// has passed. It may return earlier. If that has lately paid, it first polls for up to spin.
+// Wait returns when w is woken or the deadline, if not zero, has passed. It may return earlier.
+// If that has lately paid, it first polls for up to spin. It takes the lock.
 func (s *Shard) Wait(w *Waiter, deadline Time, cause Cause, spin time.Duration) {
 	// The caller looks at its state again after this, so a Wake is not lost.
 	defer w.state.Store(waiterIdle)
-	if s.Flush(); !w.woken() && !s.retired && spin > 0 {
-		s.pollFor(w, deadline, cause, min(spin, time.Second))
-	}
-	if s.retired || !w.markParked() {
-		s.FlushAndUnlock()
+	if w.woken() || !s.pollFor(w, deadline, cause, min(spin, time.Second)) {
 		return
 	}
-	s.counters[Sleeps]++
-	s.poller.lease.cancel()
-	s.poller.parked.Add(1)
 	defer s.poller.parked.Add(-1)
-	s.FlushAndUnlock()
 	timeout := Never
 	if deadline != 0 {
 		timeout = deadline - s.Now()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/budget"
@@ -38,9 +39,10 @@ type Region struct {
 	Free  func()
 }
 
-// Memory is where a pool gets its arenas. Register and [Region.Free] may let other calls
-// on the pool run before they return, so Borrow and Release call neither.
+// Memory is where a pool gets its arenas, and has the lock that guards the pool.
 type Memory interface {
+	sync.Locker
+	// Register and [Region.Free] are called without the lock.
 	Register(size int) (Region, error)
 	// WantTrim asks for a Trim in a while.
 	WantTrim()
@@ -48,8 +50,8 @@ type Memory interface {
 	WantStock()
 }
 
-// A Pool shares one domain's registered memory among its connections.
-// Its user serializes all calls, Buf.Release included.
+// A Pool shares one domain's registered memory among its connections. Reserve, Stock, Trim and
+// Flush are slow, and take the lock themselves. All other calls need it, Buf.Release included.
 type Pool struct {
 	memory Memory
 	ledger *budget.Ledger
@@ -60,6 +62,7 @@ type Pool struct {
 	bufs        [classes]int
 	inUse, free int
 	wanted      [classes]bool // A Borrow has found none since the last Stock.
+	stocking    bool          // A Stock has been asked for, and has not ended.
 	strained    bool          // A registration has failed since the last Trim.
 }
 
@@ -72,17 +75,30 @@ func NewPool(m Memory, ledger *budget.Ledger, pins bool) *Pool {
 // Count returns the numbers of buffers in use and free.
 func (p *Pool) Count() (inUse, free int) { return p.inUse, p.free }
 
-// Reserve returns a MinBuf buffer that an endpoint cannot do without.
-func (p *Pool) Reserve() (*Buf, error) {
-	if len(p.open[0]) == 0 {
-		if err := p.grow(0, true); err != nil {
-			p.Flush()
-			if p.grow(0, true) != nil {
-				return nil, err
+// Stocking reports whether memory is being registered for borrowers.
+func (p *Pool) Stocking() bool { return p.stocking }
+
+// Reserve returns n buffers of MinBuf that an endpoint cannot do without.
+func (p *Pool) Reserve(n int) (bufs []*Buf, err error) {
+	for {
+		p.memory.Lock()
+		for len(bufs) < n && len(p.open[0]) > 0 {
+			bufs = append(bufs, p.take(0))
+		}
+		for err != nil && len(bufs) > 0 {
+			bufs[0].Release()
+			bufs = bufs[1:]
+		}
+		p.memory.Unlock()
+		if len(bufs) == n || err != nil {
+			return bufs, err
+		}
+		if first := p.grow(0, minArena, true); first != nil {
+			if p.Flush(); p.grow(0, minArena, true) != nil {
+				err = first
 			}
 		}
 	}
-	return p.take(0), nil
 }
 
 // Borrow returns a buffer that would make a connection faster: the largest that is free, of size
@@ -95,7 +111,10 @@ func (p *Pool) Borrow(size, least int) *Buf {
 			return p.take(class)
 		case size > 0 && !p.strained && p.ledger.Unlent(p.pins) >= int64(p.arenaSize(class)):
 			p.wanted[class], size = true, 0 // One size is enough to wait for.
-			p.memory.WantStock()
+			if !p.stocking {
+				p.stocking = true
+				p.memory.WantStock()
+			}
 		}
 	}
 	return nil
@@ -103,15 +122,18 @@ func (p *Pool) Borrow(size, least int) *Buf {
 
 // Stock registers memory for the sizes that Borrow has lacked, until none is left.
 func (p *Pool) Stock() {
-	for class := 0; class >= 0; {
-		if p.wanted[class] {
-			if p.grow(class, false) == nil { // Buffers that have come back meanwhile will be out again at the next peak.
-				p.memory.WantTrim() // The borrower may never come back.
-			}
-			p.wanted[class] = false
+	p.memory.Lock()
+	defer p.memory.Unlock()
+	for class := slices.Index(p.wanted[:], true); class >= 0; class = slices.Index(p.wanted[:], true) {
+		size := p.arenaSize(class)
+		p.memory.Unlock()
+		err := p.grow(class, size, false)
+		p.memory.Lock()
+		if p.wanted[class] = false; err == nil { // Buffers that have come back meanwhile will be out again at the next peak.
+			p.memory.WantTrim() // The borrower may never come back.
 		}
-		class = slices.Index(p.wanted[:], true)
 	}
+	p.stocking = false
 }
 
 // FairShare is [budget.Ledger.FairShare] for pools like this one.
@@ -132,8 +154,9 @@ func (p *Pool) arenaSize(class int) int {
 	return (size + pageSize - 1) &^ (pageSize - 1)
 }
 
-func (p *Pool) grow(class int, needed bool) error {
-	stride, size := strideOf(class), p.arenaSize(class)
+// grow adds an arena. It takes the lock.
+func (p *Pool) grow(class, size int, needed bool) error {
+	stride := strideOf(class)
 	c := budget.Claim{Size: int64(size), Pins: p.pins, Needed: needed}
 	var region Region
 	err := p.ledger.Take(c, func() (err error) {
@@ -152,6 +175,8 @@ func (p *Pool) grow(class int, needed bool) error {
 		bufs[i] = Buf{Bytes: region.Bytes[end-stride+cacheLine-Headroom : end : end], Desc: region.Desc, home: a}
 		a.free = append(a.free, &bufs[i])
 	}
+	p.memory.Lock()
+	defer p.memory.Unlock()
 	p.open[class] = append(p.open[class], a)
 	p.bufs[class] += a.bufs
 	p.free += a.bufs
@@ -163,6 +188,8 @@ func (p *Pool) register(size int) (Region, error) {
 	if err == nil {
 		return region, nil
 	}
+	p.memory.Lock()
+	defer p.memory.Unlock()
 	p.strained = true
 	p.memory.WantTrim() // Only a Trim lets the pool try again.
 	if errors.Is(err, syscall.ENOMEM) && p.pins {
@@ -199,25 +226,30 @@ func (a *arena) takeBack(b *Buf) {
 	p.free++
 }
 
-// Trim unregisters the arenas that nobody has used since the last Trim, and
-// reports whether a later one might find more.
-func (p *Pool) Trim() (again bool) {
-	p.strained = false
-	return p.drop(false)
-}
+// Trim unregisters the arenas that nobody has used since the last Trim.
+func (p *Pool) Trim() { p.drop(false) }
 
 // Flush unregisters every arena that is wholly free.
 func (p *Pool) Flush() { p.drop(true) }
 
-func (p *Pool) drop(all bool) (kept bool) {
-	var unused []*arena
+func (p *Pool) drop(all bool) {
+	for _, a := range p.takeUnused(all) {
+		p.ledger.Give(a.claim, a.region.Free)
+	}
+}
+
+func (p *Pool) takeUnused(all bool) (unused []*arena) {
+	p.memory.Lock()
+	defer p.memory.Unlock()
+	p.strained = p.strained && all
 	for class := range p.open {
 		p.open[class] = slices.DeleteFunc(p.open[class], func(a *arena) bool {
 			if len(a.free) < a.bufs {
 				return false
 			}
 			if a.used && !all {
-				a.used, kept = false, true
+				a.used = false
+				p.memory.WantTrim()
 				return false
 			}
 			unused = append(unused, a)
@@ -226,8 +258,5 @@ func (p *Pool) drop(all bool) (kept bool) {
 			return true
 		})
 	}
-	for _, a := range unused {
-		p.ledger.Give(a.claim, a.region.Free)
-	}
-	return kept
+	return unused
 }

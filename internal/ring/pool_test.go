@@ -23,6 +23,8 @@ func (h *heap) Register(size int) (Region, error) {
 	return Region{Bytes: make([]byte, size), Free: func() {}}, h.err
 }
 
+func (*heap) Lock()        {}
+func (*heap) Unlock()      {}
 func (h *heap) WantTrim()  { h.trims++ }
 func (h *heap) WantStock() { h.stocks++ }
 
@@ -58,10 +60,10 @@ func releaseAll(p *Pool, bufs []*Buf) {
 func TestBusyEndpointGetsMostOfWhatIdleOnesLeave(t *testing.T) {
 	p := newPool(new(heap), 7<<20, false)
 	var own []*Buf
-	for range 200 * 8 {
-		b, err := p.Reserve()
+	for range 200 {
+		bufs, err := p.Reserve(8)
 		require.NoError(t, err)
-		own = append(own, b)
+		own = append(own, bufs...)
 	}
 	left := 7<<20 - p.ledger.Total()
 	lent := borrowAll(p, 128<<10)
@@ -128,9 +130,9 @@ func TestBorrowingLeavesAQuarterOfTheBudgetToNewEndpoints(t *testing.T) {
 	require.InDelta(t, 768<<10, p.ledger.Total(), 68<<10)
 	lent := len(bufs)
 
-	b, err := p.Reserve()
-	for ; err == nil; b, err = p.Reserve() {
-		bufs = append(bufs, b)
+	own, err := p.Reserve(2)
+	for ; err == nil; own, err = p.Reserve(2) {
+		bufs = append(bufs, own...)
 	}
 	require.GreaterOrEqual(t, len(bufs)-lent, (240<<10)/MinBuf)
 	require.ErrorIs(t, err, syscall.ENOMEM)
@@ -144,15 +146,15 @@ func TestBorrowingLeavesAQuarterOfTheBudgetToNewEndpoints(t *testing.T) {
 		require.Equal(t, [2]byte{byte(i), byte(i)}, [2]byte{b.Bytes[0], b.Bytes[len(b.Bytes)-1]}, "buffers overlap")
 		b.Release()
 	}
-	require.True(t, p.Trim(), "arenas that were just in use stay for a period")
-	require.Equal(t, registered, p.ledger.Total())
-	require.False(t, p.Trim())
+	p.Trim()
+	require.Equal(t, registered, p.ledger.Total(), "arenas that were just in use stay for a period")
+	p.Trim()
 	require.Zero(t, p.ledger.Total())
 }
 
 func TestFailedRegistrationTakesNothingFromTheBudget(t *testing.T) {
 	p := newPool(&heap{err: syscall.ENOMEM}, 1<<30, true)
-	_, err := p.Reserve()
+	_, err := p.Reserve(1)
 	require.ErrorIs(t, err, syscall.ENOMEM)
 	require.Nil(t, borrow(p, MaxBuf))
 	require.Zero(t, p.ledger.Total())

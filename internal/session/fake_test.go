@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 	"math"
 	"net/netip"
 	"sync/atomic"
@@ -104,12 +103,12 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 
 // prepare posts an end's receives, and returns what lets it send.
 func (f *fake) prepare(t require.TestingT, end int, connected func(*ep.Endpoint)) (open func()) {
-	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1})
+	shard := f.sessions.shards.Start(progress.Config{Provider: fakeProvider, Domain: f.domains[end], Size: 1}, nil)
+	lane, err := ofilane.Open(shard, ofitest.Path{Endpoint: f.raw[end]}, func(*ofilane.Lane) {})
+	require.NoError(t, err)
 	shard.Lock()
 	defer shard.FlushAndUnlock()
-	lane, err := ofilane.New(shard)
-	require.NoError(t, err)
-	require.NoError(t, errors.Join(lane.Bind(f.raw[end]), lane.PostReceives()))
+	require.NoError(t, lane.PostReceives())
 	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
 	e := lane.Endpoint()
 	e.Await(ep.Handshake{Done: func(error) { connected(e) }})

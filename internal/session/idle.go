@@ -61,6 +61,10 @@ func (s *idleSet) trim(keep int) (closed bool) {
 // close reports false if the endpoint has got a link meanwhile.
 func (e idleEndpoint) close() bool {
 	e.Shard().Lock()
-	defer e.Shard().FlushAndUnlock()
-	return e.CloseIfIdle()
+	ended := e.EndIfIdle()
+	e.Shard().FlushAndUnlock()
+	if ended {
+		e.Shard().DoChores()
+	}
+	return ended
 }

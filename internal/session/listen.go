@@ -92,8 +92,8 @@ func (l listener) Close() error {
 	for _, e := range l.gate.close() {
 		e.Shard().Lock()
 		l.gate.retire(e)
-		e.Shard().DoChores() // An endpoint that has yet to close may hold the port.
 		e.Shard().FlushAndUnlock()
+		e.Shard().DoChores() // An endpoint that has yet to close may hold the port.
 	}
 	return err
 }

@@ -55,10 +55,10 @@ type request struct {
 // request asks the listener for a link. The caller must finish or cancel the result.
 func (e *dialedEndpoint) request(spin time.Duration) *request {
 	shard := e.Shard()
+	shard.CatchUp()
 	shard.Lock()
 	defer shard.FlushAndUnlock()
 	r := &request{e: e, sentAt: shard.Now(), spin: spin}
-	shard.CatchUp()
 	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
 		r.err = errAgain
 		return r
@@ -129,8 +129,8 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 	for {
 		shard.Lock()
 		over := r.settled() || ctx.Err() != nil
+		shard.Unlock()
 		if over || shard.Now() >= deadline {
-			shard.FlushAndUnlock()
 			return over
 		}
 		shard.Wait(&r.waiter, deadline, progress.ForAnswer, r.spin)

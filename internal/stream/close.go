@@ -39,15 +39,18 @@ func (s *Stream) discardInbox() {
 // CloseWrite sends FIN after what has been written, and waits as Close does.
 func (s *Stream) CloseWrite() error {
 	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
-	if err := s.shutdownError(); err != nil {
-		return err
+	err := s.shutdownError()
+	if err == nil {
+		s.ending.closeWrite()
+		s.shard.Wake(&s.writing.waiter)
+		s.sendClosingFlags()
 	}
-	s.ending.closeWrite()
-	s.shard.Wake(&s.writing.waiter)
-	s.sendClosingFlags()
-	s.awaitFinish()
-	return nil
+	finished := err != nil || s.finish()
+	s.shard.FlushAndUnlock()
+	if !finished {
+		s.awaitFinish()
+	}
+	return err
 }
 
 func (s *Stream) sendClosingFlags() {
@@ -59,11 +62,14 @@ func (s *Stream) sendClosingFlags() {
 // second call waits too, since a program may exit when either returns.
 func (s *Stream) Close() (err error) {
 	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
 	if !s.beginClose() {
 		err = net.ErrClosed
 	}
-	s.awaitFinish()
+	finished := s.finish()
+	s.shard.FlushAndUnlock()
+	if !finished {
+		s.awaitFinish()
+	}
 	return err
 }
 
@@ -97,17 +103,22 @@ func (s *Stream) beginClose() bool {
 	return true
 }
 
-// awaitFinish takes a round trip at most, or the few milliseconds after which a lane spills.
-func (s *Stream) awaitFinish() {
+// finish sends the last frame, and reports whether that is enough.
+func (s *Stream) finish() bool {
 	if s.link.Finished() { // Asking comes first, so that the last frame asks the peer to answer.
-		return
+		return true
 	}
-	if s.link.Flush(false); s.link.Finished() {
-		return
-	}
+	s.link.Flush()
+	return s.link.Finished()
+}
+
+// awaitFinish takes a round trip at most, or the few milliseconds after which a lane spills. It takes the lock.
+func (s *Stream) awaitFinish() {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), "fabricnet.close").End()
 	}
+	s.shard.Lock()
+	defer s.shard.FlushAndUnlock()
 	patience := closePatience
 	if s.linger > 0 {
 		patience = time.Duration(s.linger) * time.Second
@@ -121,6 +132,7 @@ func (s *Stream) awaitFinish() {
 			break
 		}
 		// It does not poll: a goroutine that is closing would keep its P from those of the next connection.
+		s.shard.FlushAndUnlock()
 		s.shard.Wait(waiter, giveUp, progress.ForAnswer, 0)
 		s.shard.Lock()
 	}

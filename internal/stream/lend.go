@@ -17,7 +17,9 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 	defer s.reading.turn.Unlock()
 	s.shard.Lock()
 	for err = s.readable(); err == nil && s.inbox.len() == 0; err = s.readable() {
-		s.awaitData()
+		cause := s.readCause()
+		s.shard.FlushAndUnlock()
+		s.awaitData(cause)
 		s.shard.Lock()
 	}
 	if err != nil {
@@ -57,7 +59,8 @@ func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) 
 		return 0, err
 	}
 	if d.parcel.Buf != nil {
-		return s.writeParcel(d.takeParcel(filled))
+		parcel := d.takeParcel(filled)
+		return s.complete(&write{rest: piecesOf(parcel.Payload(), nil), parcel: parcel, inParcel: true})
 	}
 	defer s.charge(filled)()
 	return s.write(piecesOf(buf[:filled], nil), 0)
@@ -68,28 +71,6 @@ func (s *Stream) charge(n int) (refund func()) {
 	quota := &s.shard.Budget().Buffered
 	quota.Charge(n)
 	return func() { quota.Charge(-n) }
-}
-
-// writeParcel writes a parcel from where it lies, and uses it up. If the lane or the window is stuck, it goes on with a copy.
-func (s *Stream) writeParcel(parcel ep.Parcel) (int, error) {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
-	payload := parcel.Payload()
-	if n, over, err := s.beginWrite(len(payload)); over {
-		parcel.Buf.Release()
-		return n, err
-	}
-	s.offer.make(piecesOf(payload, nil), parcel)
-	err := s.push(s.shard.Now() + loanPeriod)
-	if left := s.offer.len(); left > 0 && err == nil {
-		rest := slices.Clone(payload[len(payload)-left:])
-		defer s.charge(s.offer.withdraw())()
-		s.offer.make(piecesOf(rest, nil), ep.Parcel{})
-		err = s.push(0)
-	}
-	left := s.offer.withdraw()
-	bounced, err := s.endWrite(left, err, 0)
-	return len(payload) - left + bounced, err
 }
 
 // A draft is the buffer for one WriteFunc: a parcel, or else ordinary memory.

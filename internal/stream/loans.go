@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"runtime"
-
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
@@ -34,10 +32,10 @@ func (s *Stream) evict() {
 		return
 	}
 	go func() {
-		s.shard.Lock()
-		defer s.shard.Unlock()
-		for s.inbox.evictSome() {
-			s.shard.Unlocked(runtime.Gosched)
+		for more := true; more; s.shard.Yield() {
+			s.shard.Lock()
+			more = s.inbox.evictSome()
+			s.shard.Unlock()
 		}
 	}()
 }

@@ -71,11 +71,10 @@ func (o *offer) takeParcel() ep.Parcel {
 	return p
 }
 
-// withdraw ends the offer, and returns how many bytes were not taken.
-func (o *offer) withdraw() (left int) {
+// withdraw ends the offer.
+func (o *offer) withdraw() {
 	if o.parcel.Buf != nil {
 		o.parcel.Buf.Release()
 	}
-	left, o.bytes, o.parcel = o.bytes.len, pieces{}, ep.Parcel{}
-	return left
+	o.bytes, o.parcel = pieces{}, ep.Parcel{}
 }

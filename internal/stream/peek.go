@@ -26,7 +26,9 @@ func (s *Stream) Peek(wait bool) (Readiness, error) {
 		if r := s.readiness(); r != Quiet || !wait {
 			return r, nil
 		}
-		s.awaitData()
+		cause := s.readCause()
+		s.shard.FlushAndUnlock()
+		s.awaitData(cause)
 		s.shard.Lock()
 	}
 }

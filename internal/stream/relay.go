@@ -1,5 +1,7 @@
 package stream
 
+import "github.com/fabricnet/fabricnet/internal/progress"
+
 // These calls are for a copy between a stream and something else, which must
 // not wait long for the stream while it holds the other's buffer, or has nothing to write.
 
@@ -18,11 +20,19 @@ func (s *Stream) awaitWritable() error {
 		return err
 	}
 	var err error
-	for ; s.offer.wantsTurn && err == nil; err = s.writable() {
-		s.awaitLink(0)
-	}
-	if err == nil {
-		err = s.awaitRoom()
+	for err == nil && (s.offer.wantsTurn || s.room() == 0) {
+		if s.room() == 0 {
+			s.offer.awaitRoom(true)
+			s.link.Ready()
+		}
+		s.block()
+		s.shard.FlushAndUnlock()
+		s.wait(&s.writing, 0, progress.ForRoom, "fabricnet.write")
+		s.shard.Lock()
+		s.unblock()
+		if err = s.usable(&s.writing); err == nil {
+			err = s.unbroken()
+		}
 	}
 	if err == errBounce { //nolint:errorlint // Nothing wraps it.
 		return nil

@@ -29,7 +29,8 @@ type Link interface {
 	Credit() (share, credit int)
 	AwaitCredit()
 	Ready()
-	Flush(mayWait bool)
+	Gather() (progress.Gathering, bool)
+	Flush()
 	BorrowParcel(size int) ep.Parcel
 	Sent() bool
 	Finished() bool
@@ -137,7 +138,7 @@ func (s *Stream) usable(d *direction) error {
 }
 
 // wait is [progress.Shard.Wait], until the direction's deadline at the latest, or until
-// the given time if that is not zero. It returns without the lock.
+// the given time if that is not zero.
 func (s *Stream) wait(d *direction, until progress.Time, cause progress.Cause, region string) {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), region).End()

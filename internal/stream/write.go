@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"syscall"
@@ -33,45 +34,117 @@ func (s *Stream) WriteBuffers(bufs *net.Buffers) (int64, error) {
 }
 
 // write needs the turn. If until is not zero, it writes only what the window has room for, and stops at that time.
-func (s *Stream) write(p pieces, until progress.Time) (n int, err error) {
+func (s *Stream) write(p pieces, until progress.Time) (int, error) {
+	return s.complete(&write{rest: p, until: until})
+}
+
+// complete takes a write through its steps. It needs the turn.
+func (s *Stream) complete(w *write) (int, error) {
 	s.shard.Lock()
 	defer s.shard.FlushAndUnlock()
-	if n, over, err := s.beginWrite(p.len); over {
-		return n, err
-	}
-	if until != 0 {
-		p = p.limit(s.room())
-	}
-	for p.len > 0 && err == nil {
-		if until != 0 && (s.room() == 0 || s.shard.Now() >= until) {
-			s.offer.awaitTurn()
-			s.link.Ready()
-			break
-		}
-		if err = s.awaitRoom(); err != nil {
-			break
-		}
-		// The writer makes a long copy itself, without the lock, and the lane sends it from there.
-		var taken int
-		plain := lockedCopy
-		if parcel := s.borrowParcel(p.len); parcel.Buf != nil {
-			payload := parcel.Payload()
-			s.shard.Unlocked(func() { p.copyTo(payload, s.copier()) })
-			s.shard.Count(progress.BytesCopied, int64(len(payload)))
-			taken, err = s.send(piecesOf(payload, nil), parcel, s.shard.Now()+loanPeriod) // The pool cannot wait for a stuck lane.
-			n, plain = n+taken, len(payload)-taken
-			p.skip(taken)
-		} else if n > 0 {
-			s.shard.Pause()
-		}
-		if plain > 0 && err == nil {
-			taken, err = s.send(p.limit(plain), ep.Parcel{}, until)
-			n += taken
-			p.skip(taken)
+	for next := s.begin(w); next != writeOver; next = s.advance(w) {
+		switch next {
+		case goOn: // Others get the lock in between.
+			s.shard.Unlock()
+			s.shard.Lock()
+		case fillParcel:
+			s.shard.Unlock()
+			w.rest.copyTo(w.parcel.Payload(), s.copier())
+			s.shard.Lock()
+			s.shard.Count(progress.BytesCopied, int64(len(w.parcel.Payload())))
+		case gather:
+			s.shard.Unlock()
+			s.shard.Yield()
+			s.shard.Lock()
+			s.shard.EndGathering(w.gathering)
+		case awaitLink:
+			s.block()
+			s.shard.FlushAndUnlock()
+			s.wait(&s.writing, cmp.Or(w.keepUntil, w.until), progress.ForRoom, "fabricnet.write")
+			s.shard.Lock()
+			s.unblock()
 		}
 	}
-	bounced, err := s.endWrite(p.len, err, until)
-	return n + bounced, err
+	w.end(&s.offer, s.inbox.quota)
+	return w.written, w.err
+}
+
+// begin returns a write's first step.
+func (s *Stream) begin(w *write) step {
+	var over bool
+	if w.written, over, w.err = s.beginWrite(w.rest.len); over {
+		return writeOver
+	}
+	if w.until != 0 {
+		w.rest = w.rest.limit(s.room())
+	}
+	return s.advance(w)
+}
+
+// advance does what it can of a write with the lock, and returns the next step.
+func (s *Stream) advance(w *write) step {
+	if w.count(&s.offer); w.rest.len == 0 {
+		return s.awaitSent(w)
+	}
+	if w.err = s.unbroken(); w.err != nil {
+		return s.breakOff(w)
+	}
+	switch {
+	case w.until != 0 && (s.room() == 0 || s.shard.Now() >= w.until):
+		w.giveUp(&s.offer)
+		s.link.Ready()
+		return s.awaitSent(w)
+	case w.keepUntil != 0 && s.shard.Now() >= w.keepUntil: // The pool cannot wait for a stuck lane.
+		w.leaveParcel(&s.offer, s.inbox.quota)
+	case s.offer.len() > 0:
+	case w.parcel.Buf != nil:
+		w.offerParcel(&s.offer, s.shard.Now()+loanPeriod)
+	case s.room() == 0:
+		s.offer.awaitRoom(true)
+		s.link.Ready()
+		return s.unlessLate(w)
+	case w.borrow(s.borrowParcel(w.rest.len)): // The writer makes a long copy itself, and the lane sends it from there.
+		return fillParcel
+	default:
+		if w.offerPlain(&s.offer); !s.noDelay && w.gathers(s.link.Gather()) {
+			return gather
+		}
+	}
+	s.watchPeer()
+	s.link.Flush()
+	switch moved := w.count(&s.offer); {
+	case w.rest.len == 0:
+		return s.awaitSent(w)
+	case moved:
+		return goOn
+	}
+	return s.unlessLate(w)
+}
+
+// awaitSent waits until what the lane has taken needs nothing more of this process.
+func (s *Stream) awaitSent(w *write) step {
+	if s.link.Sent() || w.until != 0 && s.shard.Now() >= w.until {
+		return writeOver
+	}
+	return s.unlessLate(w)
+}
+
+// unlessLate has a write wait. As on TCP, its deadline matters only then.
+func (s *Stream) unlessLate(w *write) step {
+	if w.err = s.usable(&s.writing); w.err != nil {
+		return writeOver
+	}
+	return awaitLink
+}
+
+// breakOff ends a write on a connection that takes no more.
+func (s *Stream) breakOff(w *write) step {
+	if w.err == errBounce { //nolint:errorlint // Nothing wraps it.
+		var bounced int
+		bounced, w.err = s.bounce(w.rest.len)
+		w.written += bounced
+	}
+	return writeOver
 }
 
 // beginWrite reports whether a write of n bytes is over before it has offered any.
@@ -104,15 +177,7 @@ func (s *Stream) bounce(n int) (written int, err error) {
 	return written, err
 }
 
-// writable returns the error for a write that is under way.
-func (s *Stream) writable() error {
-	if err := s.usable(&s.writing); err != nil {
-		return err
-	}
-	return s.unbroken()
-}
-
-// unbroken is writable, whatever the deadline.
+// unbroken returns the error for a write that is under way, whatever its deadline.
 func (s *Stream) unbroken() error {
 	if s.closed.Load() {
 		return net.ErrClosed
@@ -121,31 +186,6 @@ func (s *Stream) unbroken() error {
 		return errBounce
 	}
 	return s.ending.writeError()
-}
-
-// endWrite waits until what the lane has taken needs nothing more of this process. A write that has
-// failed does not. It returns how many of the bytes that are left count as written all the same.
-func (s *Stream) endWrite(left int, err error, until progress.Time) (int, error) {
-	if err == errBounce { //nolint:errorlint // Nothing wraps it.
-		return s.bounce(left)
-	}
-	for err == nil && !s.link.Sent() && (until == 0 || s.shard.Now() < until) {
-		if err = s.usable(&s.writing); err == nil {
-			s.awaitLink(until)
-		}
-	}
-	return 0, err
-}
-
-// awaitRoom waits until the windows have room for a byte.
-func (s *Stream) awaitRoom() (err error) {
-	for err = s.unbroken(); err == nil && s.room() == 0; err = s.writable() {
-		s.offer.awaitRoom(true)
-		s.link.Ready()
-		s.awaitLink(0)
-		s.offer.awaitRoom(false)
-	}
-	return err
 }
 
 // borrowParcel returns room for as many of n bytes as may be sent now, or none if those are few.
@@ -161,34 +201,14 @@ func (s *Stream) borrowParcel(n int) ep.Parcel {
 	return p
 }
 
-// send offers bytes, which may lie in a parcel that it uses up. It returns how many the link has taken.
-func (s *Stream) send(bytes pieces, parcel ep.Parcel, until progress.Time) (int, error) {
-	s.offer.make(bytes, parcel)
-	err := s.push(until)
-	return bytes.len - s.offer.withdraw(), err
-}
-
-// push waits until the link has taken all of the offer, or up to the given time if that is not zero.
-func (s *Stream) push(until progress.Time) (err error) {
-	s.watchPeer()
-	for err = s.unbroken(); err == nil; err = s.writable() {
-		left := s.offer.len()
-		if s.link.Flush(!s.noDelay); s.offer.len() == left {
-			s.awaitLink(until)
-		}
-		if s.offer.len() == 0 || until != 0 && s.shard.Now() >= until {
-			return nil
-		}
-	}
-	return err
-}
-
-// awaitLink waits for the lane or the windows, until the given time at most if that is not zero.
-func (s *Stream) awaitLink(until progress.Time) {
+// block and unblock surround a writer's wait for the lane or the windows.
+func (s *Stream) block() {
 	s.watchPeer()
 	s.link.AwaitCredit()
 	s.shard.NoteBlocked(s.tally.block(s.shard.Now()))
-	s.wait(&s.writing, until, progress.ForRoom, "fabricnet.write")
-	s.shard.Lock()
+}
+
+func (s *Stream) unblock() {
+	s.offer.awaitRoom(false)
 	s.shard.NoteUnblocked(s.tally.unblock(s.shard.Now()))
 }

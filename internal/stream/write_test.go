@@ -213,7 +213,8 @@ func TestOfferGivesItsPiecesInOrderUpToTheirLimit(t *testing.T) {
 		o.take(second, nil)
 		taken := string(first) + string(second)
 		assert.Equal(t, "abcdefg"[:len(taken)], taken)
-		assert.Equal(t, 7-len(taken), o.withdraw())
+		assert.Equal(t, 7-len(taken), o.len())
+		o.withdraw()
 		assert.False(t, o.waits())
 	}
 }

@@ -27,10 +27,10 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 			ready()
 		}
 		return newDial(p, o)
-	}, (*dial).discard)
+	}, func(d *dial) { d.end(ep.ErrHungUp) })
 	if err == nil {
 		if d.entry, err = ep.NewEntry(&o, d.source, 2); err != nil {
-			d.discard()
+			d.end(err)
 		}
 	}
 	if err == nil {
@@ -53,14 +53,13 @@ type dial struct {
 	source   netip.Addr
 	entry    *ep.Entry
 	shard    *progress.Shard
-	raw      ofi.Endpoint
 	lane     *ofilane.Lane
 	endpoint *ep.Endpoint
 	welcome  wire.Greeting
 	outcome  chan error
 }
 
-// newDial opens a libfabric endpoint, and reserves a slot for it.
+// newDial opens a lane.
 func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	path, err := p.Resolve(o.Local, o.Remote)
 	if err != nil {
@@ -77,69 +76,33 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	if err != nil {
 		return nil, err
 	}
-	raw, err := open(shard, path)
-	if err != nil {
-		shard.Lock()
-		defer shard.FlushAndUnlock()
-		shard.Unreserve()
-		return nil, err
-	}
-	return &dial{DialOptions: o, source: source, shard: shard, raw: raw, outcome: make(chan error, 1)}, nil
-}
-
-func open(shard *progress.Shard, path ofi.Path) (ofi.Endpoint, error) {
-	if !shard.Provider().Spec.ThreadSafe {
-		shard.Lock()
-		defer shard.FlushAndUnlock()
-	}
-	return shard.Domain().Open(path)
-}
-
-// discard undoes newDial.
-func (d *dial) discard() {
-	d.shard.Lock()
-	defer d.shard.FlushAndUnlock()
-	d.shard.Blocking(d.raw.Close)
-	d.shard.Unreserve()
-}
-
-// start sends the hello. Unless it fails, wait gets the outcome.
-func (d *dial) start() (err error) {
-	d.shard.Lock()
-	defer d.shard.FlushAndUnlock()
-	if d.lane, err = ofilane.New(d.shard); err != nil {
-		d.raw.Close()
-		return err
-	}
-	d.endpoint = d.lane.Endpoint()
-	// The outcome can come before fi_connect returns, since the lock is free meanwhile.
-	d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
-	if err := d.connect(); err != nil {
-		d.endpoint.Slot().SetDialing(false) // A failure that names no endpoint is another dial's.
-		d.end(err)
-		return err
-	}
-	advanceHandshakes(d.shard)
-	return nil
+	d := &dial{DialOptions: o, source: source, shard: shard, outcome: make(chan error, 1)}
+	_, err = ofilane.Open(shard, path, func(lane *ofilane.Lane) { d.lane, d.endpoint = lane, lane.Endpoint() })
+	return d, err
 }
 
 // end closes the endpoint before the dial returns, so that the next can have its local port.
 func (d *dial) end(err error) {
+	d.shard.Lock()
 	d.endpoint.End(err)
+	d.shard.FlushAndUnlock()
 	d.shard.DoChores()
 }
 
-func (d *dial) connect() error {
-	if err := bind(d.lane, d.raw); err != nil {
-		return err
+// start sends the hello. Unless it fails, wait gets the outcome.
+func (d *dial) start() error {
+	err := shake(d.lane, ofi.Endpoint.Connect, func() []byte {
+		// The outcome can come before fi_connect returns, since the lock is free meanwhile.
+		d.endpoint.Await(ep.Handshake{Dialing: true, OnEvent: d.onEvent, Done: d.done})
+		credit := 0 // With none, the listener cannot be the first to send.
+		if !d.shard.Provider().DialerSendsFirst {
+			credit = d.lane.Offer()
+		}
+		return wire.RouteOf(d.source, d.Remote).Append(d.entry.Hello(credit).Bytes())
+	})
+	if err != nil {
+		d.shard.DoChores()
 	}
-	credit := 0 // With none, the listener cannot be the first to send.
-	if !d.shard.Provider().DialerSendsFirst {
-		credit = d.lane.Offer()
-	}
-	var err error
-	hello := wire.RouteOf(d.source, d.Remote).Append(d.entry.Hello(credit).Bytes())
-	d.endpoint.Slot().Blocking(func() { err = d.raw.Connect(hello) })
 	// Providers bind a port that is in use, and fail only here if its peer is the same too.
 	if e, ok := errors.AsType[*ofi.Error](err); ok && d.Local.Port() != 0 && syscall.Errno(e.Code) == syscall.EADDRNOTAVAIL {
 		return os.NewSyscallError("bind", syscall.EADDRINUSE)
@@ -164,7 +127,7 @@ func (d *dial) onEvent(event ofi.Event) {
 
 func (d *dial) done(err error) {
 	if err == nil {
-		local, remote := d.raw.Addrs()
+		local, remote := d.lane.Raw().Addrs()
 		d.entry.Begin(d.endpoint, d.welcome, local, remote)
 	}
 	d.outcome <- err
@@ -175,8 +138,6 @@ func (d *dial) wait(ctx context.Context) error {
 	case err := <-d.outcome:
 		return err
 	case <-ctx.Done():
-		d.shard.Lock()
-		defer d.shard.FlushAndUnlock()
 		d.end(ctx.Err())
 		return ctx.Err()
 	}
@@ -196,18 +157,27 @@ func failure(e ofi.Event) error {
 	return ep.SetupError("connect", &ofi.Error{Call: "fi_connect", Code: e.Code, Detail: e.Detail})
 }
 
-// bind makes a lane ready for its peer's first messages.
-func bind(lane *ofilane.Lane, raw ofi.Endpoint) error {
-	if err := lane.Bind(raw); err != nil {
-		return err
+// shake makes a lane ready for its peer's first messages, and sends the greeting that compose returns
+// with the lock held. After an error the endpoint has ended.
+func shake(lane *ofilane.Lane, send func(ofi.Endpoint, []byte) error, compose func() []byte) error {
+	e, shard := lane.Endpoint(), lane.Endpoint().Shard()
+	err := lane.Call(ofi.Endpoint.Enable)
+	shard.Lock()
+	defer shard.FlushAndUnlock()
+	if err == nil {
+		err = lane.PostReceives()
 	}
-	return lane.PostReceives()
-}
-
-// advanceHandshakes has the next flush take a handshake a step further, which on a socket
-// is usually possible, and spares a wake-up.
-func advanceHandshakes(shard *progress.Shard) {
-	if shard.Provider().EventsMoveData {
+	if err == nil {
+		greeting := compose()
+		shard.Unlock()
+		err = lane.Call(func(raw ofi.Endpoint) error { return send(raw, greeting) })
+		shard.Lock()
+	}
+	if err != nil {
+		e.Slot().SetDialing(false) // A failure that names no endpoint is another dial's.
+		e.End(err)
+	} else if shard.Provider().EventsMoveData { // On a socket the handshake can usually go on at once, which spares a wake-up.
 		shard.ReadEventsSoon()
 	}
+	return err
 }

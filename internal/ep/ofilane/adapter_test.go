@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/stream"
@@ -73,7 +72,7 @@ type slowEndpoint struct {
 func (e *slowEndpoint) Enable() error {
 	e.enabling.Store(true)
 	defer e.enabling.Store(false)
-	e.Report([]ofi.Completion{{Op: -1}}) // Whoever polls for this also closes what has ended.
+	e.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
 	// A sleep would stop the bubble's clock if the shard's goroutine is waiting for the lock.
 	for range 100_000 {
 		runtime.Gosched()
@@ -86,7 +85,7 @@ func (e *slowEndpoint) Close() {
 	e.Endpoint.Close()
 }
 
-// The calls are those of a listener that accepts, and the completion queue fails during the first.
+// The completion queue fails during the call.
 func TestEndpointIsNotClosedWhileItIsEnabled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, done := newFake(128)
@@ -99,19 +98,12 @@ func TestEndpointIsNotClosedWhileItIsEnabled(t *testing.T) {
 		fake, _ := f.Connect(f.domains[0], f.domains[1])
 		raw := &slowEndpoint{Endpoint: fake}
 
-		shard.Lock()
-		lane, err := ofilane.New(shard)
-		require.NoError(t, err)
-		lane.Endpoint().Slot().Blocking(func() {
-			fake.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
-			time.Sleep(time.Millisecond)
-		})
-		bindErr := cmp.Or(lane.Bind(raw), lane.Endpoint().Err())
-		shard.FlushAndUnlock()
+		lane := openLane(t, shard, raw)
+		require.NoError(t, lane.Call(ofi.Endpoint.Enable))
 		synctest.Wait()
 
 		assert.False(t, raw.closedThen.Load())
-		assert.ErrorContains(t, bindErr, "fi_cq_read")
+		assert.ErrorContains(t, lane.Call(ofi.Endpoint.Enable), "fi_cq_read")
 	})
 }
 
@@ -124,13 +116,10 @@ func TestEndpointDoesNotJoinAShardWhoseQueueHasFailed(t *testing.T) {
 		raw.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
 		synctest.Wait()
 
-		f.shards[0].Lock()
-		defer f.shards[0].Unlock()
-		_, err := ofilane.New(f.shards[0])
-		require.ErrorContains(t, err, "fi_cq_read")
+		require.ErrorContains(t, openLane(t, f.shards[0], raw).Call(ofi.Endpoint.Enable), "fi_cq_read")
 		f.shards[1].Lock()
 		defer f.shards[1].Unlock()
-		f.shards[1].Unreserve() // The failed call has given up the first shard's reservation.
+		f.shards[1].Unreserve() // The lane has used up the first shard's reservation.
 		f.unused--
 	})
 }

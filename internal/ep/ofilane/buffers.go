@@ -22,21 +22,10 @@ type buffers struct {
 	onLarge func()
 }
 
-// reserve takes the endpoint's own buffers. It may release the lock.
-func (b *buffers) reserve() error {
-	for i := range ownReceives + ownSends {
-		buf, err := b.pool.Reserve()
-		if err != nil {
-			return err
-		}
-		b.bytes += buf.Size()
-		if i < ownReceives {
-			b.receives.spare = append(b.receives.spare, buf)
-		} else {
-			b.sends.spare = append(b.sends.spare, buf)
-		}
-	}
-	return nil
+// own takes the endpoint's own buffers.
+func (b *buffers) own(bufs []*ring.Buf) {
+	b.receives.spare, b.sends.spare = bufs[:ownReceives:ownReceives], bufs[ownReceives:]
+	b.bytes = len(bufs) * ring.MinBuf
 }
 
 // onlyOwn reports whether nothing is borrowed.

@@ -32,12 +32,8 @@ func TestFirstMessageMayCompleteBeforeItsEndpointStarts(t *testing.T) {
 		f.unused--
 		toListener, toDialer := f.Connect(f.domains[0], f.domains[1])
 		open := func(shard *progress.Shard, raw *ofitest.Endpoint) (e *ofilane.Lane) {
-			locked(shard, func() {
-				var err error
-				e, err = ofilane.New(shard)
-				require.NoError(t, err)
-				require.NoError(t, errors.Join(e.Bind(raw), e.PostReceives()))
-			})
+			e = openLane(t, shard, raw)
+			locked(shard, func() { require.NoError(t, e.PostReceives()) })
 			return e
 		}
 		outcomes := make(chan error, 2)

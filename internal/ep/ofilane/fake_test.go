@@ -1,7 +1,6 @@
 package ofilane_test
 
 import (
-	"errors"
 	"net/netip"
 	"sync/atomic"
 	"time"
@@ -52,7 +51,7 @@ func newFakeOf(inject int, k kind) (f *fake, done func()) {
 	}}
 	for i := range f.shards {
 		f.domains[i] = f.NewDomain()
-		f.shards[i] = shards.Start(progress.Config{Provider: p, Domain: f.domains[i], Size: f.unused})
+		f.shards[i] = shards.Start(progress.Config{Provider: p, Domain: f.domains[i], Size: f.unused}, nil)
 	}
 	return f, func() {
 		for i, s := range f.shards {
@@ -95,13 +94,18 @@ func open(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
 	return a, <-opened
 }
 
+func openLane(t require.TestingT, shard *progress.Shard, raw ofi.Endpoint) *ofilane.Lane {
+	lane, err := ofilane.Open(shard, ofitest.Path{Endpoint: raw}, func(*ofilane.Lane) {})
+	require.NoError(t, err)
+	return lane
+}
+
 // await sends on opened the party that its first event opens.
 func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.Endpoint, cfg stream.Config, opened chan<- party) {
+	lane := openLane(t, shard, f.wrap(raw))
 	shard.Lock()
 	defer shard.FlushAndUnlock()
-	lane, err := ofilane.New(shard)
-	require.NoError(t, err)
-	require.NoError(t, errors.Join(lane.Bind(f.wrap(raw)), lane.PostReceives()))
+	require.NoError(t, lane.PostReceives())
 	lane.Greeted(wire.Greet(wire.Hello, lane.Offer())) // The peer offers as much.
 	e := lane.Endpoint()
 	e.Await(ep.Handshake{OnEvent: func(ofi.Event) { lane.Open() }, Done: func(error) {

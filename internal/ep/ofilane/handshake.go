@@ -5,13 +5,16 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// Bind gives the lane its libfabric endpoint, which it closes in the end, and enables that.
-func (l *Lane) Bind(raw ofi.Endpoint) (err error) {
-	l.raw = raw
-	l.slot.Bind(raw.ID())
-	l.slot.Blocking(func() { err = raw.Enable() })
+// Call makes a slow call of the handshake on the libfabric endpoint, unless the lane has ended. It takes the lock.
+func (l *Lane) Call(f func(ofi.Endpoint) error) (err error) {
+	if !l.slot.Call(func() { err = f(l.raw) }) {
+		return l.endpoint.Err() // That changes no more.
+	}
 	return err
 }
+
+// Raw returns the libfabric endpoint, for the quick calls of a lane that has not ended.
+func (l *Lane) Raw() ofi.Endpoint { return l.raw }
 
 // PostReceives posts the first receives.
 func (l *Lane) PostReceives() error {

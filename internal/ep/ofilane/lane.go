@@ -25,8 +25,8 @@ type Lane struct {
 	slot     *progress.Slot
 	provider *provider.Provider
 	traits   ofi.Traits
-	raw      ofi.Endpoint // It is nil before Bind, and after Close.
-	broken   bool         // The fabric takes no more messages.
+	raw      ofi.Endpoint
+	broken   bool // The fabric takes no more messages.
 	buffers  buffers
 
 	receives ring.Ring[receive] // They are posted, oldest first.
@@ -65,44 +65,62 @@ type owed struct {
 	want   int  // the size that a writer could fill
 }
 
-// New uses up a reservation in the shard, and makes a lane and its endpoint. It takes the
-// lane's own buffers before Bind, so that a listener can still refuse with a reason.
-func New(shard *progress.Shard) (*Lane, error) {
-	p := shard.Provider()
-	l := &Lane{
-		shard: shard, provider: p, traits: shard.Domain().Traits(), flight: flight{limit: firstFlight},
-		sizer: sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
+// Open uses up a reservation in the shard, and makes a lane and its endpoint. It takes the lock,
+// and calls prepare with that. The lane's own buffers come before its libfabric endpoint, so after
+// an error a listener can still refuse with a reason.
+func Open(shard *progress.Shard, path ofi.Path, prepare func(*Lane)) (*Lane, error) {
+	var raw ofi.Endpoint
+	own, err := shard.Pool().Reserve(ownReceives + ownSends)
+	if err == nil {
+		shard.Call(func() { raw, err = shard.Domain().Open(path) })
 	}
-	l.buffers, l.ring = buffers{pool: shard.Pool(), onLarge: l.noteGrown}, sendRing{buffers: &l.buffers}
-	err := l.buffers.reserve() // That may release the lock, and the queue may fail meanwhile.
-	if err == nil && shard.Err() != nil {
-		err = &ep.FabricError{Err: shard.Err()}
-	}
+	shard.Lock()
+	defer shard.FlushAndUnlock()
 	if err != nil {
-		l.buffers.release()
+		for _, buf := range own {
+			buf.Release()
+		}
 		shard.Unreserve()
 		return nil, err
 	}
+	l := newLane(shard, raw, own)
+	if prepare(l); shard.Err() != nil {
+		l.endpoint.End(&ep.FabricError{Err: shard.Err()})
+	}
+	return l, nil
+}
+
+func newLane(shard *progress.Shard, raw ofi.Endpoint, own []*ring.Buf) *Lane {
+	p := shard.Provider()
+	l := &Lane{
+		shard: shard, provider: p, traits: shard.Domain().Traits(), raw: raw, flight: flight{limit: firstFlight},
+		sizer: sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
+	}
+	l.buffers, l.ring = buffers{pool: shard.Pool(), onLarge: l.noteGrown}, sendRing{buffers: &l.buffers}
+	l.buffers.own(own)
 	l.endpoint = ep.New(shard, l)
 	l.slot = l.endpoint.Slot()
+	l.slot.Bind(raw.ID())
 	l.reviewTimer, l.lateTimer = l.slot.NewTimer(l.review), l.slot.NewTimer(l.chase)
 	l.quietTimer, l.courseTimer = l.slot.NewTimer(l.awaitLastWords), l.slot.NewTimer(l.tickCourse)
-	return l, nil
+	return l
 }
 
 // Endpoint returns the endpoint that the lane serves. It needs no lock.
 func (l *Lane) Endpoint() *ep.Endpoint { return l.endpoint }
 
-// Close implements [progress.Member]. Buffers go back only once the libfabric
-// endpoint is closed: nothing else says that the provider has let go of them.
-func (l *Lane) Close() {
+// Disconnect implements [progress.Member].
+func (l *Lane) Disconnect() (closer func()) {
 	if l.sockets != nil {
 		l.closeSockets()
 	}
-	if raw := l.raw; raw != nil {
-		l.raw = nil
-		l.shard.Blocking(raw.Close)
-	}
+	l.broken = true
+	return l.raw.Close
+}
+
+// Close implements [progress.Member]. Buffers go back only now that the libfabric
+// endpoint is closed: nothing else says that the provider has let go of them.
+func (l *Lane) Close() {
 	for l.receives.Len() > 0 {
 		l.buffers.put(l.receives.Pop().buffer)
 	}

@@ -100,7 +100,7 @@ func (l *Lane) watchOutbound() {
 func (l *Lane) closeSockets() {
 	l.sockets.out.Send(wire.Notice{Kind: wire.NoticeEnd})
 	reset := l.sockets.out.Backlog() > 0 && !l.endpoint.Shared()
-	l.shard.Unlocked(func() { l.sockets.close(reset) })
+	l.shard.Aside(func() { l.sockets.close(reset) })
 }
 
 // HasSockets reports whether UseSockets has been called.

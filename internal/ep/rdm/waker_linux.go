@@ -121,7 +121,7 @@ func (e wakingEndpoint) count(err error) error {
 	return nil
 }
 
-// Close follows that of the control sockets, which tells the peer to stop. It first takes what that has
+// Close follows the notice that tells the peer to stop. It first takes what that has
 // sent, where the provider would post a receive for it on the connection that it has just freed.
 func (e wakingEndpoint) Close() {
 	if w := e.w; w.closesOnlyQuiet && w.received > 0 {

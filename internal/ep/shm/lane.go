@@ -55,13 +55,13 @@ func newLane(socket Socket, own *pool, peersFile File) (*Lane, error) {
 // start gives the lane a shard and an endpoint, and takes over its socket. It calls
 // connected with the lock held, before any frame is delivered.
 func (l *Lane) start(shards *progress.Set, p *provider.Provider, connected func(*ep.Endpoint)) {
-	l.shard = shards.StartLocked(progress.Config{Provider: p, Queues: queues{l}, Size: 1})
-	defer l.shard.FlushAndUnlock()
-	l.endpoint = ep.New(l.shard, l)
-	l.endpoint.Slot().Bind(laneID)
-	l.reviewTimer, l.ageTimer = l.endpoint.Slot().NewTimer(l.review), l.endpoint.Slot().NewTimer(l.age)
-	l.endpoint.Start()
-	connected(l.endpoint)
+	shards.Start(progress.Config{Provider: p, Queues: queues{l}, Size: 1}, func(shard *progress.Shard) {
+		l.shard, l.endpoint = shard, ep.New(shard, l)
+		l.endpoint.Slot().Bind(laneID)
+		l.reviewTimer, l.ageTimer = l.endpoint.Slot().NewTimer(l.review), l.endpoint.Slot().NewTimer(l.age)
+		l.endpoint.Start()
+		connected(l.endpoint)
+	})
 }
 
 func (l *Lane) isOpen() bool { return l.endpoint.IsOpen() }
@@ -264,6 +264,9 @@ func (*Lane) SetIdle(bool) {}
 func (l *Lane) Status() ep.LaneStatus {
 	return ep.LaneStatus{Heard: l.shard.Now(), Complete: l.complete, RingBytes: l.out.size(), RoundTrip: l.roundTrip.Last()}
 }
+
+// Disconnect implements [progress.Member].
+func (*Lane) Disconnect() (closer func()) { return nil }
 
 // Close implements [progress.Member].
 func (l *Lane) Close() {

@@ -57,7 +57,7 @@ func (r *sendRing) room() []byte {
 }
 
 // reserve returns the body for a message of about the given size, or nil if the ring has to wait
-// for the peer. publish must follow, though the lock may be released in between.
+// for the peer. publish must follow.
 func (r *sendRing) reserve(body int) []byte {
 	size := min(wire.HeaderLen+max(body, ep.MinBody), maxMessage)
 	if len(r.room()) < size && !r.advance(size) && len(r.room()) < wire.HeaderLen+ep.MinBody {
