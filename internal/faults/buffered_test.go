@@ -74,8 +74,8 @@ func TestUnacceptedConnectionsStayWithinTheMemoryLimit(t *testing.T) {
 	require.LessOrEqual(t, fabricnet.ReadMetrics().BufferedBytes, int64(floodLimit))
 
 	for _, c := range []*fabricnet.Conn{early, dial(t, echoer.addr)} {
-		require.NoError(t, exchange(c, count(8<<20, 1<<20)))
-		require.Less(t, c.Stats().MessagesReceived, int64(count(8<<20, 1<<20)/windowFloor), "a reader that keeps up has a small window")
+		require.NoError(t, exchange(c, count(8<<20, 4<<20)))
+		require.Less(t, c.Stats().MessagesReceived, int64(count(8<<20, 4<<20)/windowFloor), "a reader that keeps up has a small window")
 	}
 	for i := range n {
 		c := accept(t, ln)
