@@ -85,6 +85,9 @@ func (p *Pool) Reserve(n int) (bufs []*Buf, err error) {
 		for len(bufs) < n && len(p.open[0]) > 0 {
 			bufs = append(bufs, p.take(0))
 		}
+		if len(bufs) == n { // Another goroutine may have got the arena that this one could not.
+			err = nil
+		}
 		for err != nil && len(bufs) > 0 {
 			bufs[0].Release()
 			bufs = bufs[1:]

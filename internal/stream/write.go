@@ -89,7 +89,7 @@ func (s *Stream) advance(w *write) step {
 	if w.err = s.unbroken(); w.err != nil {
 		return s.breakOff(w)
 	}
-	switch {
+	switch s.watchPeer(); {
 	case w.until != 0 && (s.room() == 0 || s.shard.Now() >= w.until):
 		w.giveUp(&s.offer)
 		s.link.Ready()
@@ -110,7 +110,6 @@ func (s *Stream) advance(w *write) step {
 			return gather
 		}
 	}
-	s.watchPeer()
 	s.link.Flush()
 	switch moved := w.count(&s.offer); {
 	case w.rest.len == 0:

@@ -116,10 +116,11 @@ func TestEndpointDoesNotJoinAShardWhoseQueueHasFailed(t *testing.T) {
 		raw.Report([]ofi.Completion{{Op: ofi.WholeQueue, Code: ofi.Code(syscall.EIO)}})
 		synctest.Wait()
 
-		require.ErrorContains(t, openLane(t, f.shards[0], raw).Call(ofi.Endpoint.Enable), "fi_cq_read")
+		_, err := ofilane.Open(f.shards[0], ofitest.Path{Endpoint: raw}, nil)
+		require.ErrorContains(t, err, "fi_cq_read")
 		f.shards[1].Lock()
 		defer f.shards[1].Unlock()
-		f.shards[1].Unreserve() // The lane has used up the first shard's reservation.
+		f.shards[1].Unreserve() // The failed call has given up the first shard's reservation.
 		f.unused--
 	})
 }

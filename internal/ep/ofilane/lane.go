@@ -72,6 +72,11 @@ func Open(shard *progress.Shard, path ofi.Path, prepare func(*Lane)) (*Lane, err
 	var raw ofi.Endpoint
 	own, err := shard.Pool().Reserve(ownReceives + ownSends)
 	if err == nil {
+		shard.Lock()
+		err = shard.Err()
+		shard.Unlock()
+	}
+	if err == nil {
 		shard.Call(func() { raw, err = shard.Domain().Open(path) })
 	}
 	shard.Lock()

@@ -15,8 +15,8 @@ import (
 type sockets struct {
 	in        *control.Reader
 	out       *control.Writer
-	roundTrip time.Duration    // of their handshake
-	close     func(reset bool) // It must not be called with the lock.
+	roundTrip time.Duration     // of their handshake
+	both      [2]control.Socket // in and out
 
 	copied     uint64 // the endpoint's number of the last message that has been sent on out
 	announceBy uint64 // what out.Progress is once the kernel has the last spill's announcement
@@ -70,12 +70,7 @@ func (s *sockets) complete(covered uint64) bool {
 func (l *Lane) UseSockets(in, out control.Socket) {
 	l.sockets = &sockets{
 		in: control.NewReader(in, l.shard, l), out: control.NewWriter(out, l.shard, l.onRoom), roundTrip: out.RoundTrip(),
-		close: func(reset bool) {
-			if reset {
-				control.Reset(out)
-			}
-			_, _ = out.Close(), in.Close() // The kernel has what was written.
-		},
+		both: [2]control.Socket{in, out},
 	}
 	l.slot.MarkDirty()
 }
@@ -99,8 +94,11 @@ func (l *Lane) watchOutbound() {
 // holds only messages that are being sent again, so an exclusive endpoint can reset it instead.
 func (l *Lane) closeSockets() {
 	l.sockets.out.Send(wire.Notice{Kind: wire.NoticeEnd})
-	reset := l.sockets.out.Backlog() > 0 && !l.endpoint.Shared()
-	l.shard.Aside(func() { l.sockets.close(reset) })
+	in, out := l.sockets.both[0], l.sockets.both[1]
+	if l.sockets.out.Backlog() > 0 && !l.endpoint.Shared() {
+		out.SetInbound() // The process may exit before the chore is done.
+	}
+	l.shard.Aside(func() { _, _ = out.Close(), in.Close() }) // The kernel has what was written.
 }
 
 // HasSockets reports whether UseSockets has been called.
