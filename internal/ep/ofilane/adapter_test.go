@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ofi/ofitest"
 	"github.com/fabricnet/fabricnet/internal/stream"
