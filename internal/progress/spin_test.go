@@ -10,7 +10,7 @@ import (
 
 const (
 	limit = 200 * time.Microsecond
-	gain  = limit / ringGainShare
+	gain  = limit / gainShare
 	µs    = time.Microsecond
 	ms    = time.Millisecond
 )

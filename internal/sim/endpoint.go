@@ -142,6 +142,9 @@ func (e *endpoint) Connect(hello []byte) error {
 }
 
 func (e *endpoint) Accept(welcome []byte) error {
+	if w := e.world(); w.Firmware > 0 && e.domain.spec.ThreadSafe {
+		e.domain.process.Sleep(e.key, w.Firmware)
+	}
 	defer e.enter("Accept")()
 	if e.severed || e.conn.hungUp[accepting] {
 		e.report(ofi.Event{Kind: ofi.Failed, Code: ofi.Code(syscall.ECONNRESET)})

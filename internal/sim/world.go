@@ -33,6 +33,8 @@ type Physics struct {
 	Stall time.Duration
 	// RetryLimit is how long an adapter tries before it gives a connection up. Zero means for ever.
 	RetryLimit time.Duration
+	// Firmware is how long an adapter takes to accept a connection.
+	Firmware time.Duration
 	// SocketBuffer is the size of a socket's buffers, each way.
 	SocketBuffer int
 	// Inject is the largest message that libfabric takes without a completion.
