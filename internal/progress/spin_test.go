@@ -153,3 +153,16 @@ func TestWhileOthersWaitOnlyAWaiterThatKeepsComingBackGetsALease(t *testing.T) {
 	assert.False(t, leased(false, ms, &a))
 	assert.False(t, leased(false, µs, &a, &b))
 }
+
+// A poller that took its own busy callers for computing goroutines would stop yielding to them.
+func TestALongYieldIsNotDearIfItRanTheShardsCallers(t *testing.T) {
+	for writes, dear := range map[int]bool{0: true, 100: false} {
+		var y yields
+		now := time.Hour
+		for range 10 {
+			y.noteP(now, now+20*time.Millisecond, writes)
+			now += 20 * time.Millisecond
+		}
+		assert.Equal(t, dear, y.p.dear(now), "%d writes", writes)
+	}
+}

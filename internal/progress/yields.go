@@ -10,10 +10,10 @@ const (
 	// maxSharedWaits is the most polls that take the peer to be on this CPU, before one looks again. The row one-core shows the need.
 	maxSharedWaits = 1023
 
-	// A yield is dear if it lasts about a time slice of Go's or of the kernel's, after usefulWork is taken
-	// off for each write meanwhile. The rows busy-upload and busy-host show the need.
-	dearP, dearCPU = 5 * time.Millisecond, 1500 * time.Microsecond
-	usefulWork     = 50 * time.Microsecond
+	// A yield is dear if it lasts about a time slice of Go's or of the kernel's, after the useful work is taken
+	// off for each write meanwhile. The rows busy-upload and busy-host show the need, and http-300 that for the work.
+	dearP, dearCPU     = 5 * time.Millisecond, 1500 * time.Microsecond
+	usefulP, usefulCPU = time.Millisecond, 50 * time.Microsecond
 	// Dear yields may take one part in dearRatio of the time, and dearP at once.
 	dearRatio = 8
 )
@@ -37,18 +37,20 @@ type yieldCost struct{ dearUntil Time }
 
 func (c *yieldCost) dear(now Time) bool { return now < c.dearUntil }
 
-func (c *yieldCost) note(start, end Time, writes int, dear time.Duration) {
-	if end-start-time.Duration(writes)*usefulWork > dear {
+func (c *yieldCost) note(start, end Time, dear time.Duration) {
+	if end-start > dear {
 		from := max(c.dearUntil, end-dearRatio*dearP)
 		c.dearUntil = min(from+dearRatio*(end-start), end+time.Second) // A process that was paused must poll again.
 	}
 }
 
 // noteP and noteCPU take a yield that lasted from start to end, during which the shard's goroutines made so many writes.
-func (y *yields) noteP(start, end Time, writes int) { y.p.note(start, end, writes, dearP) }
+func (y *yields) noteP(start, end Time, writes int) {
+	y.p.note(start, end, dearP+time.Duration(writes)*usefulP)
+}
 
 func (y *yields) noteCPU(start, end Time, writes int) {
-	y.cpu.note(start, end, writes, dearCPU)
+	y.cpu.note(start, end, dearCPU+time.Duration(writes)*usefulCPU)
 	if end-start > yieldContended {
 		y.contendedUntil = end + contendedPeriod
 	}
