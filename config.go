@@ -32,7 +32,7 @@ type Config struct {
 
 	// Spin is the longest that a blocked call polls a fabric before it sleeps. It lets other
 	// goroutines and threads run meanwhile. Calls poll only while their waits hardly ever last that
-	// long, and take a third of it on average. Zero means the environment
+	// long, and take a third of it on average, or a sixth on shm. Zero means the environment
 	// variable FABRICNET_SPIN, such as 1ms or off, or else 200 microseconds.
 	Spin time.Duration
 

@@ -113,12 +113,15 @@ func (s *Shard) mayPoll(w *Waiter, cause Cause, limit time.Duration) bool {
 
 func (s *Shard) beginRun(w *Waiter, cause Cause, limit time.Duration) (r run, now Time) {
 	p := &s.poller
-	now = s.Now()
+	now, gain := s.Now(), limit/fabricGainShare
+	if s.provider.SharedMemory {
+		gain = limit / ringGainShare
+	}
 	p.active = true
 	p.lease.enter(w, now)
 	s.disarm()
 	s.sleeper.putOff(min(s.timers.next(), now+leaseTime), now)
-	return newRun(&p.spins[cause], &p.yields, now, limit, limit/gainShare), now
+	return newRun(&p.spins[cause], &p.yields, now, limit, gain), now
 }
 
 func (s *Shard) endRun(w *Waiter, now Time) {

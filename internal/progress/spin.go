@@ -16,8 +16,8 @@ const (
 
 // These are in units of a poll's limit. The rows open-* and grpc-1 pull them in opposite directions.
 const (
-	// A poll that finds something has saved a sleep, which is worth one part in gainShare.
-	gainShare = 3
+	// A poll that finds something has saved a sleep, which is worth so much less on a ring and on libfabric.
+	ringGainShare, fabricGainShare = 6, 3
 	// A silence that outlasts the limit costs penalty more, since it marks requests that come at random.
 	penalty = 8
 	// A spin starts with stake, and saves up to maxSavings, with which it outlasts a few slow answers.

@@ -10,7 +10,7 @@ import (
 
 const (
 	limit = 200 * time.Microsecond
-	gain  = limit / gainShare
+	gain  = limit / ringGainShare
 	µs    = time.Microsecond
 	ms    = time.Millisecond
 )
