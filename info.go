@@ -15,7 +15,7 @@ import (
 // Info tells what carries a connection.
 type Info struct {
 	Provider string // as named in Config.Providers
-	Device   string // the RDMA device, where there is one
+	Device   string // the RDMA device that it is on now or was on last, where there is one
 	Skipped  []Skip // why a dialer did not use the providers listed earlier
 	Shared   bool   // whether its fabric endpoint may carry other connections too
 }
@@ -37,11 +37,12 @@ func (c *Conn) Info() Info {
 	if !c.ok() {
 		return Info{}
 	}
-	return newInfo(c.label, *c.skipped)
+	return newInfo(c.t, *c.skipped)
 }
 
-func newInfo(label *transport.Label, skipped transport.Failures) Info {
-	return Info{Provider: label.Provider, Device: label.Device, Skipped: skips(skipped), Shared: label.Shared}
+func newInfo(c transport.Conn, skipped transport.Failures) Info {
+	label := c.Label()
+	return Info{Provider: label.Provider, Device: c.Device(), Skipped: skips(skipped), Shared: label.Shared}
 }
 
 func skips(failures transport.Failures) (list []Skip) {
@@ -77,12 +78,30 @@ func unwrap(c net.Conn) (*Conn, bool) {
 	}
 }
 
+// A Lane is one of the two ways by which a connection's bytes can go.
+type Lane string
+
+const (
+	// LaneFabric is the provider's own way, such as RDMA or shared memory.
+	LaneFabric Lane = "fabric"
+	// LaneSocket is kernel TCP. A connection on a fabric takes it while that is down or stands still.
+	LaneSocket Lane = "socket"
+)
+
+func laneOf(onFabric bool) Lane {
+	if onFabric {
+		return LaneFabric
+	}
+	return LaneSocket
+}
+
 // ConnStatus describes an open connection at one moment.
 type ConnStatus struct {
 	Local, Remote netip.AddrPort
 	Accepted      bool          // whether it came from a Listener, and not from a dial
 	Age           time.Duration // since it connected
 	Info          Info
+	Lane          Lane // that carries its bytes now
 
 	// On the provider kernel, the rest is what Linux says of the socket. Other
 	// systems give the counts of bytes only.
@@ -105,7 +124,7 @@ func Connections() []ConnStatus {
 		label, status := entry.Conn.Label(), entry.Conn.Status()
 		list[i] = ConnStatus{
 			Local: netutil.AddrPort(label.Local), Remote: netutil.AddrPort(label.Remote),
-			Accepted: entry.Accepted, Age: time.Since(entry.Opened), Info: newInfo(label, entry.Skipped),
+			Accepted: entry.Accepted, Age: time.Since(entry.Opened), Info: newInfo(entry.Conn, entry.Skipped), Lane: laneOf(status.OnFabric),
 			Stats: Stats(status.Stats), Unsent: status.Unsent, Idle: status.Idle, RoundTrip: status.RoundTrip,
 		}
 	}

@@ -1,6 +1,8 @@
 package fabricnet
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/host"
@@ -55,11 +57,29 @@ type Metrics struct {
 	Resets    map[string]int64 // connections that broke, by cause: exit, peer, timeout, protocol or fabric
 
 	Providers map[string]ProviderMetrics // for each provider that has been used or tried
+	Lanes     []LaneMetrics              // for each lane that has carried a byte, in order
+}
+
+// LaneMetrics counts the program's bytes by the way that they went.
+type LaneMetrics struct {
+	Provider, Device        string // of the connections, at the time
+	Lane                    Lane
+	BytesRead, BytesWritten int64
 }
 
 // ProviderMetrics is one provider's part of [Metrics].
 //
-// Its maps count by cause, which is one of these:
+// Bytes that a fabric's connections have moved by TCP count for the provider kernel.
+//
+// Failovers and Recoveries count endpoints, by why they left the fabric:
+//
+//	adapter      an operation failed, as when an adapter gives up on its link
+//	queue        a completion queue failed
+//	silence      the peer answered by TCP, and for a second not on the fabric
+//	link         nothing answered on the link, TCP included, and another pair of adapters is there to try
+//	peer         the other end gave the fabric up first
+//
+// The other maps count by one of these causes:
 //
 //	unavailable  the provider is absent, or cannot carry the address
 //	refused      nothing listens there on this provider
@@ -80,6 +100,8 @@ type ProviderMetrics struct {
 	Refusals     map[string]int64 // clients that a listener turned away
 	DialFailures map[string]int64 // dials that failed on this provider and on all others
 	Fallbacks    map[string]int64 // dials that passed over this provider, and connected on another
+	Failovers    map[string]int64 // times that connections lost their fabric, and went on by TCP
+	Recoveries   map[string]int64 // times that they returned to one
 }
 
 // ReadMetrics returns the process's counters. To publish them:
@@ -87,11 +109,11 @@ type ProviderMetrics struct {
 //	expvar.Publish("fabricnet", expvar.Func(func() any { return fabricnet.ReadMetrics() }))
 func ReadMetrics() Metrics {
 	h := host.Default()
-	byProvider := h.Shards.ReadCounters()
-	var kernel, c progress.Counters
-	kernel[progress.BytesRead], kernel[progress.BytesWritten] = h.Kernel.Traffic()
-	byProvider[transport.Kernel] = kernel
-	for _, counters := range byProvider {
+	places := h.Shards.ReadPlaces()
+	var c progress.Counters
+	c[progress.BytesRead], c[progress.BytesWritten] = h.Kernel.Traffic()
+	lanes := readLanes(places, LaneMetrics{transport.Kernel, "", LaneSocket, c[progress.BytesRead], c[progress.BytesWritten]})
+	for _, counters := range places {
 		c.Add(counters)
 	}
 	return Metrics{
@@ -117,11 +139,33 @@ func ReadMetrics() Metrics {
 		PinnedLimit:      min(h.Budget.Limit(), h.Budget.Registered.PinnedLimit()),
 		Fallbacks:        h.Registry.Fallbacks.ByProvider(),
 		Resets:           h.Registry.Resets.ByCause(""),
-		Providers:        readProviders(h.Registry, byProvider),
+		Providers:        readProviders(h.Registry, lanes),
+		Lanes:            lanes,
 	}
 }
 
-func readProviders(r *metrics.Registry, counters map[string]progress.Counters) map[string]ProviderMetrics {
+func readLanes(places map[progress.Place]progress.Counters, kernel LaneMetrics) []LaneMetrics {
+	lanes := []LaneMetrics{kernel}
+	for at, c := range places {
+		lanes = append(lanes,
+			LaneMetrics{at.Provider, at.Device, LaneFabric, c[progress.BytesRead] - c[progress.SocketBytesRead], c[progress.FabricBytesWritten]},
+			LaneMetrics{at.Provider, at.Device, LaneSocket, c[progress.SocketBytesRead], c[progress.SocketBytesWritten]})
+	}
+	slices.SortFunc(lanes, func(a, b LaneMetrics) int {
+		return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Device, b.Device), cmp.Compare(a.Lane, b.Lane))
+	})
+	return slices.DeleteFunc(lanes, func(l LaneMetrics) bool { return l.BytesRead+l.BytesWritten == 0 })
+}
+
+// carrier returns the provider that a lane's bytes count for.
+func (l LaneMetrics) carrier() string {
+	if l.Lane == LaneSocket {
+		return transport.Kernel
+	}
+	return l.Provider
+}
+
+func readProviders(r *metrics.Registry, lanes []LaneMetrics) map[string]ProviderMetrics {
 	openOn := make(map[string]int64)
 	for _, entry := range r.Open() {
 		openOn[entry.Conn.Label().Provider]++
@@ -131,10 +175,15 @@ func readProviders(r *metrics.Registry, counters map[string]progress.Counters) m
 	for _, name := range append(provider.Names(), transport.Kernel) {
 		m := ProviderMetrics{
 			Connections: openOn[name], Dials: dialed[name], Accepts: accepted[name],
-			BytesRead: counters[name][progress.BytesRead], BytesWritten: counters[name][progress.BytesWritten],
+			Failovers: r.Failovers.ByCause(name), Recoveries: r.Recoveries.ByCause(name),
 			Refusals: r.Refusals.ByCause(name), DialFailures: r.DialFailures.ByCause(name), Fallbacks: r.Fallbacks.ByCause(name),
 		}
-		if m.Connections+m.Dials+m.Accepts > 0 || len(m.Refusals)+len(m.DialFailures)+len(m.Fallbacks) > 0 {
+		for _, l := range lanes {
+			if l.carrier() == name {
+				m.BytesRead, m.BytesWritten = m.BytesRead+l.BytesRead, m.BytesWritten+l.BytesWritten
+			}
+		}
+		if m.Connections+m.Dials+m.Accepts+m.BytesRead+m.BytesWritten > 0 || len(m.Refusals)+len(m.DialFailures)+len(m.Fallbacks) > 0 {
 			all[name] = m
 		}
 	}

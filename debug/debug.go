@@ -27,7 +27,7 @@ func init() { http.Handle("GET /debug/fabricnet", Handler()) }
 //   - format=json gives a JSON object instead. Its field Metrics is a [fabricnet.Metrics],
 //     and Connections a list of [fabricnet.ConnStatus]. Durations are in nanoseconds.
 //     The header "Accept: application/json" does the same.
-//   - q=TEXT keeps the connections that have TEXT in an address, or as their provider or device.
+//   - q=TEXT keeps the connections that have TEXT in an address, or as their provider, device or lane.
 //
 // The page shows the oldest 1,000 connections at most. The JSON has all.
 func Handler() http.Handler { return http.HandlerFunc(serve) }
@@ -65,5 +65,5 @@ func serve(w http.ResponseWriter, r *http.Request) {
 func matches(c fabricnet.ConnStatus, query string) bool {
 	query = strings.ToLower(query)
 	return strings.Contains(c.Local.String(), query) || strings.Contains(c.Remote.String(), query) ||
-		query == c.Info.Provider || strings.EqualFold(query, c.Info.Device)
+		query == c.Info.Provider || query == string(c.Lane) || strings.EqualFold(query, c.Info.Device)
 }

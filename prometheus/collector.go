@@ -36,6 +36,7 @@ func desc(name, help string, labels ...string) *prometheus.Desc {
 type (
 	process  = fabricnet.Metrics
 	provider = fabricnet.ProviderMetrics
+	lane     = fabricnet.LaneMetrics
 )
 
 var ofProcess = []series[process, int64]{
@@ -93,6 +94,17 @@ var byCause = []series[provider, map[string]int64]{
 		func(m provider) map[string]int64 { return m.DialFailures }},
 	{desc("fallbacks_total", "Dials that passed over this provider and connected on another.", "provider", "cause"), counter,
 		func(m provider) map[string]int64 { return m.Fallbacks }},
+	{desc("failovers_total", "Times that connections lost their fabric and went on by TCP.", "provider", "cause"), counter,
+		func(m provider) map[string]int64 { return m.Failovers }},
+	{desc("recoveries_total", "Times that they returned to a fabric.", "provider", "cause"), counter,
+		func(m provider) map[string]int64 { return m.Recoveries }},
+}
+
+var ofLane = []series[lane, int64]{
+	{desc("lane_read_bytes_total", "Bytes read, by the way that they came.", "provider", "device", "lane"), counter,
+		func(m lane) int64 { return m.BytesRead }},
+	{desc("lane_written_bytes_total", "Bytes written, by the way that they went.", "provider", "device", "lane"), counter,
+		func(m lane) int64 { return m.BytesWritten }},
 }
 
 var (
@@ -104,6 +116,7 @@ func (collector) Describe(to chan<- *prometheus.Desc) {
 	describe(to, ofProcess)
 	describe(to, ofProvider)
 	describe(to, byCause)
+	describe(to, ofLane)
 	to <- blocked
 	to <- resets
 }
@@ -122,6 +135,11 @@ func (collector) Collect(to chan<- prometheus.Metric) {
 	to <- prometheus.MustNewConstMetric(blocked, counter, m.Blocked.Seconds())
 	for cause, n := range m.Resets {
 		to <- prometheus.MustNewConstMetric(resets, counter, float64(n), cause)
+	}
+	for _, l := range m.Lanes {
+		for _, s := range ofLane {
+			to <- prometheus.MustNewConstMetric(s.desc, s.kind, float64(s.value(l)), l.Provider, l.Device, string(l.Lane))
+		}
 	}
 	for name, p := range m.Providers {
 		for _, s := range ofProvider {

@@ -24,7 +24,7 @@ func (e *Endpoint) refill(inUse bool) {
 	if e.state != open || e.packer.steps.Len() >= wire.MaxSteps {
 		return
 	}
-	if grant, ok := e.receivePool.refill(&e.shard.Budget().Buffered, len(e.links), inUse); ok {
+	if grant, ok := e.receivePool.refill(&e.Shard().Budget().Buffered, len(e.links), inUse); ok {
 		e.SendStep(0, grant)
 	}
 	if e.receivePool.pinched { // Nothing says when other endpoints free their memory.

@@ -8,13 +8,17 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// Receive checks the frames of a message, and gives them to their links. After an
-// error, no further message can be trusted.
+// Received returns the number of the peer's last message that Receive has had.
+func (e *Endpoint) Received() uint64 { return e.received }
+
+// Receive checks the frames of the peer's next message, and gives them to their links. After an
+// error, no further message can be trusted. A message that has come by a control socket has no lender.
 //
 // On a shared ring the peer can change body at any time. So each field is read once, and
 // only the copy is checked and used.
 func (e *Endpoint) Receive(body []byte, lender Lender) error {
-	e.shard.Count(progress.MessagesReceived, 1)
+	e.received++
+	e.Shard().Count(progress.MessagesReceived, 1)
 	for len(body) > 0 {
 		id, frame, rest, err := wire.NextFrame(body)
 		if err != nil {
@@ -22,10 +26,10 @@ func (e *Endpoint) Receive(body []byte, lender Lender) error {
 		}
 		body = rest
 		var loan *ring.Buf
-		if len(frame) >= MinLoan {
+		if len(frame) >= MinLoan && lender != nil {
 			loan = lender.Lend(frame, len(rest) == 0)
 		}
-		kept, err := e.deliverFrame(id, frame, loan)
+		kept, err := e.deliverFrame(id, frame, loan, lender == nil)
 		if loan != nil && !kept {
 			loan.Release()
 		}
@@ -37,12 +41,13 @@ func (e *Endpoint) Receive(body []byte, lender Lender) error {
 }
 
 // deliverFrame reports whether a stream has kept the loan, which may be nil.
-func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept bool, err error) {
+func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf, bySocket bool) (kept bool, err error) {
 	h, payload, err := wire.ParseFrame(frame)
 	if err != nil {
 		return false, err
 	}
 	if step, ok := h.Step(); ok {
+		step.Body = string(payload[:min(len(payload), wire.MinReceive)])
 		return false, e.deliverStep(id, step)
 	}
 	if err := e.drawOnPool(h, len(payload)); err != nil {
@@ -51,6 +56,9 @@ func (e *Endpoint) deliverFrame(id uint32, frame []byte, loan *ring.Buf) (kept b
 	l := e.links[id]
 	if l == nil { // It has closed here, and the peer has yet to hear.
 		return false, nil
+	}
+	if bySocket {
+		l.bySocket += len(payload)
 	}
 	if kept, err = l.deliver(h, payload, loan); err != nil {
 		l.Reset(err) // The endpoint's other links are sound.

@@ -10,7 +10,7 @@ func (l *Link) Sent() bool {
 	if l.closed && !l.finished || !l.e.IsOpen() || l.e.lane.Has(l.lastPayload, Sent) {
 		return true
 	}
-	l.e.shard.Poll() // The send has often completed already.
+	l.e.Shard().Poll() // The send has often completed already.
 	return l.has(l.lastPayload, Sent)
 }
 
@@ -51,25 +51,22 @@ func (e *Endpoint) NoteMoved() {
 	e.endIfDone()
 }
 
+// lastStage is how far the last messages must get before the endpoint ends. With spares, a socket's path may die while another lives.
+func (e *Endpoint) lastStage() Stage {
+	if e.failover.spares {
+		return Arrived
+	}
+	return Safe
+}
+
 // endIfDone ends a retired endpoint once that can lose nothing.
 func (e *Endpoint) endIfDone() {
 	switch {
 	case !e.retired || len(e.links) > 0 || e.state == ended:
-	case e.lane.Has(e.owed, Safe):
+	case e.lane.Has(e.owed, e.lastStage()):
 		e.End(ErrHungUp)
 	default:
 		e.idleTimer.Reset(orphanLimit)
-		e.lane.Hurry(e.owed, Safe)
+		e.lane.Hurry(e.owed, e.lastStage())
 	}
-}
-
-// NoteFabricLost says that the lane has only its control sockets left, so later links should go elsewhere.
-func (e *Endpoint) NoteFabricLost(why error) {
-	for _, l := range e.linksInOrder() {
-		if l.stream != nil && why != nil {
-			l.stream.LostFabric(why)
-			break
-		}
-	}
-	e.Retire()
 }

@@ -25,6 +25,10 @@ type Entry struct {
 	options *DialOptions
 	sockets []control.Socket // that nobody else has taken over
 	began   time.Time
+	source  netip.Addr
+	ports   [2]uint16
+	pass    wire.Pass
+	vouched bool
 
 	endpoint      *Endpoint
 	link          *Link
@@ -39,14 +43,14 @@ type Entry struct {
 
 // NewEntry binds so many control sockets on the address that the dial leaves from. Close must follow.
 func NewEntry(o *DialOptions, source netip.Addr, sockets int) (*Entry, error) {
-	n := &Entry{options: o, began: time.Now()}
-	for range sockets {
+	n := &Entry{options: o, began: time.Now(), source: source}
+	for i := range sockets {
 		s, err := o.Network.Bind(source)
 		if err != nil {
 			n.Close()
 			return nil, err
 		}
-		n.sockets = append(n.sockets, s)
+		n.sockets, n.ports[i] = append(n.sockets, s), s.Port()
 	}
 	return n, nil
 }
@@ -57,8 +61,14 @@ func (n *Entry) Close() { control.Reset(n.sockets...) }
 // Hello returns the dialer's greeting. It needs no lock.
 func (n *Entry) Hello(credit int) wire.Greeting {
 	g := wire.Greet(wire.Hello, credit)
-	for i, s := range n.sockets {
-		g.Sockets[i] = s.Port()
+	g.Sockets, g.Ticket = n.ports, n.options.Ticket.ID
+	if n.options.Spares {
+		g.Flags |= wire.FlagSpares
+	}
+	if e := n.options.Move; e != nil {
+		if g.Flags |= wire.FlagMove; e.Lost() {
+			g.Flags |= wire.FlagLost
+		}
 	}
 	if n.options.Share != nil {
 		g.Flags |= wire.FlagShare
@@ -71,6 +81,9 @@ func (n *Entry) Hello(credit int) wire.Greeting {
 
 // Begin takes an endpoint whose handshake has just succeeded, and its addresses.
 func (n *Entry) Begin(e *Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
+	if as := n.options.As; as.Local.IsValid() {
+		local, remote = netip.AddrPortFrom(as.Local, local.Port()), as.Remote
+	}
 	if welcome.Port != 0 {
 		local = netip.AddrPortFrom(local.Addr(), welcome.Port)
 	}
@@ -79,14 +92,28 @@ func (n *Entry) Begin(e *Endpoint, welcome wire.Greeting, local, remote netip.Ad
 }
 
 // Finish follows Begin, without the lock. It returns the first link, which has yet to be
-// confirmed, or else ends the endpoint.
+// confirmed, or else ends the endpoint. A dial that wants no link gets nil.
 func (n *Entry) Finish(ctx context.Context) (*Link, error) {
 	resume := n.options.Answered()
 	err := n.getIn(ctx)
 	resume()
+	if err == nil && !n.vouched && n.options.Ticket.ID != 0 {
+		err = &BarredError{errors.New("its control sockets have not got in")}
+	}
 	e := n.endpoint
-	e.shard.Lock()
-	defer e.shard.FlushAndUnlock()
+	if old := n.options.Move; old != nil {
+		defer old.setMoving(false)
+		if err == nil && old.TakeLane(e, nil) {
+			return nil, nil
+		}
+		err = cmp.Or(err, ErrStartOver)
+	}
+	if err == nil && n.options.Admitted != nil {
+		path := Addrs{n.source, n.options.Remote}
+		n.options.Admitted(Admitted{e, n.pass, cmp.Or(n.options.As, path), path})
+	}
+	e.home.Lock()
+	defer e.home.FlushAndUnlock()
 	if err == nil {
 		err = n.failure()
 	}
@@ -99,6 +126,10 @@ func (n *Entry) Finish(ctx context.Context) (*Link, error) {
 	}
 	if n.options.Share != nil && n.welcome.Shares() {
 		n.options.Share(e, n.welcome, n.local, n.remote)
+	}
+	if n.options.Attach == nil {
+		n.link.Close()
+		return nil, nil
 	}
 	n.link.unconfirmed = true
 	n.link.SetPeerWindow(n.welcome.Window)
@@ -119,7 +150,7 @@ func (n *Entry) getIn(ctx context.Context) error {
 		return n.prove(long, long)
 	case port == 0 || n.options.OnBlocked == nil:
 		return nil
-	case n.connect(brief, long, netip.AddrPortFrom(n.remote.Addr(), port)) == nil:
+	case n.connect(brief, long, netip.AddrPortFrom(n.options.Remote.Addr(), port)) == nil:
 		if _, err := n.await(long, 0); err != nil {
 			return err
 		}
@@ -132,7 +163,7 @@ func (n *Entry) getIn(ctx context.Context) error {
 
 // prove gets in at the listener's own TCP port. If the sockets are not held by the end of first, they have gone elsewhere.
 func (n *Entry) prove(first, rest context.Context) error {
-	if err := n.connect(first, rest, n.remote); err != nil {
+	if err := n.connect(first, rest, n.options.Remote); err != nil {
 		return &BarredError{err}
 	}
 	switch _, err := n.await(first, 0); {
@@ -165,9 +196,16 @@ func timedOut(err error) error {
 
 // tellSecret writes to sockets that the listener holds, and waits for it to vouch for them.
 func (n *Entry) tellSecret(ctx context.Context) error {
-	shard := n.endpoint.shard
-	shard.Lock()
-	secret := wire.Secret{Token: n.steps[0].Value, Nonce: n.options.Network.Random()}
+	o, home := n.options, n.endpoint.home
+	if o.Move != nil {
+		o.Move.setMoving(true)
+	}
+	home.Lock()
+	secret := wire.Secret{Token: n.steps[0].Value, Nonce: o.Network.Random()}
+	answer := secret.Nonce
+	if o.Ticket.ID != 0 {
+		secret.Nonce, answer = o.Ticket.Proofs(wire.RouteOf(n.source, o.Remote), n.ports, secret.Token)
+	}
 	for _, s := range n.sockets {
 		_, _ = s.WriteNow(secret.Bytes()) // Without it, the listener ends the endpoint.
 	}
@@ -176,26 +214,27 @@ func (n *Entry) tellSecret(ctx context.Context) error {
 		lane.UseSockets(n.sockets[1], n.sockets[0])
 		n.sockets = nil
 	}
-	shard.FlushAndUnlock()
-	nonce, err := n.await(ctx, 1)
-	if err == nil && nonce != secret.Nonce {
-		return &BarredError{wire.Violation("it does not have the TCP port that it answers for")}
+	home.FlushAndUnlock()
+	step, err := n.await(ctx, 1)
+	if err == nil && step.Value != answer {
+		return &BarredError{wire.Violation("it does not have the TCP port that it answers for, or is another listener")}
 	}
+	n.vouched, n.pass = err == nil, wire.ParsePass(step.Body)
 	return err
 }
 
-// await returns the value of the listener's i'th step.
-func (n *Entry) await(ctx context.Context, i int) (uint64, error) {
+// await returns the listener's i'th step. The endpoint does not move before it has got in.
+func (n *Entry) await(ctx context.Context, i int) (wire.Step, error) {
 	defer context.AfterFunc(ctx, n.waiter.Wake)()
-	for shard := n.endpoint.shard; ; shard.Wait(&n.waiter, 0, progress.ForAnswer, 0) {
+	for shard := n.endpoint.Shard(); ; shard.Wait(&n.waiter, 0, progress.ForAnswer, 0) {
 		shard.Lock()
 		steps, over, err := n.steps, n.err != nil || ctx.Err() != nil, n.failure()
 		shard.FlushAndUnlock()
 		switch {
 		case len(steps) > i:
-			return steps[i].Value, nil
+			return steps[i], nil
 		case over:
-			return 0, cmp.Or(err, timedOut(ctx.Err()))
+			return wire.Step{}, cmp.Or(err, timedOut(ctx.Err()))
 		}
 	}
 }
@@ -215,7 +254,7 @@ func (n *Entry) OnStep(s wire.Step) error {
 		return wire.Violation("it did not say that it holds the control sockets, and then vouch for them")
 	}
 	n.steps = append(n.steps, s)
-	n.endpoint.shard.Wake(&n.waiter)
+	n.endpoint.Shard().Wake(&n.waiter)
 	return nil
 }
 
@@ -225,7 +264,7 @@ func (*Entry) Overdue() bool { return false }
 // Ended implements [Opening].
 func (n *Entry) Ended(err error) {
 	n.err = err
-	n.endpoint.shard.Wake(&n.waiter)
+	n.endpoint.Shard().Wake(&n.waiter)
 }
 
 // UseSockets gives a listener's endpoint the sockets that have been vouched for. It reports false if the lane has no use for them.

@@ -22,6 +22,13 @@ var (
 	ErrExited = fmt.Errorf("the peer's process has exited: %w", syscall.ECONNRESET)
 )
 
+// These say why an endpoint has left its fabric, where no operation has failed at this end.
+var (
+	ErrPeerLostFabric = errors.New("the peer has lost the fabric")
+	ErrSilentFabric   = errors.New("the peer answers by TCP, and not on the fabric")
+	ErrSilentPath     = errors.New("the peer's host answers neither on the fabric nor by TCP")
+)
+
 // A BarredError says that a dial's control sockets have not got in at the TCP port.
 type BarredError struct{ Err error }
 

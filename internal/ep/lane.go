@@ -40,6 +40,8 @@ const (
 	Ending
 	// Safe: the message arrives whatever becomes of this process.
 	Safe
+	// Arrived: the peer's host has it, so it no longer depends on any path either.
+	Arrived
 )
 
 // AllFrames stands for every message, and for the last frames of streams that have not been packed.
@@ -49,6 +51,9 @@ const AllFrames uint64 = math.MaxUint64
 // A Spiller is a lane that can use control sockets.
 type Spiller interface {
 	UseSockets(in, out control.Socket)
+	// Succeed exchanges endpoints with another lane, and carries on with the messages and the sockets
+	// of that. The dialer leads: the listener writes to the new sockets only once the dialer has.
+	Succeed(former Spiller, leads bool)
 }
 
 // LaneStatus is what a lane knows about its peer and its messages.
@@ -59,6 +64,8 @@ type LaneStatus struct {
 	StuckSince progress.Time
 	// Unacked is set if the peer's host may lack a message.
 	Unacked bool
+	// Spilling is set while messages go by a control socket, either way, and Broken if the fabric has closed.
+	Spilling, Broken bool
 	// Complete is set if all has arrived that a peer which has left had sent.
 	Complete bool
 	// RingBytes is the registered memory that the lane holds.

@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// frameOverhead is what precedes the payload of a frame, and all that a step takes.
+	// frameOverhead is what precedes the payload of a frame, and all that most steps take.
 	frameOverhead = wire.PrefixLen + wire.FrameHeaderLen
-	// MinBody is the least room in which Pack is sure to put something.
+	// MinBody is the least room in which Pack is sure to put a frame of a stream. Any step fits [wire.MinReceive].
 	MinBody = wire.PrefixLen + minFrame
 )
 
@@ -55,10 +55,14 @@ func backlogOf(queue *ring.Ring[*Link], limit int) (total int) {
 
 func (p *packer) pack(body []byte, limit int) (n int) {
 	p.packed++
-	for ; p.steps.Len() > 0 && len(body)-n >= frameOverhead; n += frameOverhead {
+	for p.steps.Len() > 0 {
+		if len(body)-n < wire.PrefixLen+p.steps.At(0).Len() {
+			return n
+		}
 		step := p.steps.Pop()
-		wire.PutPrefix(body[n:], step.link, wire.FrameHeaderLen)
+		wire.PutPrefix(body[n:], step.link, step.Len())
 		step.Put(body[n+wire.PrefixLen:])
+		n += wire.PrefixLen + step.Len()
 	}
 	// Short frames leave half of the message to the long ones, or they could starve them.
 	for turns := p.short.Len(); turns > 0 && len(body)-n >= MinBody && (p.long.Len() == 0 || n < len(body)/2); turns-- {

@@ -28,12 +28,13 @@ func (l *Link) BorrowParcel(size int) Parcel {
 	if l.closed {
 		return Parcel{}
 	}
+	l.parcelsFrom = l.Shard()
 	return l.e.lane.BorrowParcel(size)
 }
 
 // parcelFits reports whether l's next frame is a parcel that a message of the given size can carry.
 func (l *Link) parcelFits(limit int) bool {
-	if l.closed {
+	if l.closed || l.parcelsFrom != l.Shard() {
 		return false
 	}
 	n := l.stream.ParcelLen()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/relay"
 	"github.com/fabricnet/fabricnet/internal/stream"
 	"github.com/fabricnet/fabricnet/internal/transport"
@@ -17,6 +18,7 @@ type conn struct {
 	*stream.Stream
 	relay.Copier
 	label transport.Label
+	home  *progress.Home
 
 	mu     sync.Mutex // The mutex guards the rest.
 	closed bool
@@ -26,8 +28,8 @@ type conn struct {
 // newConn takes an established link. It needs no lock.
 func newConn(l *ep.Link, network string) *conn {
 	local, remote := l.Addrs()
-	c := &conn{Stream: l.Stream().(*stream.Stream), label: transport.Label{
-		Provider: l.Shard().Provider().Name, Device: l.Shard().Device(), Shared: l.Shared(),
+	c := &conn{Stream: l.Stream().(*stream.Stream), home: l.Home(), label: transport.Label{
+		Provider: l.Shard().Provider().Name, Shared: l.Shared(),
 		Network: network, Local: netutil.TCPAddr(local), Remote: netutil.TCPAddr(remote),
 	}}
 	c.Copier = relay.NewCopier(c.Stream, &c.label)
@@ -35,6 +37,7 @@ func newConn(l *ep.Link, network string) *conn {
 }
 
 func (c *conn) Label() *transport.Label { return &c.label }
+func (c *conn) Device() string          { return c.home.Shard().Device() }
 
 func (c *conn) PeekConn() (syscall.RawConn, error) {
 	c.mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/metrics"
@@ -36,7 +37,7 @@ type fabric struct {
 func (f fabric) Traits() transport.Traits {
 	return transport.Traits{
 		Name: f.p.Name, TCPPort: f.p.TCPPort, CrossesLinks: !f.p.SharedMemory,
-		SharesTCPPort: f.p.Spec.RDM, HidesTCPPort: f.p.TCPPort && !f.p.Spec.RDM || f.p.OnSoftIWARP(),
+		OnAdapters: f.p.OnVerbs, SharesTCPPort: f.p.Spec.RDM, HidesTCPPort: f.p.TCPPort && !f.p.Spec.RDM || f.p.OnSoftIWARP(),
 	}
 }
 
@@ -79,7 +80,7 @@ func (f fabric) Listen(_ context.Context, o transport.ListenOptions) (transport.
 func (f fabric) newStream(l *ep.Link, o *transport.Options) *stream.Stream {
 	// The options lie in their dial, which must not live as long as the stream.
 	logger, registry, name := o.Logger, f.stack.Registry, f.p.Name
-	return stream.New(l.Shard(), l, stream.Config{
+	return stream.New(l.Home(), l, stream.Config{
 		KeepAlive: o.KeepAlive, Spin: o.Spin, ReadBuffer: o.ReadBuffer, WriteBuffer: o.WriteBuffer,
 		Broke: func(err error) {
 			cause := metrics.ResetCause(err)
@@ -89,9 +90,15 @@ func (f fabric) newStream(l *ep.Link, o *transport.Options) *stream.Stream {
 				registry.Log.Warn(logger, "connection broke", "provider", name, "local", local, "remote", remote, "cause", cause, "reason", err)
 			}
 		},
-		LostFabric: func(err error) {
+		LostFabric: func(err error) (regained func()) {
 			_, remote := l.Addrs()
-			registry.Log.Warn(logger, "fabric broke, so its connections go on by TCP", "provider", name, "remote", remote.Addr(), "reason", err)
+			cause, lostAt := metrics.FailoverCause(err), time.Now()
+			registry.Failovers.Add(name, cause)
+			registry.Log.Warn(logger, "failed over to TCP", "provider", name, "device", l.Shard().Device(), "remote", remote.Addr(), "cause", cause, "reason", err)
+			return func() {
+				registry.Recoveries.Add(name, cause)
+				registry.Log.Warn(logger, "back on the fabric", "provider", name, "device", l.Shard().Device(), "remote", remote.Addr(), "after", time.Since(lostAt).Round(time.Millisecond))
+			}
 		},
 	})
 }

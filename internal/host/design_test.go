@@ -150,7 +150,7 @@ func TestOnlyTheFunctionThatTookALockReleasesIt(t *testing.T) {
 				case *ast.FuncLit:
 					assert.Empty(t, unpairedLocks(f.Body), files.Position(f.Pos()).String())
 				case *ast.FuncDecl:
-					if f.Body != nil && !slices.Contains([]string{"Lock", "TryLock", "Unlock", "FlushAndUnlock"}, f.Name.Name) {
+					if f.Body != nil && !slices.Contains([]string{"Lock", "LockAtOnce", "TryLock", "Unlock", "FlushAndUnlock"}, f.Name.Name) {
 						assert.Empty(t, unpairedLocks(f.Body), files.Position(f.Pos()).String())
 					}
 				}
@@ -166,7 +166,7 @@ func unpairedLocks(body *ast.BlockStmt) (unpaired []string) {
 		if method, ok := node.(*ast.SelectorExpr); ok {
 			lock := types.ExprString(method.X)
 			switch _, taken := released[lock]; method.Sel.Name {
-			case "Lock", "TryLock":
+			case "Lock", "LockAtOnce", "TryLock":
 				released[lock] = released[lock] && taken
 			case "Unlock", "FlushAndUnlock":
 				if released[lock] = true; !taken {

@@ -45,6 +45,7 @@ func newConn(socket Socket, o *transport.Options, total *traffic) *conn {
 }
 
 func (c *conn) Label() *transport.Label { return &c.label }
+func (*conn) Device() string            { return "" }
 
 func (c *conn) Read(p []byte) (int, error) {
 	if len(p) == 0 {

@@ -17,7 +17,7 @@ type health struct {
 
 	mu    sync.Mutex // The mutex comes before the queue's.
 	bound []string
-	down  transport.Failures // those that have lost their device or address, or wait for their port
+	down  transport.Failures // those that have lost their device or address, or wait for their port or adapter
 }
 
 // add records a provider that has been bound. With an error, it is not listening yet.

@@ -58,13 +58,18 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 	// each on one port, as TCP allows, the fabric can serve only the first of them.
 	mayHaveTwin := l.request.Network != "tcp" && l.addr.Port() != 0 && slices.ContainsFunc(list, transport.IsKernel)
 	portHolder := ""
+	var late []transport.Provider
 	for _, p := range list {
 		traits := p.Traits()
 		if traits.TCPPort && portHolder != "" {
 			l.skip(p, provider.Unavailablef("it needs the TCP port, which %s has", portHolder))
 			continue
 		}
-		switch part, err := l.bind(ctx, p); {
+		if err := p.RuleOut(l.addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
+			l.skip(p, err)
+			continue
+		}
+		switch part, err := bind(ctx, p, l.optionsFor(p)); {
 		case err == nil:
 			l.add(p, part)
 			if traits.TCPPort {
@@ -73,7 +78,9 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 		case ctx.Err() != nil:
 			return netutil.ContextError{Err: ctx.Err()}
 		case provider.IsUnavailable(err):
-			l.skip(p, err)
+			if l.skip(p, err); traits.OnAdapters && !traits.TCPPort {
+				late = append(late, p)
+			}
 		case traits.TCPPort, ofi.IsShortage(err): // After a shortage, the listener would lack the fabric for life.
 			return err
 		case l.adopted && errors.Is(err, syscall.EADDRINUSE):
@@ -89,7 +96,21 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 	if len(l.parts) == 0 && !l.adopted {
 		return l.skipped.Err()
 	}
+	for _, p := range late { // The port is known only now.
+		l.bindWithAdapter(p)
+	}
 	return nil
+}
+
+// bindWithAdapter has a provider that was skipped listen once an adapter has come up.
+func (l *Listener) bindWithAdapter(p transport.Provider) {
+	if l.binder.System.ForeignNamespace() != "" { // Another goroutine would bind in the process's own namespace.
+		return
+	}
+	i := slices.IndexFunc(l.skipped, func(f transport.Failure) bool { return f.Provider == p.Traits().Name })
+	l.health.add(p.Traits().Name, l.skipped[i].Err)
+	l.skipped = slices.Delete(l.skipped, i, i+1)
+	l.parts = append(l.parts, awaitAdapter(p, l.optionsFor(p), l.binder.System))
 }
 
 // openDoor follows open. Control sockets come in at the TCP port, whoever has that.
@@ -108,16 +129,6 @@ func (l *Listener) openDoor() error {
 }
 
 func privileged(port uint16) bool { return port > 0 && port < 1024 }
-
-func (l *Listener) bind(ctx context.Context, p transport.Provider) (transport.Listener, error) {
-	if err := p.RuleOut(l.addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
-		return nil, err
-	}
-	if err := p.Check(ctx); err != nil {
-		return nil, err
-	}
-	return p.Listen(ctx, l.optionsFor(p))
-}
 
 // bindLater deals with a provider whose port the adopted listener's predecessor still has.
 func (l *Listener) bindLater(p transport.Provider, inUse error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -58,6 +59,22 @@ func refusalCause(kind wire.Kind) string {
 		return "unavailable"
 	}
 	return "other"
+}
+
+// FailoverCause names why an endpoint has left its fabric, as fabricnet.ProviderMetrics documents.
+func FailoverCause(err error) string {
+	failed, _ := errors.AsType[*ofi.Error](err)
+	switch {
+	case errors.Is(err, ep.ErrSilentFabric):
+		return "silence"
+	case errors.Is(err, ep.ErrSilentPath):
+		return "link"
+	case errors.Is(err, ep.ErrPeerLostFabric):
+		return "peer"
+	case failed != nil && failed.Call == "fi_cq_read":
+		return "queue"
+	}
+	return "adapter"
 }
 
 // Exit is the cause of a reset that is no fault: the peer's process has ended.

@@ -11,7 +11,7 @@ import (
 
 // A Registry is the metrics of one host. The zero value is empty, and any goroutine may use it.
 type Registry struct {
-	Dials, Accepts, Refusals, DialFailures, Fallbacks, Resets Tally
+	Dials, Accepts, Refusals, DialFailures, Fallbacks, Resets, Failovers, Recoveries Tally
 	// Log is for the events that happen under a lock.
 	Log DeferredLog
 

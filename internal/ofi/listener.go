@@ -218,7 +218,7 @@ const rescanEvery = time.Second
 // still work. After a rescan, the next request on that one does too.
 func (l *listener) noteUnlistedAdapter() {
 	if time.Since(l.rescannedAt) >= rescanEvery {
-		l.lib.rescan(l.spec)
+		l.lib.Rescan(l.spec)
 		l.rescannedAt = time.Now()
 	}
 }

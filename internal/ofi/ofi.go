@@ -33,6 +33,8 @@ type Library interface {
 	Has(provider string) bool
 	// Devices lists where a provider can run on this host.
 	Devices(Spec) []Device
+	// Rescan has the provider list its adapters again, if this release can.
+	Rescan(Spec)
 	// Resolve finds the device that connects local to remote; either may be
 	// unset. On verbs it blocks for up to two seconds.
 	Resolve(s Spec, local, remote netip.AddrPort) (Path, error)

@@ -60,8 +60,7 @@ func (s Spec) query(local, remote netip.AddrPort, wildcard bool) (*C.struct_fi_i
 	return list, nil
 }
 
-// rescan has the provider list its adapters again, if this release can.
-func (l *library) rescan(s Spec) {
+func (l *library) Rescan(s Spec) {
 	// FI_RESCAN is missing from the oldest headers that this package builds with.
 	const rescanFlag = 1 << 35
 	if s.RescanFrom == (Version{}) || l.version.Before(s.RescanFrom) {

@@ -8,7 +8,7 @@ import "github.com/fabricnet/fabricnet/internal/ofi"
 type chores struct {
 	eventsDue bool // There may be events to read.
 	eventsAt  Time // when they were last read, or found to be none
-	ending    []*Slot
+	ending    []parting
 	aside     []func()
 	again     Timer // It has the events read that were left behind a failure.
 
@@ -21,6 +21,12 @@ type chores struct {
 	// the provider has reported without saying whose they are.
 	dialing, orphans int
 	orphanCode       ofi.Code
+}
+
+// A parting is a slot whose libfabric endpoint is to close. If it is the last, its member closes too.
+type parting struct {
+	*Slot
+	last bool
 }
 
 // due reports whether there are chores that nobody has taken on.
@@ -99,13 +105,11 @@ func callAll(calls []func()) {
 	}
 }
 
-// disconnectEnded takes the members that have ended, and returns what closes their libfabric endpoints.
-func (s *Shard) disconnectEnded() (ended []*Slot, closers []func()) {
+// disconnectEnded takes the members that have ended or been severed, and returns what closes their libfabric endpoints.
+func (s *Shard) disconnectEnded() (ended []parting, closers []func()) {
 	ended, s.chores.ending = s.chores.ending, nil
 	for _, slot := range ended {
-		// A disconnect can be reported ahead of the data that came before it.
-		for slot.member.Drain() && s.readCompletions(s.Now()) {
-		}
+		slot.Drain() // A disconnect can be reported ahead of the data that came before it.
 		if closer := slot.disconnect(); closer != nil {
 			closers = append(closers, closer)
 		}
@@ -113,21 +117,25 @@ func (s *Shard) disconnectEnded() (ended []*Slot, closers []func()) {
 	return ended, closers
 }
 
-func (s *Shard) closeMembers(ended []*Slot) {
+func (s *Shard) closeMembers(ended []parting) {
 	for _, slot := range ended {
-		slot.member.Close()
-		slot.SetActive(false)
+		if slot.member.Release(); slot.last {
+			slot.member.Close()
+			slot.SetActive(false)
+		}
 	}
 	for s.readCompletions(s.Now()) {
 	}
 }
 
 // freeSlotsOf comes once the queues have no entries left for those members, which could then mean others.
-func (s *Shard) freeSlotsOf(ended []*Slot) {
+func (s *Shard) freeSlotsOf(ended []parting) {
 	for _, slot := range ended {
-		s.slots[slot.index] = nil
-		s.freeSlots.Push(slot.index)
-		s.Unreserve()
+		if slot.last {
+			s.slots[slot.index] = nil
+			s.freeSlots.Push(slot.index)
+			s.Unreserve()
+		}
 	}
 	s.Flush()
 }

@@ -8,6 +8,11 @@ const (
 	Links Counter = iota
 	BytesRead
 	BytesWritten
+	// These two are the parts of those that went by a control socket.
+	SocketBytesRead
+	SocketBytesWritten
+	// FabricBytesWritten is the rest of BytesWritten. It is worked out as the counters are read.
+	FabricBytesWritten
 	BytesCopied
 	MessagesSent
 	MessagesReceived
@@ -39,7 +44,7 @@ func (c *Counters) Add(d Counters) {
 // Count adds n to a counter. The lock must be held.
 func (s *Shard) Count(c Counter, n int64) {
 	if s.closed {
-		s.set.countLate(s.provider.Name, c, n)
+		s.set.countLate(s.place(), c, n)
 		return
 	}
 	s.counters[c] += n
@@ -54,20 +59,27 @@ func (s *Shard) countCall() {
 
 // NoteBlocked and NoteUnblocked count the time between them, while it passes.
 func (s *Shard) NoteBlocked(now Time) {
-	s.counters[blockedWrites]++
-	s.counters[BlockedNanoseconds] -= int64(now)
+	s.Count(blockedWrites, 1)
+	s.Count(BlockedNanoseconds, -int64(now))
 }
 
-// NoteUnblocked follows each NoteBlocked.
+// NoteUnblocked follows each NoteBlocked, on any shard of the provider.
 func (s *Shard) NoteUnblocked(now Time) {
-	s.counters[blockedWrites]--
-	s.counters[BlockedNanoseconds] += int64(now)
+	s.Count(blockedWrites, -1)
+	s.Count(BlockedNanoseconds, int64(now))
 }
 
-// addTo adds the shard's counters to its provider's. It needs the lock.
-func (s *Shard) addTo(totals map[string]Counters) {
-	total := totals[s.provider.Name]
+// A Place is a provider, and its device if it has any.
+type Place struct{ Provider, Device string }
+
+func (s *Shard) place() Place { return Place{s.provider.Name, s.device} }
+
+// addTo adds the shard's counters to those of its place. It needs the lock.
+func (s *Shard) addTo(totals map[Place]Counters) {
+	total := totals[s.place()]
 	total.Add(s.counters)
-	total[BlockedNanoseconds] += s.counters[blockedWrites] * int64(s.Now())
-	totals[s.provider.Name] = total
+	inUse, free := s.pool.Count()
+	total[BuffersInUse] += int64(inUse)
+	total[BuffersFree] += int64(free)
+	totals[s.place()] = total
 }

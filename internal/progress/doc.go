@@ -5,7 +5,7 @@
 // endpoints is a [Member] and holds a [Slot], through which it asks for
 // flushes and timers. A [Set] is the shards of one host.
 //
-// The shard's lock guards the shard, its pool, its members and all that they
-// carry. No user code runs under it. docs/architecture.md has the order of
+// The shard's lock guards the shard, its members and all that they carry, which
+// find it through a [Home]. No user code runs under it. docs/architecture.md has the order of
 // the locks, and who notices a completion.
 package progress

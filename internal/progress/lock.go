@@ -5,6 +5,11 @@ func (s *Shard) Lock() {
 	if before := s.set.runtime.BeforeLock; before != nil {
 		before(s)
 	}
+	s.LockAtOnce()
+}
+
+// LockAtOnce is Lock for a goroutine that has another lock, and that the simulation must not hold up.
+func (s *Shard) LockAtOnce() {
 	if s.mu.TryLock() {
 		return
 	}

@@ -1,6 +1,8 @@
 package progress
 
 import (
+	"time"
+
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/ring"
 )
@@ -20,10 +22,13 @@ func (m memory) Register(size int) (ring.Region, error) {
 	}}, nil
 }
 
+// WantTrim makes that a chore, which cannot come after the domain has closed.
 func (m memory) WantTrim() {
-	if !m.trim.IsSet() {
-		m.trim.Within(trimPeriod)
-	}
+	time.AfterFunc(trimPeriod, func() {
+		m.Lock()
+		defer m.FlushAndUnlock()
+		m.Aside(m.pool.Trim)
+	})
 }
 
 // WantStock has a goroutine of its own do the registering, since chores may be slow.

@@ -61,10 +61,12 @@ func (s *Shard) readCompletions(now Time) bool {
 	return true
 }
 
-// breakDown ends the members of a shard whose completion queue has failed.
-// Later ones get another shard.
+// Condemn has later endpoints go to another shard, since this one's domain is of no more use.
+func (s *Shard) Condemn() { s.group.exclude(s) }
+
+// breakDown tells the members that the completion queue has failed.
 func (s *Shard) breakDown(code ofi.Code) {
-	s.group.exclude(s)
+	s.Condemn()
 	s.failure = &ofi.Error{Call: "fi_cq_read", Code: code}
 	for _, slot := range s.slots {
 		if slot != nil && !slot.deaf {

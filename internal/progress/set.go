@@ -27,7 +27,8 @@ type Set struct {
 	mu      sync.Mutex // The mutex may be taken under a shard's lock, and guards the rest.
 	groups  map[groupKey]*group
 	running []*Shard
-	past    map[string]Counters // of the shards that have closed, by provider
+	past    map[Place]Counters // of the shards that have closed
+	shown   map[Place]int64    // the last FabricBytesWritten
 }
 
 type groupKey struct {
@@ -37,7 +38,7 @@ type groupKey struct {
 
 // NewSet returns a set that has no shard yet.
 func NewSet(r Runtime, b *budget.Budget) *Set {
-	return &Set{runtime: r, budget: b, groups: make(map[groupKey]*group), past: make(map[string]Counters)}
+	return &Set{runtime: r, budget: b, groups: make(map[groupKey]*group), past: make(map[Place]Counters), shown: make(map[Place]int64)}
 }
 
 // Now reads the host's clock.
@@ -98,24 +99,39 @@ func (set *Set) RetireEmpty() (found bool) {
 	return found
 }
 
-// ReadCounters adds up the shards of each provider, those that have closed too.
-func (set *Set) ReadCounters() map[string]Counters {
+// ReadPlaces adds up the shards of each place, those that have closed too.
+func (set *Set) ReadPlaces() map[Place]Counters {
 	shards, totals := set.snapshot()
 	for _, s := range shards {
 		s.Lock()
 		s.addTo(totals)
-		inUse, free := s.pool.Count()
 		s.Unlock()
-		total := totals[s.provider.Name]
-		total[BuffersInUse] += int64(inUse)
-		total[BuffersFree] += int64(free)
-		totals[s.provider.Name] = total
+	}
+	now := set.Now()
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for place, c := range totals {
+		// A spill takes bytes back that had gone on the fabric, and a counter must never fall.
+		set.shown[place] = max(set.shown[place], c[BytesWritten]-c[SocketBytesWritten])
+		c[FabricBytesWritten] = set.shown[place]
+		c[BlockedNanoseconds] += c[blockedWrites] * int64(now)
+		totals[place] = c
+	}
+	return totals
+}
+
+// ReadCounters adds up the places of each provider.
+func (set *Set) ReadCounters() map[string]Counters {
+	totals := make(map[string]Counters)
+	for place, c := range set.ReadPlaces() {
+		c.Add(totals[place.Provider])
+		totals[place.Provider] = c
 	}
 	return totals
 }
 
 // snapshot takes both at one moment, so that a shard which closes is counted once.
-func (set *Set) snapshot() (running []*Shard, past map[string]Counters) {
+func (set *Set) snapshot() (running []*Shard, past map[Place]Counters) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	return slices.Clone(set.running), maps.Clone(set.past)
@@ -136,12 +152,12 @@ func (set *Set) remove(s *Shard) {
 }
 
 // countLate serves the streams that outlive their shard, with bytes yet to be read.
-func (set *Set) countLate(provider string, c Counter, n int64) {
+func (set *Set) countLate(place Place, c Counter, n int64) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	past := set.past[provider]
+	past := set.past[place]
 	past[c] += n
-	set.past[provider] = past
+	set.past[place] = past
 }
 
 func (set *Set) addPinnedQueues(bytes int64) { set.pinnedQueues.Add(bytes) }

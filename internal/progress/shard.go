@@ -39,7 +39,7 @@ type Queues interface {
 // Ops returns the number of operations that a domain needs for so many slots.
 func Ops(p *provider.Provider, slots int) int { return slots * 2 * p.Spec.Depth }
 
-// A Shard is one domain, its pool and its members, behind one lock.
+// A Shard is one domain, its pool, and its members behind one lock.
 type Shard struct {
 	provider  *provider.Provider
 	device    string
@@ -77,10 +77,10 @@ type Shard struct {
 	armed       bool // A completion wakes the shard's goroutine.
 	pollDue     bool // There may be work that no wake-up announces.
 
-	poller     poller
-	sleeper    sleeper
-	timers     timers
-	trim, idle Timer
+	poller  poller
+	sleeper sleeper
+	timers  timers
+	idle    Timer
 
 	active          int  // members that have to be served at once
 	idleSince       Time // It is zero while the shard needs its goroutine.
@@ -100,8 +100,8 @@ func newShard(set *Set, cfg Config) *Shard {
 	s.chores.turn = make(chan struct{}, 1)
 	s.pool = ring.NewPool(memory{s}, &set.budget.Registered, pins)
 	s.sleeper = sleeper{queues: s.queues, now: set.runtime.Now, awake: true, alarm: Never}
-	s.trim, s.idle = Timer{shard: s, fire: func() { s.Aside(s.pool.Trim) }}, Timer{shard: s, fire: s.onIdle}
-	s.chores.again = Timer{shard: s, fire: s.ReadEventsSoon}
+	home := s.NewHome()
+	s.idle, s.chores.again = home.NewTimer(s.onIdle), home.NewTimer(s.ReadEventsSoon)
 	return s
 }
 
@@ -117,7 +117,7 @@ func (s *Shard) Device() string { return s.device }
 // Domain returns the shard's domain, whose calls the lock serializes.
 func (s *Shard) Domain() ofi.Domain { return s.domain }
 
-// Pool returns the shard's registered memory. Its lock is the shard's.
+// Pool returns the shard's registered memory. It needs no lock.
 func (s *Shard) Pool() *ring.Pool { return s.pool }
 
 // Budget returns the host's. It needs no lock.

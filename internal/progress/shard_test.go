@@ -34,6 +34,7 @@ type member struct {
 func (m *member) OnCompletion(op int, _ ofi.Completion) { m.shard.Wake(&m.waiters[op]) }
 func (m *member) OnEvent(ofi.Event)                     { m.calls = append(m.calls, "event") }
 func (m *member) Drain() bool                           { return false }
+func (m *member) Release()                              {}
 func (m *member) Disconnect() func()                    { return nil }
 func (m *member) tick()                                 { m.calls = append(m.calls, "tick") }
 func (m *member) Close()                                { m.calls = append(m.calls, "close") }

@@ -10,12 +10,14 @@ type Member interface {
 	OnEvent(ofi.Event)
 	// Flush posts what it can. It follows [Slot.MarkDirty] and [Slot.Retry].
 	Flush()
-	// Drain comes before each poll after [Slot.End], and reports whether it still wants completions.
+	// Drain comes before each poll after [Slot.Sever] and [Slot.End], and reports whether it still wants completions.
 	Drain() bool
 	// Disconnect follows the last Drain. It returns what closes its libfabric endpoint, or nil.
 	// That runs without the lock if the domain is thread-safe.
 	Disconnect() (closer func())
-	// Close follows that, and is the last call.
+	// Release follows that.
+	Release()
+	// Close follows the Release for [Slot.End], and is the last call.
 	Close()
 }
 
@@ -23,6 +25,7 @@ type Member interface {
 type Slot struct {
 	shard    *Shard
 	member   Member
+	timers   *Home
 	index    int
 	endpoint uintptr // what the member's events carry
 
@@ -30,16 +33,16 @@ type Slot struct {
 	refused bool // It is in shard.refused.
 	dialing bool // It counts in chores.dialing.
 	active  bool // It counts in shard.active.
-	ending  bool // It is, or has been, in chores.ending.
+	ending  bool // End has been called.
 	deaf    bool // Its member has disconnected.
 
 	// A slot is busy during [Slot.Call].
-	busy, flushWaits, closeWaits bool
+	busy, flushWaits, partingWaits bool
 }
 
 // Admit turns a reservation into a slot. The lock must be held.
 func (s *Shard) Admit(m Member) *Slot {
-	slot := &Slot{shard: s, member: m, index: len(s.slots)}
+	slot := &Slot{shard: s, member: m, timers: s.NewHome(), index: len(s.slots)}
 	if len(s.slots) < s.size {
 		s.slots = append(s.slots, slot)
 	} else {
@@ -49,6 +52,12 @@ func (s *Shard) Admit(m Member) *Slot {
 	slot.SetActive(true)
 	return slot
 }
+
+// NewTimer is [Home.NewTimer] for a timer that stays in this shard, and ends with the slot.
+func (sl *Slot) NewTimer(fire func()) Timer { return sl.timers.NewTimer(fire) }
+
+// SetMember gives the slot to another member.
+func (sl *Slot) SetMember(m Member) { sl.member = m }
 
 // Bind has the member get the events that name the endpoint.
 func (sl *Slot) Bind(endpoint uintptr) {
@@ -92,14 +101,25 @@ func setCounted(flag *bool, count *int, to bool) {
 	*flag = to
 }
 
-// End asks for the member to be drained and closed. It is called once.
+// Sever asks for the member's libfabric endpoint to be drained and closed. The member keeps its slot.
+func (sl *Slot) Sever() {
+	if sl.busy {
+		sl.partingWaits = true
+	} else {
+		sl.shard.chores.ending = append(sl.shard.chores.ending, parting{sl, sl.ending})
+	}
+}
+
+// End is Sever, and has the member closed too. It is called once.
 func (sl *Slot) End() {
 	sl.ending = true
-	sl.shard.timers.stopAllOf(sl)
-	if sl.busy {
-		sl.closeWaits = true
-	} else {
-		sl.shard.chores.ending = append(sl.shard.chores.ending, sl)
+	sl.timers.End()
+	sl.Sever()
+}
+
+// Drain gives the member the completions that are waiting, for as long as it wants them.
+func (sl *Slot) Drain() {
+	for s := sl.shard; !sl.deaf && sl.member.Drain() && s.readCompletions(s.Now()); {
 	}
 }
 
@@ -123,10 +143,10 @@ func (sl *Slot) Call(f func()) (ran bool) {
 	if sl.flushWaits {
 		sl.MarkDirty()
 	}
-	if sl.closeWaits {
-		s.chores.ending = append(s.chores.ending, sl)
+	if sl.busy = false; sl.partingWaits {
+		sl.Sever()
 	}
-	sl.busy, sl.flushWaits, sl.closeWaits = false, false, false
+	sl.flushWaits, sl.partingWaits = false, false
 	return true
 }
 
@@ -142,7 +162,9 @@ func (sl *Slot) flush() {
 
 func (sl *Slot) disconnect() (closer func()) {
 	s := sl.shard
-	delete(s.byEndpoint, sl.endpoint)
+	if !sl.deaf { // Otherwise another endpoint may have its address by now.
+		delete(s.byEndpoint, sl.endpoint)
+	}
 	if sl.dialing && s.chores.orphans > 0 {
 		s.chores.orphans-- // It may have been this one's.
 	}

@@ -2,37 +2,35 @@ package progress
 
 import (
 	"container/heap"
-	"slices"
 	"time"
 )
 
 // A Timer calls a function on the shard's goroutine, with the lock held. Its methods need the lock.
 type Timer struct {
-	shard *Shard
-	slot  *Slot // It is nil for the shard's own.
+	home  *Home
 	fire  func()
 	at    Time // It is zero while the timer is not set.
 	index int  // in the heap
 }
 
-// NewTimer returns a timer that is not set. It does not fire after [Slot.End], and must not be copied once it has been set.
-func (sl *Slot) NewTimer(fire func()) Timer { return Timer{shard: sl.shard, slot: sl, fire: fire} }
+// NewTimer returns a timer that is not set. It does not fire after [Home.End], and must not be copied once it has been set.
+func (h *Home) NewTimer(fire func()) Timer { return Timer{home: h, fire: fire} }
 
 // By has the timer fire at the given time, unless it is set to fire sooner.
 func (t *Timer) By(at Time) {
 	switch {
-	case at == Never || t.slot != nil && t.slot.ending:
+	case at == Never || t.home.ended:
 	case t.at == 0:
 		t.at = at
-		heap.Push(&t.shard.timers, t)
+		heap.Push(&t.home.Shard().timers, t)
 	case at < t.at:
 		t.at = at
-		heap.Fix(&t.shard.timers, t.index)
+		heap.Fix(&t.home.Shard().timers, t.index)
 	}
 }
 
 // Within is By for a time in about d.
-func (t *Timer) Within(d time.Duration) { t.By(Coarse(t.shard.Now(), d)) }
+func (t *Timer) Within(d time.Duration) { t.By(Coarse(t.home.Shard().Now(), d)) }
 
 // Reset is Within, even if that is later.
 func (t *Timer) Reset(d time.Duration) {
@@ -46,7 +44,7 @@ func (t *Timer) IsSet() bool { return t.at != 0 }
 // Stop keeps it from that.
 func (t *Timer) Stop() {
 	if t.at != 0 {
-		heap.Remove(&t.shard.timers, t.index)
+		heap.Remove(&t.home.Shard().timers, t.index)
 		t.at = 0
 	}
 }
@@ -69,11 +67,16 @@ func (h *timers) run(now Time) {
 	}
 }
 
-func (h *timers) stopAllOf(slot *Slot) {
-	for _, t := range slices.DeleteFunc(slices.Clone(*h), func(t *Timer) bool { return t.slot != slot }) {
-		t.Stop()
+func (h timers) of(home *Home) (found []*Timer) {
+	for _, t := range h {
+		if t.home == home {
+			found = append(found, t)
+		}
 	}
+	return found
 }
+
+func (h *timers) move(t *Timer, to *timers) { heap.Push(to, heap.Remove(h, t.index)) }
 
 func (h timers) Len() int           { return len(h) }
 func (h timers) Less(i, j int) bool { return h[i].at < h[j].at }

@@ -12,7 +12,7 @@ type Waiter struct {
 	ch      chan struct{} // It is made when the waiter first parks.
 	timer   *time.Timer
 	next    *Waiter // in Shard.woken
-	counted bool    // in poller.resuming
+	counted *poller // among whose resuming it is
 }
 
 const (
@@ -62,7 +62,7 @@ func (s *Shard) Wake(w *Waiter) {
 	if !w.markWoken() {
 		return
 	}
-	w.counted = true
+	w.counted = &s.poller
 	s.poller.resuming.Add(1)
 	if s.woken == nil {
 		s.woken = w
@@ -85,8 +85,8 @@ func (s *Shard) Wait(w *Waiter, deadline Time, cause Cause, spin time.Duration) 
 	if deadline != 0 {
 		timeout = deadline - s.Now()
 	}
-	if w.park(timeout); w.counted {
-		w.counted = false
-		s.poller.resuming.Add(-1)
+	if w.park(timeout); w.counted != nil { // Its home may have moved meanwhile.
+		w.counted.resuming.Add(-1)
+		w.counted = nil
 	}
 }

@@ -76,10 +76,11 @@ func (p *Provider) CheckLocal(ip netip.Addr) error {
 
 // HasAddr reports whether ip is a wildcard, or on a device that p uses.
 func (p *Provider) HasAddr(ip netip.Addr) bool {
-	if ip.IsUnspecified() {
-		return true
-	}
-	path, err := p.ResolveLocal(ip)
+	return ip.IsUnspecified() || p.hasAddr(p.Library(), ip)
+}
+
+func (p *Provider) hasAddr(lib ofi.Library, ip netip.Addr) bool {
+	path, err := p.resolveLocal(lib, ip)
 	if err == nil {
 		path.Free()
 	}

@@ -98,7 +98,11 @@ func (p *Provider) resolve(local, remote netip.AddrPort) (ofi.Path, error) {
 
 // ResolveLocal finds the device that has one of this host's addresses.
 func (p *Provider) ResolveLocal(ip netip.Addr) (ofi.Path, error) {
-	path, err := p.Library().Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
+	return p.resolveLocal(p.Library(), ip)
+}
+
+func (p *Provider) resolveLocal(lib ofi.Library, ip netip.Addr) (ofi.Path, error) {
+	path, err := lib.Resolve(p.Spec, netip.AddrPortFrom(ip, 0), netip.AddrPort{})
 	if err == nil && !p.Uses(path.Device()) {
 		defer path.Free()
 		return nil, fmt.Errorf("that is on the device %s, and only %s is to be used", path.Device(), p.Spec.Adapter)

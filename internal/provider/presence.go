@@ -150,6 +150,9 @@ func (p *Provider) find() error {
 			return err
 		}
 	}
+	if p.OnVerbs {
+		p.adapters.look(p, lib)
+	}
 	devices := lib.Devices(p.Spec)
 	if len(devices) == 0 {
 		return p.absent(lib)

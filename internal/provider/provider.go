@@ -13,6 +13,7 @@ type Provider struct {
 	Set *Set
 
 	presence presence
+	adapters adapters
 }
 
 // A Kind is a provider, and what has to be known about it.

@@ -3,6 +3,7 @@ package provider
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // A Set is the providers of one host. Any goroutine may call its methods.
@@ -18,6 +19,7 @@ type Set struct {
 	resolvers *Limiter
 
 	pinsFreely func() bool
+	listed     atomic.Value // the [Survey] from when libfabric last listed the adapters
 
 	mu        sync.Mutex
 	providers map[choice]*Provider

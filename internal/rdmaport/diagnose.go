@@ -52,7 +52,7 @@ func (h Host) Obstacle(device string) string {
 // SureObstacle is Obstacle for any device, and only for what leaves libfabric nothing to
 // find: no device, no access to one, or no link. It takes a few reads for each port.
 // What Obstacle says of addresses can be wrong where a VLAN has them.
-func (h Host) SureObstacle() string { return h.obstacle(listStates(h.Sys), "", linkObstacle) }
+func (h Host) SureObstacle() string { return h.obstacle(States(h.Sys), "", linkObstacle) }
 
 func (h Host) obstacle(ports []Port, device string, obstacleOf func(Port) string) string {
 	if len(ports) == 0 {

@@ -44,15 +44,15 @@ func IsSoftIWARP(sys fs.FS, device string) bool {
 
 // List returns the RDMA ports in sys, which is sysfs.
 func List(sys fs.FS) []Port {
-	ports := listStates(sys)
+	ports := States(sys)
 	for i := range ports {
 		ports[i].describe(sys)
 	}
 	return ports
 }
 
-// listStates is List without what describe adds, which takes hundreds of reads for a RoCE port.
-func listStates(sys fs.FS) []Port {
+// States is List without what describe adds, which takes hundreds of reads for a RoCE port.
+func States(sys fs.FS) []Port {
 	var ports []Port
 	for _, dir := range glob(sys, "class/infiniband/*/ports/*") {
 		ports = append(ports, Port{

@@ -39,23 +39,24 @@ type Region struct {
 	Free  func()
 }
 
-// Memory is where a pool gets its arenas, and has the lock that guards the pool.
+// Memory is where a pool gets its arenas.
 type Memory interface {
-	sync.Locker
-	// Register and [Region.Free] are called without the lock.
+	// Register and [Region.Free] are called without the pool's lock.
 	Register(size int) (Region, error)
-	// WantTrim asks for a Trim in a while.
+	// WantTrim asks for a Trim in a while, and WantStock for a Stock soon. Neither may wait.
 	WantTrim()
-	// WantStock asks for a Stock soon.
 	WantStock()
 }
 
-// A Pool shares one domain's registered memory among its connections. Reserve, Stock, Trim and
-// Flush are slow, and take the lock themselves. All other calls need it, Buf.Release included.
+// A Pool shares one domain's registered memory among its connections. Reserve, Stock, Trim and Flush
+// are slow, so no shard's lock may be held for them. The pool has a lock of its own, since a connection
+// that has moved to another shard may still release its buffers.
 type Pool struct {
 	memory Memory
 	ledger *budget.Ledger
 	pins   bool
+
+	mu sync.Mutex // The mutex guards the rest.
 	// open lists the arenas that have a free buffer, last freed last, so that
 	// the buffer most likely to be in cache goes out first.
 	open        [classes][]*arena
@@ -63,6 +64,7 @@ type Pool struct {
 	inUse, free int
 	wanted      [classes]bool // A Borrow has found none since the last Stock.
 	stocking    bool          // A Stock has been asked for, and has not ended.
+	trimming    bool          // So has a Trim.
 	strained    bool          // A registration has failed since the last Trim.
 }
 
@@ -73,26 +75,41 @@ func NewPool(m Memory, ledger *budget.Ledger, pins bool) *Pool {
 }
 
 // Count returns the numbers of buffers in use and free.
-func (p *Pool) Count() (inUse, free int) { return p.inUse, p.free }
+func (p *Pool) Count() (inUse, free int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.inUse, p.free
+}
 
 // Stocking reports whether memory is being registered for borrowers.
-func (p *Pool) Stocking() bool { return p.stocking }
+func (p *Pool) Stocking() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stocking
+}
+
+func (p *Pool) wantTrim() {
+	if !p.trimming {
+		p.trimming = true
+		p.memory.WantTrim()
+	}
+}
 
 // Reserve returns n buffers of MinBuf that an endpoint cannot do without.
 func (p *Pool) Reserve(n int) (bufs []*Buf, err error) {
 	for {
-		p.memory.Lock()
+		p.mu.Lock()
 		for len(bufs) < n && len(p.open[0]) > 0 {
 			bufs = append(bufs, p.take(0))
 		}
 		if len(bufs) == n { // Another goroutine may have got the arena that this one could not.
 			err = nil
 		}
+		p.mu.Unlock()
 		for err != nil && len(bufs) > 0 {
 			bufs[0].Release()
 			bufs = bufs[1:]
 		}
-		p.memory.Unlock()
 		if len(bufs) == n || err != nil {
 			return bufs, err
 		}
@@ -107,6 +124,8 @@ func (p *Pool) Reserve(n int) (bufs []*Buf, err error) {
 // Borrow returns a buffer that would make a connection faster: the largest that is free, of size
 // down to least. It returns nil if there is none. It leaves some of the budget to Reserve.
 func (p *Pool) Borrow(size, least int) *Buf {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for class := classOf(size); class >= classOf(least); class-- {
 		switch {
 		case class == 0 && p.ledger.Unlent(p.pins) < minArena: // Its free buffers are what new endpoints live on.
@@ -125,15 +144,15 @@ func (p *Pool) Borrow(size, least int) *Buf {
 
 // Stock registers memory for the sizes that Borrow has lacked, until none is left.
 func (p *Pool) Stock() {
-	p.memory.Lock()
-	defer p.memory.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for class := slices.Index(p.wanted[:], true); class >= 0; class = slices.Index(p.wanted[:], true) {
 		size := p.arenaSize(class)
-		p.memory.Unlock()
+		p.mu.Unlock()
 		err := p.grow(class, size, false)
-		p.memory.Lock()
+		p.mu.Lock()
 		if p.wanted[class] = false; err == nil { // Buffers that have come back meanwhile will be out again at the next peak.
-			p.memory.WantTrim() // The borrower may never come back.
+			p.wantTrim() // The borrower may never come back.
 		}
 	}
 	p.stocking = false
@@ -178,8 +197,8 @@ func (p *Pool) grow(class, size int, needed bool) error {
 		bufs[i] = Buf{Bytes: region.Bytes[end-stride+cacheLine-Headroom : end : end], Desc: region.Desc, home: a}
 		a.free = append(a.free, &bufs[i])
 	}
-	p.memory.Lock()
-	defer p.memory.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.open[class] = append(p.open[class], a)
 	p.bufs[class] += a.bufs
 	p.free += a.bufs
@@ -191,10 +210,10 @@ func (p *Pool) register(size int) (Region, error) {
 	if err == nil {
 		return region, nil
 	}
-	p.memory.Lock()
-	defer p.memory.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.strained = true
-	p.memory.WantTrim() // Only a Trim lets the pool try again.
+	p.wantTrim() // Only a Trim lets the pool try again.
 	if errors.Is(err, syscall.ENOMEM) && p.pins {
 		return Region{}, fmt.Errorf("cannot register %s more: %w", budget.FormatSize(int64(size)), budget.LockedMemoryError(p.ledger.Locks(), err))
 	}
@@ -218,12 +237,14 @@ func (p *Pool) take(class int) *Buf {
 
 func (a *arena) takeBack(b *Buf) {
 	p := a.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	a.free = append(a.free, b)
 	if len(a.free) == 1 {
 		p.open[a.class] = append(p.open[a.class], a)
 	}
 	if len(a.free) == a.bufs {
-		p.memory.WantTrim()
+		p.wantTrim()
 	}
 	p.inUse--
 	p.free++
@@ -242,9 +263,9 @@ func (p *Pool) drop(all bool) {
 }
 
 func (p *Pool) takeUnused(all bool) (unused []*arena) {
-	p.memory.Lock()
-	defer p.memory.Unlock()
-	p.strained = p.strained && all
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.strained, p.trimming = p.strained && all, p.trimming && all
 	for class := range p.open {
 		p.open[class] = slices.DeleteFunc(p.open[class], func(a *arena) bool {
 			if len(a.free) < a.bufs {
@@ -252,7 +273,7 @@ func (p *Pool) takeUnused(all bool) (unused []*arena) {
 			}
 			if a.used && !all {
 				a.used = false
-				p.memory.WantTrim()
+				p.wantTrim()
 				return false
 			}
 			unused = append(unused, a)

@@ -23,8 +23,6 @@ func (h *heap) Register(size int) (Region, error) {
 	return Region{Bytes: make([]byte, size), Free: func() {}}, h.err
 }
 
-func (*heap) Lock()        {}
-func (*heap) Unlock()      {}
 func (h *heap) WantTrim()  { h.trims++ }
 func (h *heap) WantStock() { h.stocks++ }
 

@@ -15,6 +15,7 @@ type advice struct {
 	err error
 	// After connect, the dial must report to connected, connectFailed or connectAbandoned.
 	connect  bool
+	way      way
 	endpoint *dialedEndpoint
 	// changed is for waiting for another dial's connect.
 	changed <-chan struct{}
@@ -29,13 +30,15 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 	defer s.set.mu.Unlock()
 	now := s.set.shards.Now()
 	if len(s.endpoints) > 0 {
-		e := slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.Load(), b.Load()) })
+		a := advice{endpoint: slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.burden(), b.burden()) })}
+		e := a.endpoint
 		busy := e.Load() >= ep.BusyLoad || e.Load() > 0 && s.provider.Endpoints.SpreadsFirst
-		spread := busy && len(s.endpoints) < s.maxEndpoints && s.connecting+s.answered == 0 && now >= s.spreadFrom
-		if spread {
-			s.beginConnect(now)
+		if busy && !e.Lost() && s.connecting+s.answered == 0 && s.connectBegan < began {
+			if a.way, a.connect = s.wayToSpread(now); a.connect {
+				s.beginConnect(now)
+			}
 		}
-		return advice{endpoint: e, connect: spread}
+		return a
 	}
 	switch {
 	case s.failureBegan >= began: // An earlier failure may be older than the listener.
@@ -48,15 +51,15 @@ func (s *session) advise(began progress.Time, patience time.Duration) advice {
 }
 
 // mayConnect is the advice to connect, for a dial whose endpoint is silent.
-func (s *session) mayConnect(patience time.Duration) bool {
+func (s *session) mayConnect(silent *dialedEndpoint, patience time.Duration) (w way, ok bool) {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
 	now := s.set.shards.Now()
 	if s.awaitsConnect(now, patience) {
-		return false
+		return w, false
 	}
 	s.beginConnect(now)
-	return true
+	return s.wayRound(silent, now), true
 }
 
 // noteAnswer follows a listener's first answer to a connect, and returns what
@@ -96,29 +99,27 @@ func (s *session) beginConnect(now progress.Time) {
 	s.connectBegan = now
 }
 
-func (s *session) connected(shared bool) {
+func (s *session) connected(w way, shared bool) {
 	s.update(func() {
 		s.connecting--
 		s.declined = !shared
-		if !shared {
-			s.pauseSpreading()
+		if delete(s.failedAt, w.path); !shared {
+			s.noteFailure(w)
 		}
 	})
 }
 
-func (s *session) connectFailed(began progress.Time, err error) {
+func (s *session) connectFailed(w way, began progress.Time, err error) {
 	s.update(func() {
 		s.connecting--
 		s.failure, s.failureBegan = err, max(s.failureBegan, began)
-		s.pauseSpreading()
+		s.noteFailure(w)
 	})
 }
 
-func (s *session) connectAbandoned() {
+func (s *session) connectAbandoned(w way) {
 	s.update(func() {
 		s.connecting--
-		s.pauseSpreading()
+		s.noteFailure(w)
 	})
 }
-
-func (s *session) pauseSpreading() { s.spreadFrom = s.set.shards.Now() + spreadPause }

@@ -11,34 +11,39 @@ import (
 // An acceptedEndpoint is the listening end of an endpoint. Its shard's lock guards it.
 type acceptedEndpoint struct {
 	*ep.Endpoint
-	gate  *gate
-	local netip.AddrPort
-	host  netip.Addr // the dialer's
+	gate      *gate
+	admission *admission
+	ticket    wire.Ticket
 
 	claim *control.Claim // It is nil once the control sockets are settled.
 	held  bool           // The dialer has been told that they are.
-	// unproven is set until the TCP port has vouched for the dialer. No link opens before that.
+	// unproven is set until the TCP port has vouched for the dialer, and that has proved the ticket that it has named. No link opens before that.
 	unproven bool
 }
 
 // serve takes an endpoint that has just connected. Its lock is held.
 func serve(endpoint *ep.Endpoint, a *admission) {
-	g := a.first.gate
-	e := &acceptedEndpoint{Endpoint: endpoint, gate: g, local: a.local, host: a.client.Addr(), claim: a.claim, unproven: a.terms.Proves}
-	if a.shares {
-		e.Share(ep.Sharing{IdleLimit: listenerIdle, OnOpen: e.answer, OnIdle: func(idle bool) { g.idle.note(endpoint, e.host, idle) }})
+	g := a.gate
+	e := &acceptedEndpoint{Endpoint: endpoint, gate: g, admission: a, claim: a.claim, unproven: a.terms.Proves || a.holder != nil}
+	if a.shares() && !a.moves() {
+		e.Share(ep.Sharing{IdleLimit: listenerIdle, OnOpen: e.answer, OnIdle: func(idle bool) { g.idle.note(endpoint, a.host, idle) }})
 	}
 	e.OnClose(func() {
 		e.dropClaim()
-		g.idle.note(endpoint, e.host, false)
+		g.idle.note(endpoint, a.host, false)
 		g.untrack(endpoint)
-		g.clients.removeEndpoint(e.host)
+		g.revoke(e.ticket)
+		a.vacate()
 	})
-	e.awaitConfirmation(0, a.first)
+	if a.moves() {
+		e.AddLink(0, mover{endpoint})
+	} else {
+		e.awaitConfirmation(0, a.first)
+	}
 	if e.claim != nil {
 		e.claim.Watch(func() {
-			e.Shard().Lock()
-			defer e.Shard().FlushAndUnlock()
+			e.Home().Lock()
+			defer e.Home().FlushAndUnlock()
 			e.followClaim()
 		})
 		e.followClaim()
@@ -58,19 +63,53 @@ func (e *acceptedEndpoint) followClaim() {
 		e.held = true
 		e.SendStep(0, wire.Step{Kind: wire.StepHeld, Value: e.claim.Token()})
 	case state == control.Vouched:
-		sockets, nonce := e.claim.TakeSockets()
-		if !e.UseSockets(sockets) {
-			go control.Reset(sockets...) // Closing may wait.
-		}
-		e.unproven = false
-		e.dropClaim()
-		e.SendStep(0, wire.Step{Kind: wire.StepVouched, Value: nonce})
+		e.vouch()
 	case state == control.Failed && e.unproven:
 		e.End(ep.ErrHungUp)
 	case state == control.Failed: // The dialer has given up on its sockets, or finds them reset.
 		e.dropClaim()
 	}
 }
+
+// vouch takes the sockets of a claim that has been vouched for.
+func (e *acceptedEndpoint) vouch() {
+	a := e.admission
+	sockets, nonce := e.claim.TakeSockets()
+	answer, proved := a.answer(e.claim.Token(), nonce)
+	e.dropClaim()
+	spills := proved && e.UseSockets(sockets)
+	if !spills {
+		go control.Reset(sockets...) // Closing may wait.
+	}
+	step := wire.Step{Kind: wire.StepVouched, Value: answer}
+	switch {
+	case !proved || a.moves() && !spills:
+		e.End(ep.ErrHungUp)
+		return
+	case a.moves():
+		go a.holder.TakeLane(e.Endpoint, func() { // That takes two locks.
+			if e.SendStep(0, step); a.hello.Flags&wire.FlagLost != 0 {
+				a.holder.NoteFabricLost(ep.ErrPeerLostFabric)
+			}
+		})
+		return
+	case spills && a.direct:
+		e.ticket = e.gate.issue(&holder{Endpoint: e.Endpoint, host: a.host, local: a.local})
+		e.ExpectFailover(len(a.spares) > 0 || a.hello.Flags&wire.FlagSpares != 0 && a.host != a.local.Addr(), nil)
+		step.Body = wire.Pass{Ticket: e.ticket, Spares: a.spares}.Body()
+	}
+	e.unproven = false
+	e.SendStep(0, step)
+}
+
+// A mover is the [ep.Opening] of an endpoint that is only to give its lane to another.
+type mover struct{ e *ep.Endpoint }
+
+func (mover) OnStep(wire.Step) error {
+	return wire.Violation("it sent a step on a lane that it had asked for another endpoint")
+}
+func (mover) Overdue() bool { return true }
+func (m mover) Ended(error) { m.e.End(ep.ErrHungUp) }
 
 func (e *acceptedEndpoint) dropClaim() {
 	if e.claim != nil {
@@ -85,7 +124,7 @@ func (e *acceptedEndpoint) answer(id uint32) {
 		e.SendStep(id, wire.Answer(wire.RefusedClosed, 0, 0))
 		return
 	}
-	client := netip.AddrPortFrom(e.host, 0)
+	client := netip.AddrPortFrom(e.admission.host, 0)
 	p, verdict := place{}, wire.RefusedBacklog
 	if e.Opening() <= wire.MaxOpening { // One endpoint must not take the whole backlog.
 		p, verdict = e.gate.admitLink(client, portAny)
@@ -125,7 +164,7 @@ func (u *unconfirmed) OnStep(s wire.Step) error {
 		return wire.Rejected(wire.RefusedBacklog)
 	}
 	u.endpoint.dropClaim() // A dialer that confirms first does without.
-	u.place.Deliver(u.link, u.endpoint.local)
+	u.place.Deliver(u.link, u.endpoint.admission.local)
 	return nil
 }
 

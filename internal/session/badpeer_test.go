@@ -46,8 +46,8 @@ func (f *fake) forge(end int, frames ...[]byte) {
 
 func (f *fake) err(end int) error {
 	e := f.endpoints[end]
-	e.Shard().Lock()
-	defer e.Shard().FlushAndUnlock()
+	e.Home().Lock()
+	defer e.Home().FlushAndUnlock()
 	return e.Err()
 }
 
@@ -120,11 +120,11 @@ func TestDialerThatTakesNoAnswersCannotMakeThemPileUp(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		e := f.endpoints[1]
 		f.raw[1].Refuse(1 << 30)
-		e.Shard().Lock()
+		e.Home().Lock()
 		for range 2 * wire.MaxSteps {
 			e.SendStep(1, wire.Answer(wire.RefusedBacklog, 0, 0))
 		}
-		e.Shard().FlushAndUnlock()
+		e.Home().FlushAndUnlock()
 		f.forge(1, frame(2, openStep))
 		require.ErrorContains(t, f.err(1), "does not take the answers")
 	})

@@ -21,7 +21,9 @@ const (
 	// connectTries bounds the connects of one dial that start over.
 	connectTries = 3
 
-	// spreadPause follows a failure to add an endpoint to a busy session.
+	// pathPatience is how long a path may be silent before another is tried.
+	pathPatience = time.Second
+	// spreadPause follows a failure to add an endpoint to a session, on that path.
 	spreadPause = 10 * time.Second
 )
 
@@ -29,6 +31,9 @@ const (
 	// A listener waits for a confirmation for confirmPeriods times the handshake's
 	// timeout, since the dialer may have written and closed long before it arrives.
 	confirmPeriods = 15
+
+	// maxMoves bounds the new lanes that one endpoint has in handshake.
+	maxMoves = 4
 
 	// defaultMaxConns is for all hosts together. One host's ports bound it anyway.
 	defaultMaxConns = 1 << 20

@@ -77,7 +77,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	entry, err := ep.NewEntry(&ep.DialOptions{
 		Attach: f.Attach, Answered: func() func() { return func() {} },
 		Share: func(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
-			f.dialed = f.sessions.shareDialed(e, welcome, local, remote, 0)
+			f.dialed = f.sessions.shareDialed(e, nil, welcome, local, remote, 0)
 		},
 	}, dialerAddr.Addr(), 0)
 	require.NoError(t, err)
@@ -93,9 +93,9 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	if !f.unproven {
 		first, err := entry.Finish(context.Background())
 		require.NoError(t, err)
-		first.Shard().Lock()
+		first.Home().Lock()
 		first.Close()
-		first.Shard().FlushAndUnlock()
+		first.Home().FlushAndUnlock()
 	}
 	f.pump()
 	return f
@@ -123,9 +123,9 @@ func (f *fake) prepare(t require.TestingT, end int, connected func(*ep.Endpoint)
 // close ends the endpoint, and returns once both shards have closed.
 func (f *fake) close() {
 	for i, e := range f.endpoints {
-		e.Shard().Lock()
+		e.Home().Lock()
 		e.End(ep.ErrHungUp)
-		e.Shard().FlushAndUnlock()
+		e.Home().FlushAndUnlock()
 		<-f.domains[i].Closed()
 	}
 }
@@ -174,9 +174,9 @@ func (f *fake) conns() int {
 
 func (f *fake) buffersInUse() (total int) {
 	for _, e := range f.endpoints {
-		e.Shard().Lock()
+		e.Home().Lock()
 		n, _ := e.Shard().Pool().Count()
-		e.Shard().FlushAndUnlock()
+		e.Home().FlushAndUnlock()
 		total += n
 	}
 	return total
@@ -191,7 +191,7 @@ func (f *fake) Reserve() bool {
 }
 
 func (f *fake) Release()                    { f.reserved.Add(-1) }
-func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, f.cfg) }
+func (f *fake) Attach(l *ep.Link) ep.Stream { return stream.New(l.Home(), l, f.cfg) }
 func (f *fake) Deliver(l *ep.Link) bool     { f.accepted <- l; return !f.closed.Load() }
 func (*fake) Refused(netip.AddrPort, error) {}
 func (*fake) Health(error)                  {}

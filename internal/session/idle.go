@@ -60,9 +60,9 @@ func (s *idleSet) trim(keep int) (closed bool) {
 
 // close reports false if the endpoint has got a link meanwhile.
 func (e idleEndpoint) close() bool {
-	e.Shard().Lock()
+	e.Home().Lock()
 	ended := e.EndIfIdle()
-	e.Shard().FlushAndUnlock()
+	e.Home().FlushAndUnlock()
 	if ended {
 		e.Shard().DoChores()
 	}

@@ -68,6 +68,7 @@ func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, erro
 	if err := p.CheckHost(o.Addr.Addr(), syscall.EADDRNOTAVAIL); err != nil {
 		return nil, err
 	}
+	p.Adapters() // One may have come up.
 	if err := p.CheckLocal(o.Addr.Addr()); err != nil {
 		return nil, err
 	}
@@ -90,9 +91,9 @@ func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, erro
 func (l listener) Close() error {
 	err := l.Listener.Close()
 	for _, e := range l.gate.close() {
-		e.Shard().Lock()
+		e.Home().Lock()
 		l.gate.retire(e)
-		e.Shard().FlushAndUnlock()
+		e.Home().FlushAndUnlock()
 		e.Shard().DoChores() // An endpoint that has yet to close may hold the port.
 	}
 	return err

@@ -19,23 +19,30 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 	}
 	r := e.request(d.Spin)
 	for !r.wait(ctx, patience(ctx, e.silence())) {
-		if d.session.mayConnect(patience(ctx, connectPatience)) {
-			return d.race(ctx, r)
+		if w, ok := d.session.mayConnect(e, patience(ctx, connectPatience)); ok {
+			if link, err := d.race(ctx, r, w); !errors.Is(err, errDetour) {
+				return link, err
+			}
 		}
 	}
 	return d.finish(ctx, r)
 }
 
+// errDetour says that another path has led nowhere, and that the request still waits.
+var errDetour = errors.New("another path has failed")
+
 // race connects an endpoint beside a silent one, and takes whichever link it gets first.
-func (d *dial) race(ctx context.Context, r *request) (*ep.Link, error) {
+func (d *dial) race(ctx context.Context, r *request, w way) (*ep.Link, error) {
 	untilWelcome, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.onWelcome(cancel)
 	// The listener's silence goes on while an endpoint opens, so that does not pause this dial.
-	link, err := d.connect(untilWelcome, d.session.noteBusy)
+	link, err := d.connect(untilWelcome, d.session.noteBusy, w)
 	switch {
 	case err != nil && untilWelcome.Err() != nil:
 		return d.finish(ctx, r)
+	case err != nil && w.detour != nil:
+		return nil, errDetour
 	case lacksRoom(err): // The request may have the last place, and needs no endpoint.
 		for !r.wait(ctx, wire.HandshakeTimeout) {
 		}
@@ -68,8 +75,8 @@ func (d *dial) finish(ctx context.Context, r *request) (*ep.Link, error) {
 // retire takes an endpoint out of the session. The links that it has carry on.
 func (d *dial) retire(e *dialedEndpoint) {
 	d.session.remove(e)
-	e.Shard().Lock()
-	defer e.Shard().FlushAndUnlock()
+	e.Home().Lock()
+	defer e.Home().FlushAndUnlock()
 	e.Retire()
 	e.DropOpening()
 }

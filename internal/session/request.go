@@ -16,6 +16,7 @@ import (
 // A dialedEndpoint is the dialing end of a shared endpoint. Its shard's lock guards it.
 type dialedEndpoint struct {
 	*ep.Endpoint
+	rescuer       *rescuer // It is nil if the listener has given no pass.
 	welcome       wire.Greeting
 	local, remote netip.AddrPort
 	lastLink      uint32
@@ -23,13 +24,25 @@ type dialedEndpoint struct {
 }
 
 // shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
-func (set *Set) shareDialed(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
+func (set *Set) shareDialed(e *ep.Endpoint, r *rescuer, welcome wire.Greeting, local, remote netip.AddrPort, took time.Duration) *dialedEndpoint {
 	idle := set.idleOn(e.Shard().Provider())
-	e.Share(ep.Sharing{IdleLimit: dialerIdle, OnIdle: func(is bool) { idle.note(e, remote.Addr(), is) }})
+	e.Share(ep.Sharing{IdleLimit: dialerIdle, OnIdle: func(is bool) {
+		if idle.note(e, remote.Addr(), is); is && r != nil {
+			r.rest()
+		}
+	}})
 	e.OnClose(func() { idle.note(e, remote.Addr(), false) })
-	d := &dialedEndpoint{Endpoint: e, welcome: welcome, local: local, remote: remote}
+	d := &dialedEndpoint{Endpoint: e, rescuer: r, welcome: welcome, local: local, remote: remote}
 	d.answerTime.Store(int64(took))
 	return d
+}
+
+// burden orders a session's endpoints for the next link. One without a fabric comes last. It needs no lock.
+func (e *dialedEndpoint) burden() int {
+	if e.Lost() {
+		return math.MaxInt/2 + e.Load()
+	}
+	return e.Load()
 }
 
 // silence returns the wait for an answer that puts e in doubt. It needs no lock.
@@ -54,11 +67,10 @@ type request struct {
 
 // request asks the listener for a link. The caller must finish or cancel the result.
 func (e *dialedEndpoint) request(spin time.Duration) *request {
-	shard := e.Shard()
-	shard.CatchUp()
-	shard.Lock()
-	defer shard.FlushAndUnlock()
-	r := &request{e: e, sentAt: shard.Now(), spin: spin}
+	e.Shard().CatchUp()
+	e.Home().Lock()
+	defer e.Home().FlushAndUnlock()
+	r := &request{e: e, sentAt: e.Shard().Now(), spin: spin}
 	if e.Retired() || e.lastLink == math.MaxUint32 { // Numbers are never used twice.
 		r.err = errAgain
 		return r
@@ -111,8 +123,8 @@ func (r *request) settled() bool { return r.port != 0 || r.err != nil }
 
 // onWelcome has f called, with the lock held, if the listener takes the link.
 func (r *request) onWelcome(f func()) {
-	r.e.Shard().Lock()
-	defer r.e.Shard().FlushAndUnlock()
+	r.e.Home().Lock()
+	defer r.e.Home().FlushAndUnlock()
 	r.welcomed = f
 	if r.port != 0 {
 		f()
@@ -124,12 +136,11 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 	if ctx.Done() != nil {
 		defer context.AfterFunc(ctx, r.waiter.Wake)()
 	}
-	shard := r.e.Shard()
-	deadline := shard.Now() + limit
+	deadline := r.e.Shard().Now() + limit
 	for {
-		shard.Lock()
-		over := r.settled() || ctx.Err() != nil
-		shard.Unlock()
+		r.e.Home().Lock()
+		shard, over := r.e.Shard(), r.settled() || ctx.Err() != nil
+		r.e.Home().Unlock()
 		if over || shard.Now() >= deadline {
 			return over
 		}
@@ -139,8 +150,8 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 
 // finish confirms the link if the listener has taken it and the dial still wants it.
 func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error) {
-	r.e.Shard().Lock()
-	defer r.e.Shard().FlushAndUnlock()
+	r.e.Home().Lock()
+	defer r.e.Home().FlushAndUnlock()
 	err := r.err
 	switch {
 	case ctx.Err() != nil:
@@ -158,8 +169,8 @@ func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error
 
 // cancel reports whether the listener had answered, and so is still there.
 func (r *request) cancel() (answered bool) {
-	r.e.Shard().Lock()
-	defer r.e.Shard().FlushAndUnlock()
+	r.e.Home().Lock()
+	defer r.e.Home().FlushAndUnlock()
 	r.closeLink()
 	_, refused := errors.AsType[*wire.RejectedError](r.err)
 	return refused || r.port != 0 && r.err == nil

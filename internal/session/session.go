@@ -33,9 +33,9 @@ type session struct {
 	maxEndpoints int
 
 	// set.mu guards the rest.
-	dials      int
-	endpoints  []*dialedEndpoint // They take further links. The oldest is first.
-	spreadFrom progress.Time     // No endpoint is added to a busy one before then.
+	dials     int
+	endpoints []*dialedEndpoint      // They take further links. The oldest is first.
+	failedAt  map[path]progress.Time // for each way whose last connect has failed
 
 	connecting   int           // the dials that are connecting an endpoint
 	connectBegan progress.Time // the last of them
@@ -92,7 +92,7 @@ func (s *session) add(d *dialedEndpoint) {
 	d.OnClose(func() { s.remove(d) })
 	s.update(func() {
 		s.endpoints = append(s.endpoints, d)
-		if len(s.endpoints) > s.maxEndpoints { // The oldest then ends for want of links.
+		if len(s.endpoints) > s.mostEndpoints(d) { // The oldest then ends for want of links.
 			s.endpoints = slices.Delete(s.endpoints, 0, 1)
 		}
 	})

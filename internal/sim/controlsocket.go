@@ -35,7 +35,7 @@ func (controlNetwork) View(c net.Conn) control.Socket { return controlSocket{c.(
 func (n controlNetwork) Random() uint64 {
 	defer n.p.world.lock()()
 	n.p.serial++
-	return n.p.id<<32 | n.p.serial
+	return (n.p.id<<32 | n.p.serial) * 0x9e3779b97f4a7c15 >> 1
 }
 
 // A controlSocket does not stop for the loop in the calls that are made under a shard's lock.

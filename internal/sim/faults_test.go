@@ -20,14 +20,15 @@ func (s *scenario) causeFault(a *actor) {
 		defer begin()()
 		s.world.Sleep(a.key, length)
 	}
-	switch a.IntN(12) {
+	link := oneOf(a.dice, p.Addr, cmp.Or(p.Spare, p.Addr))
+	switch a.IntN(15) {
 	case 0, 1:
 		during(paused, p.Pause)
 	case 2:
-		during(cut, func() func() { return s.world.Cut(p.Addr, oneOf(a.dice, sim.Ethernet, sim.Fabric)) })
-	case 3:
+		during(cut, func() func() { return s.world.Cut(link, oneOf(a.dice, sim.Ethernet, sim.Fabric)) })
+	case 3, 12:
 		during(cut, func() func() {
-			mendEthernet, mendFabric := s.world.Cut(p.Addr, sim.Ethernet), s.world.Cut(p.Addr, sim.Fabric)
+			mendEthernet, mendFabric := s.world.Cut(link, sim.Ethernet), s.world.Cut(link, sim.Fabric)
 			return func() {
 				mendEthernet()
 				mendFabric()
@@ -43,6 +44,12 @@ func (s *scenario) causeFault(a *actor) {
 	case 6:
 		s.history.disturb(queueFailed, p)()
 		p.BreakQueue()
+	case 13, 14:
+		for range between(a.dice, 1, 20) {
+			s.history.disturb(queueFailed, p)()
+			p.BreakEndpoints()
+			s.world.SleepSteps(a.key, between(a.dice, 1, 1000), length)
+		}
 	case 7:
 		s.history.disturb(addressLost, p)()
 		p.LoseAddress()

@@ -2,7 +2,6 @@ package sim_test
 
 import (
 	"errors"
-	"net/netip"
 	"time"
 
 	"github.com/fabricnet/fabricnet"
@@ -12,10 +11,8 @@ import (
 // says. Each is an excuse that the model accepts, until the library no longer needs it.
 
 // gapInDialing: a full backlog or a want of memory refuses a dial, where Linux lets it wait.
-// A completion queue that has failed while it was unused fails the dial that finds that out.
-func (m *model) gapInDialing(d *dial, server *process) bool {
-	return server.backlog != 0 && errors.Is(d.err, fabricnet.ErrBacklogFull) || errors.Is(d.err, fabricnet.ErrMemoryLimit) ||
-		len(m.faults([]netip.Addr{d.process.Addr, server.Addr}, span{0, d.to}, queueFailed)) > 0
+func gapInDialing(d *dial, server *process) bool {
+	return server.backlog != 0 && errors.Is(d.err, fabricnet.ErrBacklogFull) || errors.Is(d.err, fabricnet.ErrMemoryLimit)
 }
 
 // gapInWindows: a process that is short of memory promises its peers little room, and has few buffers to move data in.
@@ -42,9 +39,4 @@ func (c connection) flightTime() time.Duration {
 	}
 	const mostInFlight = 2 << 20
 	return 4*c.physics.Latency + mostInFlight*time.Microsecond/time.Duration(c.physics.Rate)
-}
-
-// gapInLasting: a connection ends with its completion queue.
-func (c connection) gapInLasting(call *call) bool {
-	return len(c.faults(c.machines(), span{0, call.to}, queueFailed)) > 0
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,12 +20,21 @@ func (l library) Devices(s ofi.Spec) []ofi.Device {
 	if !l.Has(s.Provider) {
 		return nil
 	}
-	return []ofi.Device{{Name: deviceOf(s), Addrs: []netip.Addr{l.p.Addr}}}
+	var devices []ofi.Device
+	for _, ip := range l.p.addrs() {
+		devices = append(devices, ofi.Device{Name: deviceOf(l.p, s, ip), Addrs: []netip.Addr{ip}})
+	}
+	return devices
 }
 
-func deviceOf(s ofi.Spec) string {
-	if s.KernelSockets {
+func (library) Rescan(ofi.Spec) {}
+
+func deviceOf(p *Process, s ofi.Spec, ip netip.Addr) string {
+	switch {
+	case s.KernelSockets:
 		return ""
+	case ip == p.Spare:
+		return "sim1"
 	}
 	return "sim0"
 }
@@ -44,7 +54,11 @@ func (l library) Resolve(s ofi.Spec, local, remote netip.AddrPort) (ofi.Path, er
 	if remote.IsValid() {
 		l.p.Sleep(0, 0)
 	}
-	return &path{process: l.p, spec: s, local: netip.AddrPortFrom(l.p.Addr, local.Port()), remote: remote}, nil
+	ip := local.Addr()
+	if !slices.Contains(l.p.addrs(), ip) {
+		ip = l.p.source(remote.Addr())
+	}
+	return &path{process: l.p, spec: s, local: netip.AddrPortFrom(ip, local.Port()), remote: remote}, nil
 }
 
 // A path is what an endpoint is opened from.
@@ -55,7 +69,7 @@ type path struct {
 	request       *connection // which is nil on a dialer's path
 }
 
-func (p *path) Device() string                { return deviceOf(p.spec) }
+func (p *path) Device() string                { return deviceOf(p.process, p.spec, p.local.Addr()) }
 func (p *path) Remote() netip.AddrPort        { return p.remote }
 func (p *path) SetRemote(addr netip.AddrPort) { p.remote = addr }
 func (*path) Free()                           {}
@@ -66,8 +80,8 @@ func (l library) Listen(s ofi.Spec, addr netip.AddrPort, _ int, _ time.Duration)
 	w := l.p.world
 	defer w.lock()()
 	addr = w.ephemeral(addr)
-	ln := &passive{process: l.p, spec: s, addr: addr, port: port{addr: netip.AddrPortFrom(l.p.Addr, addr.Port()), cable: cableOf(s)}}
-	if l.p.dead || !w.bind(ln.port, ln) {
+	ln := &passive{process: l.p, spec: s, addr: addr}
+	if l.p.dead || !w.bind(ln, l.p.portsOf(addr, cableOf(s))...) {
 		return nil, failure("fi_listen", syscall.EADDRINUSE)
 	}
 	ln.key = l.p.track(ln)
@@ -79,7 +93,6 @@ type passive struct {
 	process *Process
 	spec    ofi.Spec
 	addr    netip.AddrPort
-	port    port
 	key     uint64
 
 	requests          []*connection
@@ -108,7 +121,7 @@ func (l *passive) Next() (ofi.Path, []byte, error) {
 		case len(l.requests) > 0:
 			c := l.requests[0]
 			l.requests = l.requests[1:]
-			return &path{l.process, l.spec, l.port.addr, c.ends[dialing].local, c}, c.hello, nil
+			return &path{l.process, l.spec, c.ends[dialing].remote, c.ends[dialing].local, c}, c.hello, nil
 		}
 		l.changed.wait(l.process, l.key, never)
 	}
@@ -130,7 +143,7 @@ func (l *passive) Interrupt() {
 
 func (l *passive) sever() {
 	l.lost = true
-	l.process.world.unbind(l.port, l)
+	l.process.world.unbind(l)
 	for _, c := range l.requests {
 		c.refuse(nil)
 	}

@@ -141,7 +141,7 @@ func (m *model) judgeDial(d *dial) {
 	}
 	timedOut := d.timeout != 0 && d.length() >= d.timeout && os.IsTimeout(d.err)
 	switch server := m.healthyServer(d, d.span); {
-	case server == nil, m.gapInDialing(d, server):
+	case server == nil, gapInDialing(d, server):
 	case d.err != nil && !timedOut:
 		m.violationf("%v could not dial a healthy listener at %v: %v", d.process, d.to, d.err)
 	case d.length() > d.process.LoadTime+prompt:
@@ -234,7 +234,7 @@ func (c connection) mayBreak(call *call) bool {
 	if peer == nil {
 		return e.dial == nil || !c.owedAccept(call.to)
 	}
-	if c.keepAliveMayExpire(call.to) || c.gapInLasting(call) {
+	if c.keepAliveMayExpire(call.to) {
 		return true
 	}
 	closed, died := peer.closing.from <= call.to, c.deathOf(peer.process) <= call.to
@@ -253,7 +253,7 @@ func (c connection) mayBreak(call *call) bool {
 func (c connection) owedAccept(until time.Duration) bool {
 	d := c.end.dial
 	server := c.healthyServer(d, span{d.from, until})
-	return server != nil && server.backlog == 0 && !c.gapInDialing(d, server)
+	return server != nil && server.backlog == 0 && !gapInDialing(d, server)
 }
 
 // mayHaveSent counts all of a write that has not returned.
@@ -318,7 +318,7 @@ func (c connection) owedBytes(read *call) int64 {
 	switch {
 	case !errors.Is(read.err, syscall.ECONNRESET), peer.id.provider == "kernel", peer.aborted, peer.echoes:
 		return 0
-	case c.keepAliveMayExpire(read.to), c.gapInLasting(read), c.gapInFlight(death):
+	case c.keepAliveMayExpire(read.to), c.gapInFlight(death):
 		return 0
 	case peer.finished < death:
 		return peer.sentBy(peer.finished)

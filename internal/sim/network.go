@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -51,7 +52,7 @@ func (w *World) SetRule(addr netip.AddrPort, r Rule) {
 	w.rules[addr] = r
 }
 
-// Cut unplugs a machine from a cable until mend is called. Nothing is lost, since both networks send again.
+// Cut unplugs one of a machine's addresses from a cable until mend is called. Nothing is lost, since both networks send again.
 func (w *World) Cut(machine netip.Addr, cable Cable) (mend func()) {
 	defer w.lock()()
 	if w.cuts == nil {
@@ -82,22 +83,22 @@ func (n *network) ephemeral(addr netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(addr.Addr(), 32768+n.lastPort)
 }
 
-// bind reports false if the port has another listener.
-func (n *network) bind(p port, listener any) bool {
+// bind reports false if one of the ports has another listener.
+func (n *network) bind(listener any, ports ...port) bool {
 	if n.ports == nil {
 		n.ports = make(map[port]any)
 	}
-	if n.ports[p] != nil {
+	if slices.ContainsFunc(ports, func(p port) bool { return n.ports[p] != nil }) {
 		return false
 	}
-	n.ports[p] = listener
+	for _, p := range ports {
+		n.ports[p] = listener
+	}
 	return true
 }
 
-func (n *network) unbind(p port, listener any) {
-	if n.ports[p] == listener {
-		delete(n.ports, p)
-	}
+func (n *network) unbind(listener any) {
+	maps.DeleteFunc(n.ports, func(_ port, bound any) bool { return bound == listener })
 }
 
 // A pipe carries packets one way, reliably and in order. The world's lock guards it.

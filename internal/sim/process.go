@@ -7,9 +7,11 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
@@ -18,6 +20,8 @@ type Spec struct {
 	Name string
 	// Addr is the machine's address, on both cables. Several processes may have the same.
 	Addr netip.Addr
+	// Spare, if set, is the address of a second adapter, with cables of its own. It reaches those in its own /24.
+	Spare netip.Addr
 	// Procs is GOMAXPROCS, and the number of processors.
 	Procs int
 	// NoDevice is set if the machine has no RDMA device.
@@ -82,6 +86,31 @@ func (w *World) Start(spec Spec) *Process {
 }
 
 func (p *Process) String() string { return p.Name }
+
+func (p *Process) addrs() []netip.Addr {
+	if p.Spare.IsValid() {
+		return []netip.Addr{p.Addr, p.Spare}
+	}
+	return []netip.Addr{p.Addr}
+}
+
+// source returns the address from which the process reaches another.
+func (p *Process) source(remote netip.Addr) netip.Addr {
+	if netip.PrefixFrom(p.Spare, 24).Contains(remote) {
+		return p.Spare
+	}
+	return p.Addr
+}
+
+// portsOf returns those that a listener takes.
+func (p *Process) portsOf(addr netip.AddrPort, cable Cable) (ports []port) {
+	for _, ip := range p.addrs() {
+		if addr.Addr().IsUnspecified() || addr.Addr() == ip {
+			ports = append(ports, port{addr: netip.AddrPortFrom(ip, addr.Port()), cable: cable})
+		}
+	}
+	return ports
+}
 
 // Context returns the context with which the API dials and listens in this process.
 func (p *Process) Context() context.Context { return host.NewContext(context.Background(), p.Host) }
@@ -153,6 +182,15 @@ func (p *Process) BreakQueue() {
 	defer p.world.lock()()
 	if domains := openOf[*domain](p); len(domains) > 0 {
 		domains[p.world.rand.IntN(len(domains))].breakQueue()
+	}
+}
+
+// BreakEndpoints makes all the process's libfabric endpoints fail, as the reset of an adapter does.
+func (p *Process) BreakEndpoints() {
+	defer p.world.lock()()
+	for _, e := range openOf[*endpoint](p) {
+		e.report(ofi.Event{Kind: ofi.Failed, Code: ofi.Code(syscall.EIO)})
+		e.sever()
 	}
 }
 

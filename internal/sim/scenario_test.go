@@ -72,6 +72,8 @@ type scenario struct {
 	calm bool
 	// crowded is set if there are more connections than a small memory limit has windows for.
 	crowded bool
+	// spares is set if each machine has two adapters.
+	spares bool
 	// thinkTime is the longest that a program does nothing.
 	thinkTime time.Duration
 
@@ -99,7 +101,7 @@ func newScenario(seed uint64) *scenario {
 		calm:      d.oneIn(4), crowded: d.oneIn(12),
 		thinkTime: oneOf(d, 10*time.Microsecond, time.Millisecond, time.Second, 100*time.Second),
 	}
-	s.physics.OneHost = s.providers[0] == "shm"
+	s.physics.OneHost, s.spares = s.providers[0] == "shm", s.providers[0] == "verbs" && d.oneIn(2)
 	return s
 }
 
@@ -120,6 +122,9 @@ func (s *scenario) startProcess(d dice, name string, addr netip.Addr) *process {
 	if len(s.providers) > 1 && d.oneIn(4) { // A fleet is mixed.
 		spec.NoDevice = true
 	}
+	if s.spares {
+		spec.Spare = spareOf(addr)
+	}
 	if !s.calm {
 		spec.MemoryLimit, spec.LockedLimit = oneOf[int64](d, 0, 0, 0, 256<<10, 4<<20), oneOf[int64](d, 0, 0, 0, 8<<20)
 		p.backlog = oneOf(d, 0, 0, 0, 2)
@@ -133,6 +138,8 @@ func (s *scenario) startProcess(d dice, name string, addr netip.Addr) *process {
 }
 
 func machine(n int) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(n)}) }
+
+func spareOf(ip netip.Addr) netip.Addr { return netip.AddrFrom4([4]byte{198, 51, 100, ip.As4()[3]}) }
 
 func (s *scenario) run(t *testing.T, w *sim.World) {
 	s.t, s.world, s.history = t, w, &history{world: w, logf: s.logf}

@@ -23,7 +23,7 @@ const connectTimeout = 127 * time.Second
 func (n sockets) Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort) (kernel.Socket, error) {
 	n.p.Sleep(0, 0)
 	defer n.p.world.lock()()
-	local := n.p.Addr
+	local := n.p.source(remote.Addr())
 	if d.LocalAddr != nil {
 		local = netutil.AddrPort(d.LocalAddr).Addr()
 	}
@@ -42,7 +42,7 @@ func bindSocket(p *Process, ip netip.Addr) *socket {
 
 func (s *socket) connect(ctx context.Context, remote netip.AddrPort) error {
 	p, w := s.process, s.process.world
-	pipes := w.newPipes(p.Addr, remote.Addr(), Ethernet)
+	pipes := w.newPipes(s.local.Addr(), remote.Addr(), Ethernet)
 	s.remote, s.out = remote, pipes[0]
 	answered, rule := false, w.rules[remote]
 	s.out.signal(func() {
@@ -50,7 +50,7 @@ func (s *socket) connect(ctx context.Context, remote netip.AddrPort) error {
 		if l, ok := w.ports[port{addr: to, cable: Ethernet}].(*socketListener); ok && !s.orphaned && !rule.Reject && !rule.Drop {
 			l.take(s.pair(newSocket(l.process, to, s.local, pipes[1])))
 		}
-		w.newPipes(p.Addr, remote.Addr(), Ethernet)[1].signal(func() { // A reset must not discard the answer.
+		w.newPipes(s.local.Addr(), remote.Addr(), Ethernet)[1].signal(func() { // A reset must not discard the answer.
 			answered = !rule.Drop
 			s.changed.broadcast(w)
 		})
@@ -79,8 +79,8 @@ func (n sockets) Listen(_ context.Context, _ *net.ListenConfig, _ string, addr n
 	p.Sleep(0, 0)
 	defer w.lock()()
 	addr = w.ephemeral(addr)
-	l := &socketListener{process: p, addr: addr, port: port{addr: netip.AddrPortFrom(p.Addr, addr.Port()), cable: Ethernet}}
-	if p.dead || !w.bind(l.port, l) {
+	l := &socketListener{process: p, addr: addr}
+	if p.dead || !w.bind(l, p.portsOf(addr, Ethernet)...) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRINUSE)
 	}
 	l.key = p.track(l)
@@ -91,7 +91,6 @@ func (n sockets) Listen(_ context.Context, _ *net.ListenConfig, _ string, addr n
 type socketListener struct {
 	process *Process
 	addr    netip.AddrPort
-	port    port
 	key     uint64
 
 	backlog []*socket
@@ -122,7 +121,7 @@ func (l *socketListener) Accept() (net.Conn, error) {
 }
 
 func (l *socketListener) sever() {
-	l.process.world.unbind(l.port, l)
+	l.process.world.unbind(l)
 	for _, s := range l.backlog {
 		s.abort()
 		s.close()

@@ -25,13 +25,7 @@ func (p *pair) count(c progress.Counter) int64 {
 	return p.client.Host.Shards.ReadCounters()[p.config.Providers[0]][c]
 }
 
-func (p *pair) cutAll() (mend func()) {
-	mendEthernet, mendFabric := p.world.Cut(p.server.Addr, sim.Ethernet), p.world.Cut(p.server.Addr, sim.Fabric)
-	return func() {
-		mendEthernet()
-		mendFabric()
-	}
-}
+func (p *pair) cutAll() (mend func()) { return p.cutLink(p.server.Addr) }
 
 // A report is what a sender's calls had returned when it was killed.
 type report struct {
@@ -200,20 +194,6 @@ func TestSlowReaderCausesNoSpill(t *testing.T) {
 		require.NoError(t, client.Close())
 		requireAllOf(t, server, plenty[:n])
 		assert.Zero(t, p.count(progress.Spills))
-	})
-}
-
-func TestConnectionsOutliveAnAdapterThatGivesUp(t *testing.T) {
-	physics := usualPhysics("verbs")
-	physics.RetryLimit = 4 * time.Second
-	onNetwork(t, physics, 1, fabricnet.Config{Providers: []string{"verbs"}}, func(_ *testing.T, p *pair) {
-		client, server := p.connect()
-		defer p.world.Cut(p.server.Addr, sim.Fabric)()
-		for range 10 {
-			p.transfer(client, server, mib)
-			p.transfer(server, client, 100)
-			p.sleep(time.Minute)
-		}
 	})
 }
 

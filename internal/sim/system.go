@@ -3,20 +3,21 @@ package sim
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"net/netip"
+	"slices"
 	"testing/fstest"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
 )
 
-// system is a process's [provider.System]. Its machine has one address, and reaches every other.
+// system is a process's [provider.System]. Its machine reaches every other.
 type system struct{ p *Process }
 
 func (system) Usable(bool) error        { return nil }
 func (system) CheckDescriptors() error  { return nil }
-func (system) Sysfs() fs.FS             { return fstest.MapFS{} }
 func (system) BindsOnlyIPv6() bool      { return false }
 func (system) SocketDir() string        { return "" }
 func (system) ForeignNamespace() string { return "" }
@@ -40,10 +41,26 @@ func (s system) Source(local netip.Addr, remote netip.AddrPort) (netip.Addr, err
 	if s.p.world.OneHost {
 		return cmp.Or(local, remote.Addr()), nil
 	}
-	return s.p.Addr, nil
+	if slices.Contains(s.p.addrs(), local) {
+		return local, nil
+	}
+	return s.p.source(remote.Addr()), nil
 }
 
-func (s system) Prefixes() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(s.p.Addr, 24)} }
+func (s system) Prefixes() (prefixes []netip.Prefix) {
+	for _, ip := range s.p.addrs() {
+		prefixes = append(prefixes, netip.PrefixFrom(ip, 24))
+	}
+	return prefixes
+}
+
+func (s system) Sysfs() fs.FS {
+	sys := fstest.MapFS{}
+	for i := 0; i < len(s.p.addrs()) && !s.p.NoDevice; i++ {
+		sys[fmt.Sprintf("class/infiniband/sim%d/ports/1/state", i)] = &fstest.MapFile{Data: []byte("4: ACTIVE")}
+	}
+	return sys
+}
 
 // locks is a process's [budget.MemoryLocks].
 type locks struct{ p *Process }

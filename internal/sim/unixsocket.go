@@ -26,7 +26,7 @@ func (s sharedMemory) Listen(name string) (shm.Listener, error) {
 	p.Sleep(0, 0)
 	defer w.lock()()
 	l := &unixListener{process: p, name: name}
-	if p.dead || !w.bind(port{name: name}, l) {
+	if p.dead || !w.bind(l, port{name: name}) {
 		return nil, os.NewSyscallError("bind", syscall.EADDRINUSE)
 	}
 	l.key = p.track(l)
@@ -50,7 +50,7 @@ func (l *unixListener) Accept() (shm.Socket, error) {
 }
 
 func (l *unixListener) sever() {
-	l.process.world.unbind(port{name: l.name}, l)
+	l.process.world.unbind(l)
 	for _, s := range l.backlog {
 		s.close()
 	}

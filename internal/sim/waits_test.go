@@ -69,7 +69,7 @@ func onNetwork(t *testing.T, physics sim.Physics, seed uint64, config fabricnet.
 }
 
 func (p *pair) connect() (client, server net.Conn) {
-	client, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
+	client, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", serverAddr.String())
 	require.NoError(p.t, err)
 	server, err = p.listener.Accept()
 	require.NoError(p.t, err)

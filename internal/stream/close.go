@@ -20,14 +20,14 @@ func (s *Stream) shutdownError() error {
 
 // CloseRead makes Read return io.EOF, and discards what the peer writes.
 func (s *Stream) CloseRead() error {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	if err := s.shutdownError(); err != nil {
 		return err
 	}
 	s.ending.closeRead()
 	s.discardInbox()
-	s.shard.Wake(&s.reading.waiter)
+	s.shard().Wake(&s.reading.waiter)
 	return nil
 }
 
@@ -38,15 +38,15 @@ func (s *Stream) discardInbox() {
 
 // CloseWrite sends FIN after what has been written, and waits as Close does.
 func (s *Stream) CloseWrite() error {
-	s.shard.Lock()
+	s.home.Lock()
 	err := s.shutdownError()
 	if err == nil {
 		s.ending.closeWrite()
-		s.shard.Wake(&s.writing.waiter)
+		s.shard().Wake(&s.writing.waiter)
 		s.sendClosingFlags()
 	}
 	finished := err != nil || s.finish()
-	s.shard.FlushAndUnlock()
+	s.home.FlushAndUnlock()
 	if !finished {
 		s.awaitFinish()
 	}
@@ -61,12 +61,12 @@ func (s *Stream) sendClosingFlags() {
 // Close closes the stream, and waits until its bytes and its end no longer depend on this process. A
 // second call waits too, since a program may exit when either returns.
 func (s *Stream) Close() (err error) {
-	s.shard.Lock()
+	s.home.Lock()
 	if !s.beginClose() {
 		err = net.ErrClosed
 	}
 	finished := s.finish()
-	s.shard.FlushAndUnlock()
+	s.home.FlushAndUnlock()
 	if !finished {
 		s.awaitFinish()
 	}
@@ -75,8 +75,8 @@ func (s *Stream) Close() (err error) {
 
 // Abandon is Close without the wait.
 func (s *Stream) Abandon() {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	s.beginClose()
 }
 
@@ -91,7 +91,7 @@ func (s *Stream) beginClose() bool {
 		return false
 	}
 	s.link.Release()
-	s.shard.EndLease()
+	s.shard().EndLease()
 	s.ending.close(s.inbox.len() > 0)
 	s.discardInbox()
 	s.wakeAll()
@@ -117,24 +117,24 @@ func (s *Stream) awaitFinish() {
 	if trace.IsEnabled() {
 		defer trace.StartRegion(context.Background(), "fabricnet.close").End()
 	}
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	patience := closePatience
 	if s.linger > 0 {
 		patience = time.Duration(s.linger) * time.Second
 	}
-	waiter, began := new(progress.Waiter), s.shard.Now()
+	waiter, began := new(progress.Waiter), s.shard().Now()
 	s.closers = append(s.closers, waiter)
 	for !s.link.Finished() {
 		// The time counts from the lane's last move, so a run of calls shares one wait.
 		giveUp := cmp.Or(s.link.Status().StuckSince, began) + patience
-		if s.shard.Now() >= giveUp {
+		if s.shard().Now() >= giveUp {
 			break
 		}
 		// It does not poll: a goroutine that is closing would keep its P from those of the next connection.
-		s.shard.FlushAndUnlock()
-		s.shard.Wait(waiter, giveUp, progress.ForAnswer, 0)
-		s.shard.Lock()
+		s.home.FlushAndUnlock()
+		s.shard().Wait(waiter, giveUp, progress.ForAnswer, 0)
+		s.home.Lock()
 	}
 	s.closers = slices.DeleteFunc(s.closers, func(w *progress.Waiter) bool { return w == waiter })
 }

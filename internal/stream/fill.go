@@ -36,9 +36,9 @@ func (s *Stream) Pending() int {
 func (s *Stream) Fill(p []byte) (int, wire.FrameHeader) {
 	n, wantedTurn := min(len(p), s.sendable()), s.offer.wantsTurn
 	s.offer.take(p[:n], s.copier())
-	s.shard.Count(progress.BytesCopied, int64(n))
+	s.shard().Count(progress.BytesCopied, int64(n))
 	if wantedTurn {
-		s.shard.Wake(&s.writing.waiter)
+		s.shard().Wake(&s.writing.waiter)
 	}
 	return n, s.frame(n)
 }
@@ -68,7 +68,7 @@ func (s *Stream) frame(n int) wire.FrameHeader {
 	if n > 0 {
 		s.countWritten(n)
 		if s.offer.len() == 0 && s.tally.blockedAt != 0 {
-			s.shard.Wake(&s.writing.waiter)
+			s.shard().Wake(&s.writing.waiter)
 		}
 	}
 	return h
@@ -76,8 +76,8 @@ func (s *Stream) frame(n int) wire.FrameHeader {
 
 // copier returns what fills the lane's buffers. That is the plain copy unless the peer reads them where they lie.
 func (s *Stream) copier() *copier.Copier {
-	if s.shard.Provider().SharedMemory {
-		return s.shard.Copier()
+	if s.shard().Provider().SharedMemory {
+		return s.shard().Copier()
 	}
 	return nil
 }
@@ -86,7 +86,7 @@ func (s *Stream) copier() *copier.Copier {
 func (s *Stream) Granted() (waits bool) {
 	switch {
 	case s.offer.wantsRoom && s.room() > 0:
-		s.shard.Wake(&s.writing.waiter)
+		s.shard().Wake(&s.writing.waiter)
 	case s.sendable() > 0 || s.mustSayBlocked():
 		s.link.Ready()
 	}

@@ -17,7 +17,7 @@ func (s *Stream) configureKeepAlive(c net.KeepAliveConfig) {
 // watchPeer starts the watchdog, unless it runs.
 func (s *Stream) watchPeer() {
 	if !s.watchdog.watching() {
-		s.link.Schedule(s.watchdog.start(s.shard.Now()))
+		s.link.Schedule(s.watchdog.start(s.shard().Now()))
 	}
 }
 

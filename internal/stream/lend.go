@@ -15,23 +15,23 @@ import (
 func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
-	s.shard.Lock()
+	s.home.Lock()
 	for err = s.readable(); err == nil && s.inbox.len() == 0; err = s.readable() {
 		cause := s.readCause()
-		s.shard.FlushAndUnlock()
+		s.home.FlushAndUnlock()
 		s.awaitData(cause)
-		s.shard.Lock()
+		s.home.Lock()
 	}
 	if err != nil {
-		s.shard.FlushAndUnlock()
+		s.home.FlushAndUnlock()
 		return 0, err
 	}
 
 	seg := s.inbox.takeOut()
-	s.shard.FlushAndUnlock()
+	s.home.FlushAndUnlock()
 	defer func() { // It runs after a panic too, with nothing read.
-		s.shard.Lock()
-		defer s.shard.FlushAndUnlock()
+		s.home.Lock()
+		defer s.home.FlushAndUnlock()
 		s.putBack(seg, n)
 		s.noteRead(n)
 	}()
@@ -68,7 +68,7 @@ func (s *Stream) writeFilled(size int, trusted bool, fill func(buf []byte) int) 
 
 // charge counts bytes that may wait long, in memory that is not the caller's.
 func (s *Stream) charge(n int) (refund func()) {
-	quota := &s.shard.Budget().Buffered
+	quota := &s.shard().Budget().Buffered
 	quota.Charge(n)
 	return func() { quota.Charge(-n) }
 }
@@ -84,8 +84,8 @@ func (s *Stream) newDraft(size int) draft {
 		s.owner = lend.NewOwner()
 	}
 	if size >= ep.MinParcel {
-		s.shard.Lock()
-		defer s.shard.FlushAndUnlock()
+		s.home.Lock()
+		defer s.home.FlushAndUnlock()
 		parcel := s.link.BorrowParcel(size)
 		if parcel.Buf != nil && parcel.End-parcel.Start >= min(size, leastLent) {
 			return draft{parcel: parcel}
@@ -102,8 +102,8 @@ func (s *Stream) dropDraft(d *draft) {
 		d.plain.Release()
 	}
 	if d.parcel.Buf != nil {
-		s.shard.Lock()
-		defer s.shard.FlushAndUnlock()
+		s.home.Lock()
+		defer s.home.FlushAndUnlock()
 		d.parcel.Buf.Release()
 	}
 }

@@ -7,7 +7,7 @@ import (
 // watchLoans follows a loan's joining the inbox.
 func (s *Stream) watchLoans() {
 	if s.inbox.needsWatch() {
-		s.inbox.watch(s.shard.Now())
+		s.inbox.watch(s.shard().Now())
 		s.link.Schedule(loanPeriod)
 	}
 }
@@ -32,10 +32,10 @@ func (s *Stream) evict() {
 		return
 	}
 	go func() {
-		for more := true; more; s.shard.Yield() {
-			s.shard.Lock()
+		for more := true; more; s.shard().Yield() {
+			s.home.Lock()
 			more = s.inbox.evictSome()
-			s.shard.Unlock()
+			s.home.Unlock()
 		}
 	}()
 }

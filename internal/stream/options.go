@@ -7,8 +7,8 @@ import (
 
 // set changes an option, with the lock.
 func (s *Stream) set(change func()) error {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	if s.closed.Load() {
 		return net.ErrClosed
 	}

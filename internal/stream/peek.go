@@ -16,8 +16,8 @@ const (
 func (s *Stream) Peek(wait bool) (Readiness, error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	s.catchUp()
 	for {
 		if err := s.usable(&s.reading); err != nil {
@@ -27,16 +27,16 @@ func (s *Stream) Peek(wait bool) (Readiness, error) {
 			return r, nil
 		}
 		cause := s.readCause()
-		s.shard.FlushAndUnlock()
+		s.home.FlushAndUnlock()
 		s.awaitData(cause)
-		s.shard.Lock()
+		s.home.Lock()
 	}
 }
 
 // Readiness is Peek without a wait, whatever the deadline and beside any Read.
 func (s *Stream) Readiness() (Readiness, error) {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	if s.closed.Load() {
 		return Ended, net.ErrClosed
 	}
@@ -47,7 +47,7 @@ func (s *Stream) Readiness() (Readiness, error) {
 // catchUp polls if the stream looks quiet, since nobody may have since the last Read.
 func (s *Stream) catchUp() {
 	if s.inbox.len() == 0 && s.ending.receiving() { // Otherwise the shard may have closed.
-		s.shard.Poll()
+		s.shard().Poll()
 	}
 }
 

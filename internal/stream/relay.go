@@ -14,8 +14,8 @@ func (s *Stream) AwaitRoom() error {
 
 // awaitWritable needs the turn.
 func (s *Stream) awaitWritable() error {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	if _, _, err := s.beginWrite(0); err != nil || s.ending.mayBounce() {
 		return err
 	}
@@ -26,9 +26,9 @@ func (s *Stream) awaitWritable() error {
 			s.link.Ready()
 		}
 		s.block()
-		s.shard.FlushAndUnlock()
+		s.home.FlushAndUnlock()
 		s.wait(&s.writing, 0, progress.ForRoom, "fabricnet.write")
-		s.shard.Lock()
+		s.home.Lock()
 		s.unblock()
 		if err = s.usable(&s.writing); err == nil {
 			err = s.unbroken()
@@ -47,7 +47,7 @@ func (s *Stream) WriteNow(p []byte) (int, error) {
 		return 0, nil
 	}
 	defer s.writing.turn.Unlock()
-	return s.write(piecesOf(p, nil), s.shard.Now()+loanPeriod)
+	return s.write(piecesOf(p, nil), s.shard().Now()+loanPeriod)
 }
 
 // TryReadFrom is WriteFunc for a read that looks at no byte of its buffer, and writes
@@ -65,8 +65,8 @@ func (s *Stream) TryReadFrom(size int, read func(buf []byte) int) (n int, called
 }
 
 func (s *Stream) roomNow() int {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	if s.ending.shutWrite || s.ending.err != nil || s.usable(&s.writing) != nil {
 		return 0
 	}

@@ -22,6 +22,7 @@ type Status struct {
 	Stats
 	Unsent          int
 	Idle, RoundTrip time.Duration
+	OnFabric        bool
 }
 
 // A tally is a stream's counters.
@@ -47,20 +48,20 @@ func (t *tally) unblock(now progress.Time) progress.Time {
 
 func (s *Stream) countRead(n int) {
 	s.tally.read += int64(n)
-	s.shard.Count(progress.BytesRead, int64(n))
+	s.link.CountRead(n)
 }
 
 func (s *Stream) countWritten(n int) {
 	s.tally.written += int64(n)
-	s.tally.touch(s.shard.Now())
-	s.shard.Count(progress.BytesWritten, int64(n))
+	s.tally.touch(s.shard().Now())
+	s.shard().Count(progress.BytesWritten, int64(n))
 }
 
 // Status returns the stream's current Status.
 func (s *Stream) Status() Status {
-	s.shard.Lock()
-	defer s.shard.Unlock()
-	link, now, t := s.link.Status(), s.shard.Now(), s.tally
+	s.home.Lock()
+	defer s.home.Unlock()
+	link, now, t := s.link.Status(), s.shard().Now(), s.tally
 	if t.blockedAt != 0 {
 		t.unblock(now)
 	}
@@ -70,7 +71,7 @@ func (s *Stream) Status() Status {
 			SendWindow: s.room(), ReceiveWindow: s.receiveWindow.size, Unread: s.inbox.len(),
 			MessagesSent: link.Sent, MessagesReceived: link.Received, RingBytes: link.RingBytes,
 		},
-		Idle: now - t.activeAt, RoundTrip: link.RoundTrip,
+		Idle: now - t.activeAt, RoundTrip: link.RoundTrip, OnFabric: !link.Spilling,
 	}
 }
 

@@ -37,6 +37,7 @@ type Link interface {
 	Schedule(time.Duration)
 	Probe()
 	Status() ep.Status
+	CountRead(n int)
 	Close()
 	Release()
 }
@@ -47,7 +48,8 @@ type Config struct {
 	KeepAlive, Spin         time.Duration
 	ReadBuffer, WriteBuffer int
 	// Broke is told why the connection broke, and LostFabric why it goes on by TCP. The shard's lock is held.
-	Broke, LostFabric func(error)
+	Broke      func(error)
+	LostFabric func(error) (regained func())
 }
 
 // A Stream is one end of a connection. Any goroutine may call its methods,
@@ -55,9 +57,10 @@ type Config struct {
 //
 // It has no send queue. A write offers its bytes to the link, and returns once the lane has them.
 type Stream struct {
-	shard             *progress.Shard // Its lock guards the stream.
-	link              Link
-	broke, lostFabric func(error)
+	home       *progress.Home // Its lock guards the stream.
+	link       Link
+	broke      func(error)
+	lostFabric func(error) (regained func())
 
 	closed   atomic.Bool // It is written under the lock.
 	ending   ending
@@ -92,10 +95,11 @@ type direction struct {
 	waiter   progress.Waiter
 }
 
-// New returns the stream for a link of a shard whose lock is held.
-func New(shard *progress.Shard, link Link, cfg Config) *Stream {
+// New returns the stream for a link whose lock is held.
+func New(home *progress.Home, link Link, cfg Config) *Stream {
+	shard := home.Shard()
 	s := &Stream{
-		shard: shard, link: link, broke: cfg.Broke, lostFabric: cfg.LostFabric,
+		home: home, link: link, broke: cfg.Broke, lostFabric: cfg.LostFabric,
 		inbox: inbox{quota: &shard.Budget().Buffered}, spin: cmp.Or(cfg.Spin, DefaultSpin),
 		// A listener names its window in the handshake, and a dialer in its first frame.
 		receiveWindow: newReceiveWindow(WindowFor(cfg.ReadBuffer), link.PeerWindow() == 0),
@@ -105,6 +109,8 @@ func New(shard *progress.Shard, link Link, cfg Config) *Stream {
 	s.configureKeepAlive(keepAliveFor(cfg.KeepAlive))
 	return s
 }
+
+func (s *Stream) shard() *progress.Shard { return s.home.Shard() }
 
 // SetReadDeadline sets the deadline for blocked and future reads.
 func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadline(&s.reading, t) }
@@ -118,7 +124,7 @@ func (s *Stream) setDeadline(d *direction, t time.Time) error {
 		return net.ErrClosed
 	}
 	// A sleeper whose deadline moves back finds that out at the old one.
-	at := int64(s.shard.At(t))
+	at := int64(s.shard().At(t))
 	was := d.deadline.Swap(at)
 	if at != 0 && (was == 0 || at < was) {
 		d.waiter.Wake()
@@ -131,7 +137,7 @@ func (s *Stream) usable(d *direction) error {
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
-	if at := progress.Time(d.deadline.Load()); at != 0 && s.shard.Now() >= at {
+	if at := progress.Time(d.deadline.Load()); at != 0 && s.shard().Now() >= at {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
@@ -146,24 +152,24 @@ func (s *Stream) wait(d *direction, until progress.Time, cause progress.Cause, r
 	if deadline := progress.Time(d.deadline.Load()); deadline != 0 && (until == 0 || deadline < until) {
 		until = deadline
 	}
-	s.shard.Wait(&d.waiter, until, cause, s.spin)
+	s.shard().Wait(&d.waiter, until, cause, s.spin)
 }
 
 // Moved implements [ep.Stream].
 func (s *Stream) Moved() {
-	s.shard.Wake(&s.writing.waiter)
+	s.shard().Wake(&s.writing.waiter)
 	for _, w := range s.closers {
-		s.shard.Wake(w)
+		s.shard().Wake(w)
 	}
 }
 
 func (s *Stream) wakeAll() {
-	s.shard.Wake(&s.reading.waiter)
+	s.shard().Wake(&s.reading.waiter)
 	s.Moved()
 }
 
 // LostFabric implements [ep.Stream].
-func (s *Stream) LostFabric(err error) { s.lostFabric(err) }
+func (s *Stream) LostFabric(err error) (regained func()) { return s.lostFabric(err) }
 
 // Ended implements [ep.Stream].
 func (s *Stream) Ended(err error) {

@@ -40,28 +40,28 @@ func (s *Stream) write(p pieces, until progress.Time) (int, error) {
 
 // complete takes a write through its steps. It needs the turn.
 func (s *Stream) complete(w *write) (int, error) {
-	s.shard.Lock()
-	defer s.shard.FlushAndUnlock()
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
 	for next := s.begin(w); next != writeOver; next = s.advance(w) {
 		switch next {
 		case goOn: // Others get the lock in between.
-			s.shard.Unlock()
-			s.shard.Lock()
+			s.home.Unlock()
+			s.home.Lock()
 		case fillParcel:
-			s.shard.Unlock()
+			s.home.Unlock()
 			w.rest.copyTo(w.parcel.Payload(), s.copier())
-			s.shard.Lock()
-			s.shard.Count(progress.BytesCopied, int64(len(w.parcel.Payload())))
+			s.home.Lock()
+			s.shard().Count(progress.BytesCopied, int64(len(w.parcel.Payload())))
 		case gather:
-			s.shard.Unlock()
-			s.shard.Yield()
-			s.shard.Lock()
-			s.shard.EndGathering(w.gathering)
+			s.home.Unlock()
+			s.shard().Yield()
+			s.home.Lock()
+			s.shard().EndGathering(w.gathering)
 		case awaitLink:
 			s.block()
-			s.shard.FlushAndUnlock()
+			s.home.FlushAndUnlock()
 			s.wait(&s.writing, cmp.Or(w.keepUntil, w.until), progress.ForRoom, "fabricnet.write")
-			s.shard.Lock()
+			s.home.Lock()
 			s.unblock()
 		}
 	}
@@ -90,15 +90,15 @@ func (s *Stream) advance(w *write) step {
 		return s.breakOff(w)
 	}
 	switch s.watchPeer(); {
-	case w.until != 0 && (s.room() == 0 || s.shard.Now() >= w.until):
+	case w.until != 0 && (s.room() == 0 || s.shard().Now() >= w.until):
 		w.giveUp(&s.offer)
 		s.link.Ready()
 		return s.awaitSent(w)
-	case w.keepUntil != 0 && s.shard.Now() >= w.keepUntil: // The pool cannot wait for a stuck lane.
+	case w.keepUntil != 0 && s.shard().Now() >= w.keepUntil: // The pool cannot wait for a stuck lane.
 		w.leaveParcel(&s.offer, s.inbox.quota)
 	case s.offer.len() > 0:
 	case w.parcel.Buf != nil:
-		w.offerParcel(&s.offer, s.shard.Now()+loanPeriod)
+		w.offerParcel(&s.offer, s.shard().Now()+loanPeriod)
 	case s.room() == 0:
 		s.offer.awaitRoom(true)
 		s.link.Ready()
@@ -122,7 +122,7 @@ func (s *Stream) advance(w *write) step {
 
 // awaitSent waits until what the lane has taken needs nothing more of this process.
 func (s *Stream) awaitSent(w *write) step {
-	if s.link.Sent() || w.until != 0 && s.shard.Now() >= w.until {
+	if s.link.Sent() || w.until != 0 && s.shard().Now() >= w.until {
 		return writeOver
 	}
 	return s.unlessLate(w)
@@ -204,10 +204,10 @@ func (s *Stream) borrowParcel(n int) ep.Parcel {
 func (s *Stream) block() {
 	s.watchPeer()
 	s.link.AwaitCredit()
-	s.shard.NoteBlocked(s.tally.block(s.shard.Now()))
+	s.shard().NoteBlocked(s.tally.block(s.shard().Now()))
 }
 
 func (s *Stream) unblock() {
 	s.offer.awaitRoom(false)
-	s.shard.NoteUnblocked(s.tally.unblock(s.shard.Now()))
+	s.shard().NoteUnblocked(s.tally.unblock(s.shard().Now()))
 }

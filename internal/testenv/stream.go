@@ -23,8 +23,8 @@ type StreamConn struct {
 
 // Attach returns the function that gives a link its stream.
 func Attach(cfg stream.Config) ep.Attach {
-	cfg.Broke, cfg.LostFabric = func(error) {}, func(error) {}
-	return func(l *ep.Link) ep.Stream { return stream.New(l.Shard(), l, cfg) }
+	cfg.Broke, cfg.LostFabric = func(error) {}, func(error) func() { return nil }
+	return func(l *ep.Link) ep.Stream { return stream.New(l.Home(), l, cfg) }
 }
 
 // NewStreamConn wraps an established link that got its stream from Attach.

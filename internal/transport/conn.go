@@ -16,6 +16,8 @@ import (
 // do, but leave it to [Label.Wrap] to put the addresses in their errors.
 type Conn interface {
 	Label() *Label
+	// Device names the adapter that the connection is on now, or was on last, if there is one.
+	Device() string
 
 	io.ReadWriteCloser
 	ReadFunc(use func([]byte) int) (int, error)
@@ -59,10 +61,10 @@ type (
 
 // A Label says what carries a connection, and between which addresses. It never changes.
 type Label struct {
-	Provider, Device string
-	Shared           bool // The connection's endpoint may carry others too.
-	Network          string
-	Local, Remote    *net.TCPAddr
+	Provider      string
+	Shared        bool // The connection's endpoint may carry others too.
+	Network       string
+	Local, Remote *net.TCPAddr
 }
 
 // Wrap gives err the shape of package net's errors.

@@ -39,6 +39,8 @@ type Traits struct {
 	// SharesTCPPort is set if such a listener offers its TCP clients to the door, and HidesTCPPort if
 	// libfabric takes the port, so that control sockets have to go to another.
 	SharesTCPPort, HidesTCPPort bool
+	// OnAdapters is set if the provider runs on RDMA ports, which may come up at any time.
+	OnAdapters bool
 	// CrossesLinks is set if silence may be a network's, and not only a listener's.
 	CrossesLinks bool
 }

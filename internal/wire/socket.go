@@ -31,18 +31,24 @@ func ParseSecret(b []byte) (Secret, bool) {
 // A NoticeKind is what a notice says.
 type NoticeKind uint8
 
-// These are the kinds of notice.
+// These are the kinds of notice. Unless it says otherwise, Count is the number of the last message that the sender's endpoint has packed.
 const (
-	// NoticeSpill says that the sender has left the fabric. Count is its last message there that had frames.
+	// NoticeSpill says that the sender has left the fabric.
 	NoticeSpill NoticeKind = iota + 1
-	// NoticeFrames has the body of a message. Count is its number on the fabric, or 0 if it never went there.
+	// NoticeFrames has the body of a message, and Count is its number.
 	NoticeFrames
 	// NoticeMark ends a spill. The sender returns to the fabric once a header there has counted it.
 	NoticeMark
 	// NoticeEnd says that the sender ends the endpoint, so the end of the socket is not its exit.
 	NoticeEnd
+	// NoticeReceived says that the sender has Count messages.
+	NoticeReceived
+	// NoticeLost says that the sender has closed the libfabric endpoint that came with this socket.
+	NoticeLost
+	// NoticeMoved is the first spill of an endpoint that has moved to this socket.
+	NoticeMoved
 
-	// These two wake an end whose provider cannot.
+	// These two wake an end whose provider cannot. They count all messages on the fabric.
 	NoticeAsleep // The sender sleeps, and has received Count messages.
 	NoticeSent   // The sender has sent Count messages, which is more.
 )

@@ -23,7 +23,7 @@ const (
 
 	// These two let an endpoint in, on its first link.
 	StepHeld    // The listener holds the control sockets. The value is its token.
-	StepVouched // The token has come on each. The value is the nonce that came with it.
+	StepVouched // The token has come on each. The value answers the nonce that came with it, and the body is a [Pass].
 
 	// The rest concern an endpoint's pool, and no link. The value is a number of bytes.
 	StepGrant  // The pool has so many more, and the window is each stream's share of it.
@@ -36,11 +36,12 @@ type Step struct {
 	Kind   StepKind
 	Window int
 	Value  uint64
+	Body   string
 }
 
 // Answer returns the listener's step for a verdict. A welcome has the dialer's port and the listener's window.
 func Answer(verdict Kind, port uint16, window int) Step {
-	return Step{StepAnswer, window, uint64(verdict)<<16 | uint64(port)}
+	return Step{Kind: StepAnswer, Window: window, Value: uint64(verdict)<<16 | uint64(port)}
 }
 
 // Verdict and Port are those of an answer.
@@ -52,10 +53,16 @@ func (s Step) Port() uint16 { return uint16(s.Value) }
 // OfPool reports whether the step concerns the endpoint's pool.
 func (s Step) OfPool() bool { return StepGrant <= s.Kind && s.Kind <= StepReturn }
 
-// Put writes the FrameHeaderLen bytes of s at the start of b.
-func (s Step) Put(b []byte) { FrameHeader{uint8(s.Kind), s.Window, s.Value}.Put(b) }
+// Len returns the size of the step's frame.
+func (s Step) Len() int { return FrameHeaderLen + len(s.Body) }
 
-// Step reports false if h is a stream's.
+// Put writes s at the start of b.
+func (s Step) Put(b []byte) {
+	FrameHeader{uint8(s.Kind), s.Window, s.Value}.Put(b)
+	copy(b[FrameHeaderLen:], s.Body)
+}
+
+// Step reports false if h is a stream's. It leaves the body out.
 func (h FrameHeader) Step() (Step, bool) {
-	return Step{StepKind(h.Flags), h.Window, h.Consumed}, h.Flags&stepBit != 0
+	return Step{Kind: StepKind(h.Flags), Window: h.Window, Value: h.Consumed}, h.Flags&stepBit != 0
 }

@@ -31,7 +31,7 @@ func (l *Lane) compose() bool {
 	}
 	seq := l.outbound.Take()
 	m.seq = l.outbound.Sent()
-	if m.number != 0 {
+	if m.framed {
 		m.end = l.flight.add(m.len, l.shard.Now)
 		l.notePacked()
 	}
@@ -63,7 +63,7 @@ func (l *Lane) pack(backlog int) (m message) {
 	e, limit := l.endpoint, l.messageLimit(l.outbound.NextSize())
 	if backlog > ep.MinParcel && e.ParcelIsNext(limit) {
 		buf, start, end := e.PackParcel()
-		return message{buffer: l.buffers.adopt(buf), start: start, len: end - start, number: e.Packed()}
+		return message{buffer: l.buffers.adopt(buf), start: start, len: end - start, framed: true, number: e.Packed()}
 	}
 	// One buffer is left for the message that asks the peer to free the others.
 	size := ring.Fit(min(wire.HeaderLen+backlog, limit) - ring.Headroom)
@@ -72,7 +72,7 @@ func (l *Lane) pack(backlog int) (m message) {
 		return m
 	}
 	m.len = wire.HeaderLen + e.Pack(m.Bytes[wire.HeaderLen:min(limit, len(m.Bytes))], limit)
-	m.number = e.Packed()
+	m.framed, m.number = true, e.Packed()
 	return m
 }
 
@@ -118,7 +118,7 @@ func (l *Lane) putHeader(m message, seq uint16, backlog int) {
 		h.Size = min(h.Size, l.receives.At(i).Size())
 	}
 	h.Limit = l.inbound.Advertise(l.receives.Len())
-	if l.owes.askAck || m.number != 0 && (l.roundTrip.Due(l.shard.PolledAt()) || l.wantsTimelyAck()) {
+	if l.owes.askAck || m.framed && (l.roundTrip.Due(l.shard.PolledAt()) || l.wantsTimelyAck()) {
 		h.Flags, l.ackAsked = wire.FlagAck, m.seq
 		l.roundTrip.Start(m.seq, l.shard.Now())
 	}

@@ -10,48 +10,68 @@ import (
 type delivery struct {
 	flushed uint64 // the last that the kernel under the provider is known to have sent
 	spilled uint64 // the last that the control socket has
-	// caughtUp is the last that the peer had read from the socket when the lane returned to the fabric.
-	caughtUp uint64
+	read    uint64 // the last that the peer is known to have read from a socket
 	// wanted has the last that somebody waits for, by stage.
-	wanted [ep.Safe + 1]uint64
+	wanted [ep.Arrived + 1]uint64
 	late   uint64    // the last that will be overdue when the lane's lateTimer fires
-	told   [4]uint64 // what the endpoint has last heard
+	told   [5]uint64 // what the endpoint has last heard
 
-	// covered counts the peer's messages on the fabric, up to the last whose frames have come by either way.
-	covered uint64
+	// onFabric is the peer's last message on the fabric. While deaf is set, those there are another endpoint's.
+	onFabric uint64
+	deaf     bool
 }
 
 func (d *delivery) want(upTo uint64, stage ep.Stage) { d.wanted[stage] = max(d.wanted[stage], upTo) }
+func (d *delivery) noteRead(upTo uint64)             { d.read = max(d.read, upTo) }
+
+// distrust forgets what a fabric that has failed may have dropped, and restartSpill what a socket has that is being left.
+func (d *delivery) distrust()     { d.flushed = 0 }
+func (d *delivery) restartSpill() { d.spilled = 0 }
+
+// successor returns the state for the next lane, given the last message that the peer has.
+func (d *delivery) successor(peerHas uint64) delivery {
+	return delivery{spilled: d.spilled, read: peerHas, flushed: peerHas, wanted: d.wanted, deaf: true}
+}
+
+// resumeAt takes the peer's last message before it returns to the fabric.
+func (d *delivery) resumeAt(number uint64) { d.onFabric, d.deaf = number, false }
+
+// nextOnFabric returns the number of a message that has come there, or 0 if it is to be dropped.
+func (d *delivery) nextOnFabric() uint64 {
+	if d.deaf {
+		return 0
+	}
+	d.onFabric++
+	return d.onFabric
+}
 
 // moved reports whether the state differs from that of the last call.
-func (d *delivery) moved(state [4]uint64) bool {
+func (d *delivery) moved(state [5]uint64) bool {
 	moved := state != d.told
 	d.told = state
 	return moved
 }
 
-// isNew reports whether the frames of one of the peer's messages on the fabric come for the first time.
-func (d *delivery) isNew(seq uint64) bool {
-	isNew := seq > d.covered
-	d.covered = max(d.covered, seq)
-	return isNew
-}
+// peerHas returns the last message that will never have to be sent again.
+func (l *Lane) peerHas() uint64 { return max(l.ring.acked, l.delivery.read) }
 
 // arrived returns the last message that the peer's host is known to have.
 func (l *Lane) arrived() uint64 {
 	if l.traits.SendsArrive {
-		return max(l.ring.acked, l.ring.done, l.delivery.caughtUp)
+		return max(l.peerHas(), l.ring.done)
 	}
-	return max(l.ring.acked, l.delivery.caughtUp)
+	return l.peerHas()
 }
 
 // reached returns the last message that is known to have come to a stage.
 func (l *Lane) reached(stage ep.Stage) uint64 {
 	n := max(l.arrived(), l.delivery.spilled)
 	switch {
-	case l.sockets != nil && l.sockets.out.Err() != nil: // The peer has gone, or the endpoint is about to end.
+	case l.sockets != nil && l.sockets.written.out.Err() != nil: // The peer has gone, or the endpoint is about to end.
 		return ep.AllFrames
-	case l.course.way == bySocket && n == l.endpoint.Packed() && l.sockets.announced():
+	case stage == ep.Arrived:
+		return l.arrived()
+	case l.course.way == bySocket && n == l.endpoint.Packed() && l.sockets.written.announced():
 		return ep.AllFrames
 	case stage == ep.Safe:
 		return n
@@ -82,7 +102,7 @@ func (l *Lane) awaited() (waits bool) {
 			continue
 		}
 		waits = true
-		if !l.traits.SendsArrive && (ep.Stage(stage) == ep.Safe || !l.provider.Spec.KernelSockets) {
+		if !l.traits.SendsArrive && (ep.Stage(stage) >= ep.Safe || !l.provider.Spec.KernelSockets) {
 			l.askAck()
 		}
 	}
@@ -125,7 +145,7 @@ func (l *Lane) doubtLimit() int {
 	if l.sockets == nil {
 		return math.MaxInt
 	}
-	return max(l.sockets.out.Capacity()/2, l.pathBytes())
+	return max(l.sockets.own.out.Capacity()/2, l.pathBytes())
 }
 
 // notePacked follows each message with frames for the fabric.
@@ -138,6 +158,7 @@ func (l *Lane) notePacked() {
 
 // chase makes a message safe that nobody waits for, since the process may be killed at any time.
 func (l *Lane) chase() {
+	l.watchPath()
 	if oldest, ok := l.ring.after(0); ok && oldest.number <= l.delivery.late {
 		l.Hurry(l.delivery.late, ep.Safe)
 		if oldest.home == nil { // The pool wants its buffer back.

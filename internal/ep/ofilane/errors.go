@@ -12,6 +12,17 @@ import (
 var errPostRefused = errors.New("the adapter refuses operations that it has room for, and libfabric hides its reason: " +
 	"see the kernel's log, or set FI_LOG_LEVEL=warn")
 
+// errEnded is why a pair ends whose peer has said that it would.
+var errEnded = errors.New("the peer has ended the endpoint")
+
+// socketError turns the failure of a control socket into the error that its connections would get.
+func socketError(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && !errors.As(err, new(*wire.ProtocolError)) {
+		return errno
+	}
+	return err
+}
+
 // failure returns why an operation has failed.
 func (l *Lane) failure(call string, c ofi.Completion) error {
 	err := &ofi.Error{Call: call, Code: c.Code}

@@ -111,7 +111,7 @@ func (f *fake) await(t require.TestingT, shard *progress.Shard, raw *ofitest.End
 	e.Await(ep.Handshake{OnEvent: func(ofi.Event) { lane.Open() }, Done: func(error) {
 		link := e.AddLink(0, nil)
 		link.SetPeerWindow(stream.WindowFor(cfg.ReadBuffer))
-		link.Establish(netip.AddrPort{}, netip.AddrPort{}, func(l *ep.Link) ep.Stream { return stream.New(shard, l, cfg) })
+		link.Establish(netip.AddrPort{}, netip.AddrPort{}, func(l *ep.Link) ep.Stream { return stream.New(l.Home(), l, cfg) })
 		opened <- party{raw, shard, e, link.Stream().(*stream.Stream)}
 	}})
 }

@@ -3,6 +3,7 @@
 //
 // The fabric carries what it can take at once. When messages stand still, the lane spills
 // them to its control socket, where the kernel delivers them whatever becomes of the process.
+// A lane whose fabric has failed does so until another succeeds it.
 //
 // Unless it says otherwise, every method here needs the lock of the endpoint's shard.
 package ofilane
@@ -27,6 +28,7 @@ type Lane struct {
 	traits   ofi.Traits
 	raw      ofi.Endpoint
 	broken   bool // The fabric takes no more messages.
+	closed   bool // raw has been given to the shard to close.
 	buffers  buffers
 
 	receives ring.Ring[receive] // They are posted, oldest first.
@@ -45,14 +47,20 @@ type Lane struct {
 	// refusedAt is when the provider began to refuse operations that it has room for, or zero.
 	refusedAt progress.Time
 
-	delivery delivery
-	course   course
-	sockets  *sockets // It is nil if there are none.
-	waker    Waker
+	delivery    delivery
+	course      course
+	sockets     *sockets // It is nil if there are none.
+	log         spillLog
+	receipt     receipt
+	waker       Waker
+	idle, rests bool // The endpoint is idle, and the readers of its sockets rest.
+
+	doubt doubt
+	pulse pulse
 
 	heard, probedAt progress.Time
 
-	reviewTimer, lateTimer, quietTimer, courseTimer progress.Timer
+	reviewTimer, lateTimer, quietTimer, courseTimer, receiptTimer, pulseTimer progress.Timer
 }
 
 // owed is what the next message has to say, even if it has no frames.
@@ -73,7 +81,9 @@ func Open(shard *progress.Shard, path ofi.Path, prepare func(*Lane)) (*Lane, err
 	own, err := shard.Pool().Reserve(ownReceives + ownSends)
 	if err == nil {
 		shard.Lock()
-		err = shard.Err()
+		if shard.Err() != nil {
+			err = &ep.FabricError{Err: shard.Err()}
+		}
 		shard.Unlock()
 	}
 	if err == nil {
@@ -99,6 +109,7 @@ func newLane(shard *progress.Shard, raw ofi.Endpoint, own []*ring.Buf) *Lane {
 	p := shard.Provider()
 	l := &Lane{
 		shard: shard, provider: p, traits: shard.Domain().Traits(), raw: raw, flight: flight{limit: firstFlight},
+		log:   spillLog{quota: &shard.Budget().Buffered},
 		sizer: sizer{size: ring.MinBuf, depth: ownReceives, maxSize: p.MaxMessage, maxDepth: p.Spec.Depth},
 	}
 	l.buffers, l.ring = buffers{pool: shard.Pool(), onLarge: l.noteGrown}, sendRing{buffers: &l.buffers}
@@ -108,24 +119,28 @@ func newLane(shard *progress.Shard, raw ofi.Endpoint, own []*ring.Buf) *Lane {
 	l.slot.Bind(raw.ID())
 	l.reviewTimer, l.lateTimer = l.slot.NewTimer(l.review), l.slot.NewTimer(l.chase)
 	l.quietTimer, l.courseTimer = l.slot.NewTimer(l.awaitLastWords), l.slot.NewTimer(l.tickCourse)
+	l.receiptTimer, l.pulseTimer = l.slot.NewTimer(l.tickReceipt), l.slot.NewTimer(l.tickPulse)
 	return l
 }
 
-// Endpoint returns the endpoint that the lane serves. It needs no lock.
+// Endpoint returns the endpoint that the lane serves. It needs no lock during the handshake.
 func (l *Lane) Endpoint() *ep.Endpoint { return l.endpoint }
 
 // Disconnect implements [progress.Member].
 func (l *Lane) Disconnect() (closer func()) {
-	if l.sockets != nil {
+	if l.sockets != nil && !l.endpoint.IsOpen() {
 		l.closeSockets()
 	}
-	l.broken = true
-	return l.raw.Close
+	if !l.closed {
+		closer = l.raw.Close
+	}
+	l.broken, l.closed = true, true
+	return closer
 }
 
-// Close implements [progress.Member]. Buffers go back only now that the libfabric
+// Release implements [progress.Member]. Buffers go back only now that the libfabric
 // endpoint is closed: nothing else says that the provider has let go of them.
-func (l *Lane) Close() {
+func (l *Lane) Release() {
 	for l.receives.Len() > 0 {
 		l.buffers.put(l.receives.Pop().buffer)
 	}
@@ -133,10 +148,14 @@ func (l *Lane) Close() {
 	l.buffers.release()
 }
 
+// Close implements [progress.Member].
+func (l *Lane) Close() { l.log.drop(ep.AllFrames) }
+
 // Status implements [ep.Lane].
 func (l *Lane) Status() ep.LaneStatus {
 	return ep.LaneStatus{
-		Heard: l.heard, StuckSince: l.course.stuckSince, Complete: l.sockets.complete(l.delivery.covered),
+		Heard: l.heard, StuckSince: l.course.stuckSince, Complete: l.sockets.complete(l.endpoint.Received()),
+		Spilling: l.course.way != byFabric || l.sockets.peerSpills(), Broken: l.broken,
 		Unacked:   l.endpoint.HasFrames() || l.arrived() < l.endpoint.Packed(),
 		RingBytes: l.buffers.bytes, RoundTrip: l.roundTrip.Last(),
 	}
@@ -154,7 +173,7 @@ func (l *Lane) OnEvent(event ofi.Event) {
 	errno := syscall.Errno(event.Code)
 	switch {
 	case event.Kind == ofi.Broken:
-		l.endpoint.End(&ep.FabricError{Err: &ofi.Error{Call: "fi_cq_read", Code: event.Code}})
+		l.breakOff(&ep.FabricError{Err: &ofi.Error{Call: "fi_cq_read", Code: event.Code}})
 	case event.Kind == ofi.Disconnected:
 		l.breakOff(syscall.ECONNRESET)
 	case event.Kind == ofi.Failed && errno != syscall.ETIMEDOUT && errno != syscall.EADDRNOTAVAIL:

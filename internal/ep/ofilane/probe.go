@@ -7,7 +7,7 @@ import "time"
 func (l *Lane) Probe() {
 	if l.ackAsked <= l.outbound.Acked() && !l.owes.askAck {
 		if l.course.way != byFabric {
-			l.sockets.out.Check()
+			l.sockets.written.out.Check()
 		}
 		l.owes.askAck = true
 		l.slot.MarkDirty()
@@ -20,7 +20,7 @@ func (l *Lane) Probe() {
 	l.probedAt = now
 	ask := l.raw.Silence
 	if l.sockets != nil {
-		ask = l.sockets.in.Silence
+		ask = l.sockets.silence
 	}
 	// The kernel counts in ticks: the same answer must not look ever newer.
 	const tick = 20 * time.Millisecond

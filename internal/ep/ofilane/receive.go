@@ -80,7 +80,7 @@ func (l *Lane) deliver() {
 	}
 }
 
-// parse checks one message, and passes its frames on unless the socket has brought them first.
+// parse checks one message, and passes its frames on.
 func (l *Lane) parse(message []byte) error {
 	h, err := l.inbound.Accept(message)
 	if err == nil {
@@ -90,10 +90,21 @@ func (l *Lane) parse(message []byte) error {
 		return err
 	}
 	l.applyHeader(h)
-	if body := message[wire.HeaderLen:]; len(body) > 0 && l.delivery.isNew(l.inbound.Received()) {
-		return l.endpoint.Receive(body, l)
+	if body := message[wire.HeaderLen:]; len(body) > 0 {
+		return l.receive(l.delivery.nextOnFabric(), body, l)
 	}
 	return nil
+}
+
+// receive takes the peer's message of the given number, which may have come before by another way.
+func (l *Lane) receive(number uint64, body []byte, lender ep.Lender) error {
+	switch due := l.endpoint.Received() + 1; {
+	case number < due:
+		return nil
+	case number > due:
+		return wire.Violation("message %d came where %d was due", number, due)
+	}
+	return l.endpoint.Receive(body, lender)
 }
 
 // Lend implements [ep.Lender]. A buffer has one holder, so only a message's last frame can keep it.
@@ -111,8 +122,9 @@ func (l *Lane) applyHeader(h wire.Header) {
 	least := l.roundTrip.Least()
 	l.roundTrip.End(l.outbound.Acked(), l.heard)
 	l.land(l.ring.acknowledge(l.outbound.Acked()))
-	if l.course.noteMarks(h.Marks, l.heard) {
-		l.delivery.caughtUp = l.delivery.spilled
+	if !l.broken && l.course.noteMarks(h.Marks, l.heard) {
+		l.delivery.noteRead(l.endpoint.Packed())
+		l.endpoint.NoteOnFabric()
 	}
 	l.owes.ack = l.owes.ack || h.Flags&wire.FlagAck != 0
 	if l.sizer.noteDemand(h) {
@@ -135,7 +147,7 @@ func (l *Lane) applyHeader(h wire.Header) {
 // pathTime returns the path's round trip. A peer that is always busy inflates the fabric's, but not the kernel's.
 func (l *Lane) pathTime() time.Duration {
 	if l.sockets != nil {
-		return min(cmp.Or(l.roundTrip.Least(), time.Second), l.sockets.roundTrip)
+		return min(cmp.Or(l.roundTrip.Least(), time.Second), l.sockets.written.roundTrip)
 	}
 	return min(l.roundTrip.Least(), time.Second)
 }

@@ -1,13 +1,9 @@
 package ofilane
 
 import (
-	"errors"
-	"syscall"
-
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // sendOnFabric posts messages until none is due or one has to wait. Credit can come
@@ -84,24 +80,5 @@ func (l *Lane) onSend(i int, c ofi.Completion) {
 		l.land(position)
 	}
 	l.ring.acknowledge(l.outbound.Acked())
-	l.slot.MarkDirty()
-}
-
-// breakOff follows a failure of the fabric. The sockets may have the peer's last messages, so the endpoint lasts as long as they do.
-func (l *Lane) breakOff(err error) {
-	was := l.broken
-	l.broken = true
-	_, violation := errors.AsType[*wire.ProtocolError](err)
-	switch {
-	case violation || l.sockets == nil:
-		l.endpoint.End(err)
-	case l.sockets.ended:
-		l.endpoint.End(ep.ErrLeft)
-	case was:
-	case err == syscall.ECONNRESET: //nolint:errorlint // Bare, it is most likely the peer's exit.
-		l.endpoint.NoteFabricLost(nil)
-	default:
-		l.endpoint.NoteFabricLost(err)
-	}
 	l.slot.MarkDirty()
 }

@@ -10,7 +10,8 @@ type message struct {
 	buffer
 	start, len int    // where it lies in the buffer
 	seq        uint64 // the count of the fabric's messages up to this one
-	number     uint64 // the endpoint's, or 0 if it has no frames
+	framed     bool
+	number     uint64 // the endpoint's, if it is framed
 	end        uint64 // its position in the flight
 }
 
@@ -43,7 +44,7 @@ type sendRing struct {
 // add takes a message that has just been composed. It stays unposted until notePosted.
 func (r *sendRing) add(m message) {
 	r.unposted = m
-	if m.number != 0 {
+	if m.framed {
 		r.kept.Push(m)
 		r.keptBytes, r.lastFramed = r.keptBytes+m.len, m
 	}
@@ -55,7 +56,7 @@ func (r *sendRing) notePosted(injected bool) {
 	switch {
 	case !injected:
 		r.sends.Push(send{message: m})
-	case m.number == 0:
+	case !m.framed:
 		r.buffers.put(m.buffer)
 	}
 }
@@ -66,7 +67,7 @@ func (r *sendRing) complete(i int) (position uint64) {
 	for r.sends.Len() > 0 && r.sends.At(0).done {
 		m := r.sends.Pop()
 		r.completed++
-		if m.number == 0 {
+		if !m.framed {
 			r.buffers.put(m.buffer)
 		} else {
 			r.done, position = m.number, m.end
@@ -98,11 +99,11 @@ func (r *sendRing) acknowledge(seq uint64) (position uint64) {
 // withProvider reports whether the provider has yet to take or to complete a message with frames.
 func (r *sendRing) withProvider() bool {
 	for i := range r.sends.Len() {
-		if r.sends.At(i).number != 0 {
+		if r.sends.At(i).framed {
 			return true
 		}
 	}
-	return r.unposted.number != 0
+	return r.unposted.framed
 }
 
 // after returns the first message that is kept, with a number above the given one.
@@ -115,17 +116,30 @@ func (r *sendRing) after(number uint64) (m message, ok bool) {
 	return m, false
 }
 
+// renumber has all messages in the ring count for no more than the given one, which the peer has. They
+// are another endpoint's, or their fabric has failed.
+func (r *sendRing) renumber(peerHas uint64) {
+	r.posted, r.done, r.acked, r.unposted.number, r.lastFramed.number = peerHas, peerHas, peerHas, peerHas, peerHas
+	for i := range r.kept.Len() {
+		r.kept.At(i).number = peerHas
+	}
+	for i := range r.sends.Len() {
+		r.sends.At(i).number = peerHas
+	}
+}
+
 // release follows the closing of the libfabric endpoint.
 func (r *sendRing) release() {
 	if r.unposted.Buf != nil {
 		r.notePosted(true)
 	}
 	for r.sends.Len() > 0 {
-		if m := r.sends.Pop(); m.number == 0 {
+		if m := r.sends.Pop(); !m.framed {
 			r.buffers.put(m.buffer)
 		}
 	}
 	for r.kept.Len() > 0 {
 		r.buffers.put(r.kept.Pop().buffer)
 	}
+	r.keptBytes = 0
 }

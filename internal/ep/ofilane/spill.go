@@ -20,15 +20,8 @@ func (l *Lane) steer() {
 	}
 	asked := l.owes.askAck
 	waits := l.awaited() || l.endpoint.Backlog(1) > 0
-	if l.sockets != nil && l.course.way != bySocket && waits && (l.broken || l.stalled()) {
-		l.spill()
-	}
-	if l.course.way == bySocket {
-		l.sendOnSocket()
-		l.tryMark()
-	}
 	if l.sockets != nil {
-		l.watchOutbound()
+		l.serveSockets(waits)
 	}
 	if waits {
 		l.course.watch(l.position(), l.shard.Now())
@@ -42,9 +35,31 @@ func (l *Lane) steer() {
 	l.noteMoved()
 }
 
+// serveSockets is told whether any message waits.
+func (l *Lane) serveSockets(waits bool) {
+	switch {
+	case l.endpoint.Moving():
+		l.leaveFabric()
+	case l.course.way != bySocket && waits && l.stalled():
+		l.shard.Count(progress.Spills, 1)
+		l.leaveFabric()
+	}
+	l.log.drop(l.peerHas())
+	l.sendReceipt()
+	if l.course.way == bySocket {
+		l.sendOnSocket()
+		l.tryMark()
+	}
+	if len(l.sockets.all) > 1 {
+		l.reviewPairs()
+	}
+	l.watchOutbound()
+	l.settleRest()
+}
+
 // noteMoved tells the endpoint only of a change, since those who wait for one ask for a flush again.
 func (l *Lane) noteMoved() {
-	if l.delivery.moved([...]uint64{l.endpoint.Packed(), l.reached(ep.Sent), l.reached(ep.Ending), l.reached(ep.Safe)}) {
+	if l.delivery.moved([...]uint64{l.endpoint.Packed(), l.reached(ep.Sent), l.reached(ep.Ending), l.reached(ep.Safe), l.arrived()}) {
 		l.endpoint.NoteMoved()
 	}
 }
@@ -53,7 +68,7 @@ func (l *Lane) noteMoved() {
 func (l *Lane) position() uint64 {
 	n := l.endpoint.Packed() + l.arrived() + l.flight.gone
 	if l.course.way == bySocket {
-		n += l.sockets.out.Progress()
+		n += l.sockets.written.out.Progress()
 	}
 	return n
 }
@@ -96,55 +111,77 @@ func (l *Lane) stalled() bool {
 	return true
 }
 
-func (l *Lane) spill() {
+func (l *Lane) leaveFabric() {
+	if l.course.way == bySocket {
+		return
+	}
 	l.course.spill(l.shard.Now())
 	l.courseTimer.By(l.course.holdUntil)
-	l.shard.Count(progress.Spills, 1)
-	l.sockets.announce(l.ring.lastFramed.seq)
+	l.sockets.written.announce(wire.NoticeSpill, l.endpoint.Packed())
 	l.askAck() // The answer shows that the fabric works again.
+	l.watchPath()
 }
+
+// sent returns the last message that the socket or the peer has.
+func (l *Lane) sent() uint64 { return max(l.sockets.written.copied, l.peerHas()) }
 
 // sendOnSocket sends again what the peer may lack, and then what the links have.
 func (l *Lane) sendOnSocket() {
-	e, s := l.endpoint, l.sockets
+	e, p := l.endpoint, l.sockets.written
 	for turn := 0; ; {
-		if s.out.Backlog() == 0 {
-			l.delivery.spilled = s.copied
+		if p.out.Backlog() == 0 {
+			l.delivery.spilled = p.copied
 		}
-		kept, again := l.ring.after(max(s.copied, l.ring.acked))
-		if !again && e.Backlog(1) == 0 {
+		next := l.sent() + 1
+		if next > e.Packed() && (e.Backlog(1) == 0 || l.log.full()) {
 			return
 		}
 		if turn >= l.provider.MaxInFlight {
 			l.slot.MarkDirty()
 			return
 		}
-		room := s.out.Room(min(e.Backlog(spilledMessage)+ep.MinBody, spilledMessage))
+		room := p.out.Room(min(e.Backlog(spilledMessage)+wire.MinReceive, spilledMessage))
 		switch {
 		case room == 0:
 			return
-		case again:
-			turn += l.sendFrames(kept.body(), kept.seq, kept.number)
-		default:
+		case next > e.Packed():
 			buf := spillBuffers.Get().(*[spilledMessage]byte)
-			n := e.Pack(buf[:room], 0)
-			turn += l.sendFrames(buf[:n], 0, e.Packed())
+			l.logMessage(next, buf[:e.Pack(buf[:room], 0)])
 			spillBuffers.Put(buf)
+		default:
+			l.logKept(next)
 		}
+		body := l.log.body(next)
+		p.sendFrames(body, next)
+		l.shard.Count(progress.MessagesSent, 1)
+		turn += len(body)
 	}
 }
 
-func (l *Lane) sendFrames(body []byte, seq, number uint64) int {
-	l.sockets.sendFrames(body, seq, number)
-	l.shard.Count(progress.MessagesSent, 1)
+// logKept has the log take the messages up to a number that the peer may lack, from the fabric's buffers.
+func (l *Lane) logKept(upTo uint64) {
+	l.log.drop(l.peerHas())
+	for {
+		m, ok := l.ring.after(max(l.log.last, l.peerHas()))
+		if !ok || m.number > upTo {
+			return
+		}
+		l.logMessage(m.number, m.body())
+	}
+}
+
+func (l *Lane) logMessage(number uint64, body []byte) {
+	l.log.add(number, body)
 	l.shard.Count(progress.BytesSpilled, int64(len(body)))
-	return len(body)
+	l.shard.Count(progress.SocketBytesWritten, int64(wire.Payload(body)))
 }
 
 // tryMark ends a spill once the peer has answered on the fabric for all that went there.
 func (l *Lane) tryMark() {
-	if !l.broken && !l.endpoint.CountsOnExit() && l.ring.kept.Len() == 0 && l.sockets.out.Backlog() == 0 && l.course.mayMark(l.shard.Now()) {
+	e, own := l.endpoint, l.sockets.own
+	free := !l.broken && !e.Moving() && !e.CountsOnExit() && own == l.sockets.written
+	if free && l.ring.kept.Len() == 0 && l.sent() == e.Packed() && own.out.Backlog() == 0 && l.course.mayMark(l.shard.Now()) {
 		l.course.mark()
-		l.sockets.out.Send(wire.Notice{Kind: wire.NoticeMark})
+		own.out.Send(wire.Notice{Kind: wire.NoticeMark, Count: e.Packed()})
 	}
 }

@@ -32,7 +32,7 @@ func (w *waker) start(lane *ofilane.Lane) {
 	lane.SetWaker(w)
 }
 
-func (w *waker) running() bool { return w.lane != nil && w.lane.Endpoint().IsOpen() }
+func (w *waker) running() bool { return w.lane != nil && w.lane.Running() }
 
 // OnNotice implements [ofilane.Waker].
 func (w *waker) OnNotice(n wire.Notice) {

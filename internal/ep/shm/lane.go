@@ -268,6 +268,9 @@ func (l *Lane) Status() ep.LaneStatus {
 // Disconnect implements [progress.Member].
 func (*Lane) Disconnect() (closer func()) { return nil }
 
+// Release implements [progress.Member].
+func (*Lane) Release() {}
+
 // Close implements [progress.Member].
 func (l *Lane) Close() {
 	if l.endpoint.Err() != ep.ErrLeft { //nolint:errorlint // Nothing wraps it.
