@@ -90,7 +90,7 @@ func isolated(t *testing.T, timeout time.Duration, options []childOption) *exec.
 	cmd := child(t.Name(), options)
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
 	cmd.Args = append(cmd.Args, "-test.v", "-test.run="+only, "-test.timeout="+timeout.String())
-	for _, name := range []string{"test.short", "test.gocoverdir", "flood", "soak", "seed"} {
+	for _, name := range []string{"test.short", "test.gocoverdir", "flood", "grpc", "soak", "seed"} {
 		cmd.Args = append(cmd.Args, "-"+name+"="+flag.Lookup(name).Value.String())
 	}
 	return cmd

@@ -93,15 +93,17 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	t.Log("the device goes")
 	// No domain can be opened on a half-removed device, by the dialer either. So
 	// these keep the shards open that the next connection will use.
+	var open []*fabricnet.Conn
 	for range runtime.GOMAXPROCS(0) {
-		dial(t, bound.Addr().String())
-		accept(t, bound)
+		open = append(open, dial(t, bound.Addr().String()))
+		go echo(accept(t, bound))
 	}
 	devices := len(deviceFiles(t))
 	require.NoError(t, exec.Command("rdma", "link", "delete", "spare").Start()) // It ends after this process.
 	eventually(t, patience(), func() error {
 		return atMost("device files", len(deviceFiles(t)), devices-1)
 	})
+	require.NoError(t, exchangeOnAll(open, 100*kib))
 	requireNotDeaf(t, bound)
 	requireServes(t, wildcard, "verbs", testenv.Host())
 

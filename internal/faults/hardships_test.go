@@ -5,9 +5,11 @@ package faults
 import (
 	"context"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -24,8 +26,9 @@ type hardship struct {
 	begin func(t *testing.T, rng *rand.Rand, server *peer) (end func())
 }
 
-func hardships() []hardship {
+func hardships(s *soak) []hardship {
 	return []hardship{
+		{"a cut fabric", true, s.cutFabric},
 		{"calm", false, func(*testing.T, *rand.Rand, *peer) func() { return func() {} }},
 		{"busy goroutines", false, busyGoroutines},
 		{"busy neighbours", false, busyNeighbours},
@@ -38,6 +41,23 @@ func hardships() []hardship {
 			return server.leaveDescriptors(t, rng.IntN(12))
 		}},
 	}
+}
+
+// cutFabric breaks the endpoints to the soak's servers, where their control sockets can be spared. It is mended
+// before a sender leaves, which would lose what is on its way.
+func (s *soak) cutFabric(t *testing.T, rng *rand.Rand, _ *peer) (end func()) {
+	switch {
+	case testenv.Provider() == "tcp":
+		for range 1 + rng.IntN(4) {
+			cutSockets(t, s.targets[rng.IntN(len(s.targets))].Load().addr)
+			time.Sleep(time.Duration(rng.IntN(200)) * time.Millisecond)
+		}
+	case testenv.Provider() == "verbs" && os.Getenv("RDMA_DRIVER") == "rxe":
+		mend := cutRDMA(t)
+		time.Sleep(time.Duration(rng.IntN(3000)) * time.Millisecond)
+		mend()
+	}
+	return func() {}
 }
 
 func busyGoroutines(t *testing.T, rng *rand.Rand, _ *peer) (end func()) {

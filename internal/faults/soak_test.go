@@ -83,7 +83,7 @@ func TestSoak(t *testing.T) {
 	}
 
 	kills := 0
-	for rng, all := rand.New(rand.NewPCG(*soakSeed, 0)), hardships(); ctx.Err() == nil; kills++ {
+	for rng, all := rand.New(rand.NewPCG(*soakSeed, 0)), hardships(&s); ctx.Err() == nil; kills++ {
 		h := all[rng.IntN(len(all))]
 		s.endure(t, rng, h)
 		if t.Failed() {
@@ -91,8 +91,8 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	workers.Wait()
-	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills, %d outlived their sender; %d dials failed in shortages; %d deadlines expired",
-		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.outlived.Load(), s.refused.Load(), s.timeouts.Load())
+	t.Logf("%d bytes checked; connections: %d finished, %d closed early, %d lost to %d kills, %d outlived their sender; %d dials failed in shortages; %d deadlines expired; %d failovers",
+		s.bytes.Load(), s.finished.Load(), s.closed.Load(), s.orphaned.Load(), kills, s.outlived.Load(), s.refused.Load(), s.timeouts.Load(), sumOf(ownMetrics().Failovers))
 	if s.finished.Load() == 0 {
 		t.Error("no transfer finished")
 	}

@@ -3,13 +3,11 @@
 package faults
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -52,7 +50,7 @@ func withoutStandIn() childOption {
 	return withEnv("LD_LIBRARY_PATH=" + path)
 }
 
-func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
+func TestFailedCompletionQueueIsReplacedUnderItsConnections(t *testing.T) {
 	lib, ok := withStandIn(t)
 	if !ok {
 		return
@@ -62,9 +60,10 @@ func TestFailedCompletionQueueResetsItsConnectionsAndIsReplaced(t *testing.T) {
 	require.NoError(t, exchange(c, kib))
 
 	require.NoError(t, lib.Cause(ofitest.QueueFails))
-	err := await(t, background(func() error { return exchange(c, kib) }), patience())
-	require.ErrorIs(t, err, syscall.ECONNRESET)
-	require.ErrorContains(t, err, "fi_cq_read")
+	require.NoError(t, await(t, background(func() error { return exchange(c, kib) }), patience()))
+	requireCounts(t, 1, 1)
+	require.Equal(t, map[string]int64{"queue": 1}, ownMetrics().Failovers)
+	require.NoError(t, exchange(c, kib))
 
 	const period = 200 * time.Millisecond
 	cpu := self.cpu(t)
@@ -132,7 +131,7 @@ func TestProvidersThatNeedHardwareKeepToTheirRules(t *testing.T) {
 	}
 }
 
-func TestStrayErrorOnEFAResetsItsConnections(t *testing.T) {
+func TestStrayErrorOnEFAReplacesItsEndpoints(t *testing.T) {
 	testenv.Once(t)
 	needTCPProvider(t)
 	lib, ok := withStandIn(t)
@@ -144,10 +143,8 @@ func TestStrayErrorOnEFAResetsItsConnections(t *testing.T) {
 	c := dialWith(t, cfg, addr)
 	require.NoError(t, lib.Cause(ofitest.StrayError))
 	eventually(t, patience(), func() error {
-		if err := exchange(c, kib); !errors.Is(err, syscall.ECONNRESET) {
-			return fmt.Errorf("the connection is not reset: %w", err)
-		}
-		return nil
+		require.NoError(t, exchange(c, kib))
+		return atMost("recoveries to go", 1-sumOf(fabricnet.ReadMetrics().Providers["efa"].Recoveries), 0)
 	})
 	require.NoError(t, exchange(dialWith(t, cfg, addr), kib))
 }

@@ -2,14 +2,12 @@ package session
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/progress"
 	"github.com/fabricnet/fabricnet/internal/provider"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // A rescuer connects a new lane for a dialed endpoint that has lost its fabric, and later brings it back to its own path.
@@ -23,10 +21,11 @@ type rescuer struct {
 	on    atomic.Value // the path that it is on now
 
 	// The endpoint's lock guards the rest.
-	timer   progress.Timer
-	backoff backoff
-	cancel  context.CancelFunc // It is set during a round.
-	over    bool               // The listener has gone for good.
+	timer progress.Timer
+	// A path that stays down must not delay the rescue from another, so each kind of round backs off by itself.
+	rescues, returns backoff
+	cancel           context.CancelFunc // It is set during a round.
+	returning        bool               // That round has begun on a fabric that works.
 }
 
 // admitted takes an endpoint that has got in. It returns nil if that can have no other lane. No shard's lock may be held.
@@ -49,11 +48,22 @@ func (set *Set) admitted(p *provider.Provider, a ep.Admitted, pinned bool) *resc
 // path returns the one that the endpoint is on now. It needs no lock.
 func (r *rescuer) path() path { return r.on.Load().(path) }
 
-// schedule has a round begin after a pause, unless one is under way.
+// backoffFor returns that of a round which begins with or without a fabric.
+func (r *rescuer) backoffFor(broken bool) *backoff {
+	if broken {
+		return &r.rescues
+	}
+	return &r.returns
+}
+
+// schedule has a round begin after a pause. The end of one that is under way does that too.
 func (r *rescuer) schedule() {
-	if r.cancel == nil && !r.over {
-		pause := r.backoff.pause(r.e.Shard().Now())
+	switch broken := r.e.Broken(); {
+	case r.cancel == nil:
+		pause := r.backoffFor(broken).pause(r.e.Shard().Now())
 		r.timer.Within(pause/2 + time.Duration(r.set.network.Random()%uint64(pause/2))) // A rack's clients must not all come at once.
+	case broken && r.returning:
+		r.cancel()
 	}
 }
 
@@ -73,36 +83,28 @@ func (r *rescuer) begin() {
 	default:
 		var ctx context.Context
 		ctx, r.cancel = context.WithCancel(context.Background())
-		go r.round(ctx, broken, r.backoff.begin(r.e.Shard().Now()))
+		r.returning = !broken
+		go r.round(ctx, broken, r.backoffFor(broken).begin(r.e.Shard().Now()))
 	}
 }
 
 func (r *rescuer) round(ctx context.Context, broken bool, patience time.Duration) {
-	paths, over := []path{r.own}, false
+	paths := []path{r.own}
 	if broken {
 		paths = awayFrom(r.path(), r.destination.paths())
 	}
 	for _, p := range paths {
-		err := r.try(ctx, p, patience)
-		if err == nil {
+		if _, err := r.set.connectUnlessSilent(ctx, r.provider, r.optionsOn(p, ep.DialOptions{Move: r.e}), patience); err == nil {
 			r.on.Store(p)
 			break
 		}
-		refusal, refused := errors.AsType[*wire.RejectedError](err)
-		over = over || p == r.dialedPath() && (refused && refusal.Kind == wire.RefusedTicket || errors.Is(err, wire.ErrForeignAnswer))
 	}
 	r.e.Home().Lock()
 	defer r.e.Home().FlushAndUnlock()
 	r.cancel()
-	r.cancel, r.over = nil, over
-	r.backoff.end(r.e.Shard().Now())
+	r.cancel = nil
+	r.backoffFor(broken).end(r.e.Shard().Now())
 	if r.e.Broken() || r.path() != r.own {
 		r.schedule()
 	}
-}
-
-func (r *rescuer) try(ctx context.Context, p path, patience time.Duration) error {
-	o := r.optionsOn(p, ep.DialOptions{Move: r.e})
-	_, err := r.set.connectUnlessSilent(ctx, r.provider, o, patience)
-	return err
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -115,6 +116,14 @@ func notice(kind wire.NoticeKind, count uint64, body []byte) []byte {
 	return append(head[:], body...)
 }
 
+// asDue sends a message under every number that may be the next.
+func asDue(body []byte) (b []byte) {
+	for n := range uint64(100) {
+		b = append(b, notice(wire.NoticeFrames, n, body)...)
+	}
+	return b
+}
+
 // stepOn returns the frame of a step.
 func stepOn(link uint32, s wire.Step) []byte {
 	b := make([]byte, wire.PrefixLen+wire.FrameHeaderLen)
@@ -136,9 +145,10 @@ func TestBadControlSocketCostsOnlyItsOwnConnections(t *testing.T) {
 	for says, b := range map[string][]byte{
 		"a notice of kind 71":   []byte("GET / HTTP/1.1\r\n\r\n"),
 		"with 16777215 bytes":   {byte(wire.NoticeFrames), 0xff, 0xff, 0xff, 11: 0},
-		"stray bytes":           notice(wire.NoticeFrames, 0, []byte{1}),
-		"which it may not":      notice(wire.NoticeFrames, 0, stepOn(1, wire.Step{Kind: wire.StepOpen})),
-		"of a pool that had":    notice(wire.NoticeFrames, 1<<63, stepOn(0, wire.Step{Kind: wire.StepReturn, Value: 1 << 40})),
+		"stray bytes":           asDue([]byte{1}),
+		"which it may not":      asDue(stepOn(1, wire.Step{Kind: wire.StepOpen})),
+		"of a pool that had":    asDue(stepOn(0, wire.Step{Kind: wire.StepReturn, Value: 1 << 40})),
+		"was due":               notice(wire.NoticeFrames, 1<<63, nil),
 		"a notice of kind 255,": append(flood, notice(255, 0, nil)...),
 	} {
 		t.Run(says, func(t *testing.T) {
@@ -165,4 +175,25 @@ func TestBadControlSocketCostsOnlyItsOwnConnections(t *testing.T) {
 			requireEcho(t, good, server)
 		})
 	}
+}
+
+// A second attempt shows that the first has failed.
+func TestMoveWithoutTheTicketsKeyIsRefusedAndCostsTheConnectionNothing(t *testing.T) {
+	if testenv.Fabric(t).SharedMemory {
+		t.Skip("a shared ring never moves")
+	}
+	var secrets atomic.Int32
+	ln, m := testenv.Listen(t), &meddler{onSecret: func(secret []byte) {
+		if secrets.Add(1) > 2 {
+			secret[8] ^= byte(secrets.Load()-1) / 2 // Both sockets of an attempt agree.
+		}
+	}}
+	client, err := m.dial(t, ln)
+	require.NoError(t, err)
+	server := testenv.Accept(t, ln)
+	_, err = m.sockets[0].WriteNow(notice(wire.NoticeLost, 0, nil))
+	require.NoError(t, err)
+	require.Eventually(t, func() bool { return secrets.Load() > 4 }, 30*time.Second, time.Millisecond)
+	requireEcho(t, client, server)
+	requireEcho(t, server, client)
 }

@@ -279,7 +279,7 @@ func TestDataMovesAtOnceWithoutRDMAAndReturnsToIt(t *testing.T) {
 	}
 }
 
-func TestAThousandFlapsLeakNothing(t *testing.T) {
+func TestAThousandFlapsInTurnLeakNothing(t *testing.T) {
 	withSpares(t, 1, onlyVerbs, func(t *testing.T, p *pair) {
 		client, server := p.connect()
 		p.sleep(time.Minute)
@@ -382,6 +382,29 @@ func TestConnectionsMoveOffADeadLinkAndReturn(t *testing.T) {
 	})
 }
 
+func TestDeadLinkThatLooksLikeAnExitIsLeftToo(t *testing.T) {
+	withSpares(t, 1, onlyVerbs, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		defer p.cutLink(p.client.Addr)()
+		p.client.DisconnectEndpoints()
+		assert.Less(t, p.timed(func() { p.transfer(client, server, kib) }), 2*time.Second)
+	})
+}
+
+func TestLinkThatStaysDeadDoesNotDelayTheNextRecovery(t *testing.T) {
+	withSpares(t, 1, onlyVerbs, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		defer p.cutLink(p.server.Addr)()
+		p.transfer(client, server, kib)
+		for range 10 {
+			p.sleep(time.Minute + time.Second)
+			p.client.BreakEndpoints()
+			p.sleep(1500 * time.Millisecond) // The dead link is tried first.
+			p.requireOnFabric(client, server)
+		}
+	})
+}
+
 func TestDialOnAnIdleEndpointWhoseLinkHasDiedTakesAnother(t *testing.T) {
 	withSpares(t, 1, onlyVerbs, func(t *testing.T, p *pair) {
 		client, server := p.connect()
@@ -457,7 +480,7 @@ func TestListenerServesAnAdapterThatComesUpLate(t *testing.T) {
 		require.Equal(t, []string{"kernel"}, info().Providers)
 		require.Contains(t, info().Skipped[0].Reason, "no RDMA device")
 
-		p.server.NoDevice = false
+		p.server.AddDevice()
 		p.sleep(3 * time.Second)
 		require.Equal(t, fabricnet.ListenerInfo{Providers: []string{"kernel", "verbs"}}, info())
 		client, _ := p.connect()

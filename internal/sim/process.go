@@ -187,11 +187,24 @@ func (p *Process) BreakQueue() {
 
 // BreakEndpoints makes all the process's libfabric endpoints fail, as the reset of an adapter does.
 func (p *Process) BreakEndpoints() {
+	p.endEndpoints(ofi.Event{Kind: ofi.Failed, Code: ofi.Code(syscall.EIO)})
+}
+
+// DisconnectEndpoints is BreakEndpoints for an adapter that reports what the exit of a peer would cause.
+func (p *Process) DisconnectEndpoints() { p.endEndpoints(ofi.Event{Kind: ofi.Disconnected}) }
+
+func (p *Process) endEndpoints(event ofi.Event) {
 	defer p.world.lock()()
 	for _, e := range openOf[*endpoint](p) {
-		e.report(ofi.Event{Kind: ofi.Failed, Code: ofi.Code(syscall.EIO)})
+		e.report(event)
 		e.sever()
 	}
+}
+
+// AddDevice gives the machine its RDMA devices after a start without.
+func (p *Process) AddDevice() {
+	defer p.world.lock()()
+	p.NoDevice = false
 }
 
 // LoseAddress ends the process's passive endpoints, as a failover of a bond does.

@@ -55,6 +55,7 @@ func (s system) Prefixes() (prefixes []netip.Prefix) {
 }
 
 func (s system) Sysfs() fs.FS {
+	defer s.p.world.lock()()
 	sys := fstest.MapFS{}
 	for i := 0; i < len(s.p.addrs()) && !s.p.NoDevice; i++ {
 		sys[fmt.Sprintf("class/infiniband/sim%d/ports/1/state", i)] = &fstest.MapFile{Data: []byte("4: ACTIVE")}

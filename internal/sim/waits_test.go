@@ -196,7 +196,7 @@ func TestProviderThatWasAbsentIsFoundOnceItIsThere(t *testing.T) {
 		_, err = (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
 		require.ErrorContains(t, err, "no RDMA device")
 
-		p.client.NoDevice = false
+		p.client.AddDevice()
 		client, server := p.connect()
 		p.transfer(client, server, 1000)
 	})

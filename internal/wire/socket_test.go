@@ -21,7 +21,9 @@ func TestSecretHasItsDocumentedLayout(t *testing.T) {
 const framesNotice = "\x02\x03\x00\x00\x01\x02\x03\x04\x05\x06\x07\x08abc"
 
 func TestNoticeHasItsDocumentedLayout(t *testing.T) {
-	assert.Equal(t, []NoticeKind{1, 2, 3, 4, 5, 6}, []NoticeKind{NoticeSpill, NoticeFrames, NoticeMark, NoticeEnd, NoticeAsleep, NoticeSent})
+	assert.Equal(t, []NoticeKind{1, 2, 3, 4, 5, 6, 7, 8, 9}, []NoticeKind{
+		NoticeSpill, NoticeFrames, NoticeMark, NoticeEnd, NoticeReceived, NoticeLost, NoticeMoved, NoticeAsleep, NoticeSent,
+	})
 	got, size, err := NextNotice([]byte(framesNotice + "the next"))
 	require.NoError(t, err)
 	assert.Equal(t, Notice{NoticeFrames, 0x0807060504030201, []byte("abc")}, got)
@@ -31,7 +33,7 @@ func TestNoticeHasItsDocumentedLayout(t *testing.T) {
 func TestMalformedNoticeIsAViolationBeforeItsBodyHasCome(t *testing.T) {
 	for what, b := range map[string][NoticeLen]byte{
 		"kind 0, with 0 bytes":      {},
-		"kind 7, with 1 bytes":      {7, 1},
+		"kind 10, with 1 bytes":     {10, 1},
 		"kind 2, with 262165 bytes": Notice{Kind: NoticeFrames, Body: make([]byte, MaxNoticeBody+1)}.Head(),
 	} {
 		_, _, err := NextNotice(b[:])

@@ -145,7 +145,7 @@ func TestSendRingFreesEachBufferOnceWhenNobodyNeedsIt(t *testing.T) {
 				s := &state{message: message{len: 100, seq: uint64(len(all) + 1)}, withProvider: true}
 				if rapid.Bool().Draw(t, "frames") {
 					number++
-					s.number = number
+					s.framed, s.number = true, number
 				}
 				s.Buf = ring.NewBuf(nil, func(*ring.Buf) {
 					require.False(t, s.freed, "it was freed twice")

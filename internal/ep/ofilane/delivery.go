@@ -67,7 +67,7 @@ func (l *Lane) arrived() uint64 {
 func (l *Lane) reached(stage ep.Stage) uint64 {
 	n := max(l.arrived(), l.delivery.spilled)
 	switch {
-	case l.sockets != nil && l.sockets.written.out.Err() != nil: // The peer has gone, or the endpoint is about to end.
+	case l.sockets.unwritable(): // The peer has gone, or the endpoint is about to end.
 		return ep.AllFrames
 	case stage == ep.Arrived:
 		return l.arrived()

@@ -21,9 +21,17 @@ func (l *Lane) breakOff(err error) {
 		return
 	}
 	l.sever()
-	// A bare reset is most likely the peer's exit. Otherwise that will say so too.
-	if l.awaitLastWords(); err != syscall.ECONNRESET { //nolint:errorlint // As said.
+	if l.awaitLastWords(); err == syscall.ECONNRESET { //nolint:errorlint // A bare reset is most likely the peer's exit.
+		l.quietTimer.Within(lastWords)
+	} else {
 		l.endpoint.NoteFabricLost(err)
+	}
+}
+
+// tickQuiet takes a reset for a failure if no exit has followed it. On a dead link, nothing else would say so.
+func (l *Lane) tickQuiet() {
+	if l.awaitLastWords(); l.broken && l.sockets != nil {
+		l.endpoint.NoteFabricLost(ep.ErrSilentPath)
 	}
 }
 

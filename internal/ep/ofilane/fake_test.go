@@ -82,7 +82,7 @@ func connect(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
 
 // open is connect, but leaves on its way each end's first message, which grants the pool.
 func open(t require.TestingT, f *fake, cfg stream.Config) (a, b party) {
-	cfg.Broke = func(error) {}
+	cfg.Broke, cfg.LostFabric = func(error) {}, func(error) func() { return nil }
 	f.unused--
 	x, y := f.Connect(f.domains[0], f.domains[1])
 	opened := make(chan party, 1)

@@ -118,7 +118,7 @@ func newLane(shard *progress.Shard, raw ofi.Endpoint, own []*ring.Buf) *Lane {
 	l.slot = l.endpoint.Slot()
 	l.slot.Bind(raw.ID())
 	l.reviewTimer, l.lateTimer = l.slot.NewTimer(l.review), l.slot.NewTimer(l.chase)
-	l.quietTimer, l.courseTimer = l.slot.NewTimer(l.awaitLastWords), l.slot.NewTimer(l.tickCourse)
+	l.quietTimer, l.courseTimer = l.slot.NewTimer(l.tickQuiet), l.slot.NewTimer(l.tickCourse)
 	l.receiptTimer, l.pulseTimer = l.slot.NewTimer(l.tickReceipt), l.slot.NewTimer(l.tickPulse)
 	return l
 }

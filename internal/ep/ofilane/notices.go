@@ -26,7 +26,7 @@ func (l *Lane) HasSockets() bool { return l.sockets != nil }
 func (l *Lane) watchOutbound() {
 	p := l.sockets.written
 	switch err := p.out.Err(); {
-	case err == nil, p != l.sockets.newest(): // All will be sent again on that.
+	case !l.sockets.unwritable():
 	case !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE):
 		l.endpoint.End(err)
 	case p.failedAt == 0:

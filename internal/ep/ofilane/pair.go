@@ -32,6 +32,7 @@ type pair struct {
 	peerSent   uint64
 	marks      uint8
 	end        error // why in has ended, after all of it was read
+	laterLost  bool  // A newer pair has been lost, so the end of this one may not be the end of what the peer wrote.
 }
 
 func newPair(l *Lane, in, out control.Socket) *pair {
@@ -61,6 +62,8 @@ func (p *pair) sendFrames(body []byte, number uint64) {
 	p.out.Send(wire.Notice{Kind: wire.NoticeFrames, Count: number, Body: body})
 	p.copied = number
 }
+
+func (p *pair) noteLaterLost() { p.laterLost = true }
 
 // noteFailure follows a reset of out, and takes the fabric's next message.
 func (p *pair) noteFailure(next uint64) { p.failedAt = next }

@@ -15,8 +15,6 @@ type sockets struct {
 	all     []*pair // The oldest is first.
 	own     *pair   // that has come with the lane's fabric
 	written *pair   // that messages go to
-	// unsure is set if a pair has been lost on which the peer may have begun to write.
-	unsure bool
 }
 
 func newSockets(p *pair) *sockets { return &sockets{all: []*pair{p}, own: p, written: p} }
@@ -24,14 +22,21 @@ func newSockets(p *pair) *sockets { return &sockets{all: []*pair{p}, own: p, wri
 // follow puts a former lane's pairs before the only one of s.
 func (s *sockets) follow(former *sockets, l *Lane) {
 	s.own.disuse()
-	s.all, s.written, s.unsure = append(former.all, s.own), former.written, former.unsure
+	s.all, s.written = append(former.all, s.own), former.written
 	for _, p := range s.all {
 		p.moveTo(l)
 	}
 	if len(s.all) > maxPairs {
-		s.unsure = true
-		s.drop(slices.IndexFunc(s.all, func(p *pair) bool { return p != s.written }))
+		s.lose(slices.IndexFunc(s.all, func(p *pair) bool { return p != s.written }))
 	}
+}
+
+// lose drops a pair on which the peer may have begun to write.
+func (s *sockets) lose(i int) {
+	for _, older := range s.all[:i] {
+		older.noteLaterLost()
+	}
+	s.drop(i)
 }
 
 func (s *sockets) drop(i int) {
@@ -60,10 +65,11 @@ func (s *sockets) prune(received uint64) {
 			for ; i > 0; i-- {
 				s.drop(0)
 			}
-			s.unsure = false
-		case p.end != nil && !p.inUse && p != s.written: // The dialer has given the move up.
-			s.unsure = s.unsure || p.end != io.EOF && p.end != errEnded //nolint:errorlint // Both are bare.
+		case p.end == nil || p.inUse || p == s.written:
+		case p.end == io.EOF || p.end == errEnded: //nolint:errorlint // The dialer has given the move up.
 			s.drop(i)
+		default:
+			s.lose(i)
 		}
 	}
 }
@@ -85,7 +91,12 @@ func (s *sockets) theirs() *pair {
 	return s.newest()
 }
 
-// marksRead, peerSpills and complete take a nil receiver too.
+// unwritable reports whether messages have no socket left. After a move, all are sent again on the newest.
+// It takes a nil receiver too, as do marksRead, peerSpills and complete.
+func (s *sockets) unwritable() bool {
+	return s != nil && s.written.out.Err() != nil && s.written == s.newest()
+}
+
 func (s *sockets) marksRead() uint8 {
 	if s == nil {
 		return 0
@@ -97,7 +108,11 @@ func (s *sockets) peerSpills() bool { return s != nil && s.theirs().peerSpills }
 
 // complete reports whether the peer has exited, and nothing of its is missing.
 func (s *sockets) complete(received uint64) bool {
-	return s.peerSpills() && s.ended() && !s.unsure && s.theirs().end == io.EOF && received >= s.theirs().peerSent //nolint:errorlint // It is bare.
+	if !s.peerSpills() || !s.ended() {
+		return false
+	}
+	p := s.theirs()
+	return !p.laterLost && p.end == io.EOF && received >= p.peerSent //nolint:errorlint // It is bare.
 }
 
 // silence is [control.Socket.Silence] for the pair that has been heard from last.

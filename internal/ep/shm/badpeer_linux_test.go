@@ -93,7 +93,7 @@ func (v *victim) greet(t testing.TB, proofPort uint16, files ...int) (socket *ne
 	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: fmt.Sprintf("@fabricnet/127.0.0.1/%d", port)})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
-	hello := fmt.Sprintf("FNET\x00\x00\x04\x00\x00\n\x00\x00%s\x00\x00\x00\x00\x00\x00127.0.0.1:0 127.0.0.1:%d", binary.LittleEndian.AppendUint16(nil, proofPort), port)
+	hello := fmt.Sprintf("FNET\x00\x00\x05\x00\x00\n\x00\x00%s\x00\x00\x00\x00\x00\x00127.0.0.1:0 127.0.0.1:%d", binary.LittleEndian.AppendUint16(nil, proofPort), port)
 	_, _, err = socket.WriteMsgUnix([]byte(hello), unix.UnixRights(files...), nil)
 	require.NoError(t, err)
 	answer, rights := make([]byte, 20), make([]byte, 64)
