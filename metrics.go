@@ -60,7 +60,8 @@ type Metrics struct {
 	Lanes     []LaneMetrics              // for each lane that has carried a byte, in order
 }
 
-// LaneMetrics counts the program's bytes by the way that they went.
+// LaneMetrics counts the program's bytes by the way that they went. What was written to a fabric and
+// then sent again by TCP may count for both, until that fabric has carried as much again.
 type LaneMetrics struct {
 	Provider, Device        string // of the connections, at the time
 	Lane                    Lane

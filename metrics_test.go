@@ -192,8 +192,17 @@ func TestWaitsAreTraceRegions(t *testing.T) {
 	}
 }
 
+// metricsOf counts the bytes of both lanes, since a busy host can make any endpoint spill.
 func metricsOf(provider string) fabricnet.ProviderMetrics {
-	return fabricnet.ReadMetrics().Providers[provider]
+	all := fabricnet.ReadMetrics()
+	m := all.Providers[provider]
+	m.BytesRead, m.BytesWritten = 0, 0
+	for _, lane := range all.Lanes {
+		if lane.Provider == provider {
+			m.BytesRead, m.BytesWritten = m.BytesRead+lane.BytesRead, m.BytesWritten+lane.BytesWritten
+		}
+	}
+	return m
 }
 
 func eventually(t *testing.T, check func() bool) {

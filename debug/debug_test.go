@@ -39,6 +39,7 @@ func TestPageAndJSONShowLiveConnections(t *testing.T) {
 	require.NoError(t, json.Unmarshal(get("format=JSON&q="+server.LocalAddr().String()).Body.Bytes(), &r))
 	require.Len(t, r.Connections, 2)
 	assert.Equal(t, testenv.Provider(), r.Connections[0].Info.Provider)
+	assert.Equal(t, fabricnet.LaneFabric, r.Connections[0].Lane)
 	assert.EqualValues(t, 2048, r.Connections[0].Stats.BytesRead+r.Connections[1].Stats.BytesRead)
 	assert.EqualValues(t, 4, r.Metrics.Providers[testenv.Provider()].Connections)
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package prometheus_test
 
 import (
@@ -29,7 +31,16 @@ func useEverySeries(t *testing.T) {
 	_, err = client.Write([]byte("hello"))
 	require.NoError(t, err)
 	_, err = io.ReadFull(server, make([]byte, 5))
-	require.NoError(t, errors.Join(err, client.(*fabricnet.Conn).SetLinger(0), client.Close()))
+	require.NoError(t, err)
+	require.NotZero(t, testenv.CutSockets(t, ln.Addr().String()), "this takes the provider tcp")
+	require.Eventually(t, func() bool {
+		var ends int64
+		for _, n := range fabricnet.ReadMetrics().Providers[testenv.Provider()].Recoveries {
+			ends += n
+		}
+		return ends == 2
+	}, time.Minute, time.Millisecond)
+	require.NoError(t, errors.Join(client.(*fabricnet.Conn).SetLinger(0), client.Close()))
 	require.Eventually(t, func() bool {
 		m := fabricnet.ReadMetrics()
 		return len(m.Resets) > 0 && len(m.Providers[testenv.Provider()].Refusals) > 0
@@ -52,10 +63,6 @@ func TestCollectorPassesTheLinterAndCountsByProvider(t *testing.T) {
 	require.Len(t, families, len(descs), "the linter has not seen every series")
 
 	want := strings.ReplaceAll(`
-# HELP fabricnet_written_bytes_total Bytes written to connections.
-# TYPE fabricnet_written_bytes_total counter
-fabricnet_written_bytes_total{provider="FABRIC"} 5
-fabricnet_written_bytes_total{provider="verbs"} 0
 # HELP fabricnet_fallbacks_total Dials that passed over this provider and connected on another.
 # TYPE fabricnet_fallbacks_total counter
 fabricnet_fallbacks_total{cause="unavailable",provider="verbs"} 1
@@ -64,5 +71,17 @@ fabricnet_fallbacks_total{cause="unavailable",provider="verbs"} 1
 fabricnet_refusals_total{cause="backlog",provider="FABRIC"} 1
 `, "FABRIC", testenv.Provider())
 	require.NoError(t, testutil.GatherAndCompare(registry, strings.NewReader(want),
-		"fabricnet_written_bytes_total", "fabricnet_fallbacks_total", "fabricnet_refusals_total"))
+		"fabricnet_fallbacks_total", "fabricnet_refusals_total"))
+
+	// The lane that the bytes have taken depends on whether they were acknowledged before the cut.
+	sums := map[string]float64{}
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			sums[family.GetName()] += m.GetCounter().GetValue()
+		}
+	}
+	for name, sum := range map[string]int{"read_bytes": 5, "lane_read_bytes": 5, "failovers": 2, "recoveries": 2} {
+		require.EqualValues(t, sum, sums["fabricnet_"+name+"_total"], name)
+	}
+	require.GreaterOrEqual(t, sums["fabricnet_lane_written_bytes_total"], 5.0)
 }

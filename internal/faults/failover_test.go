@@ -15,7 +15,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -168,27 +167,6 @@ func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 	}
 }
 
-// cutSockets shuts down this process's TCP connections to an address, and returns their number.
-func cutSockets(t testing.TB, addr string) (cut int) {
-	entries, err := os.ReadDir("/proc/self/fd")
-	require.NoError(t, err)
-	for _, entry := range entries {
-		n, _ := strconv.Atoi(entry.Name())
-		own, err := unix.FcntlInt(uintptr(n), unix.F_DUPFD_CLOEXEC, 0) // The number may soon be another socket's.
-		if err != nil {
-			continue
-		}
-		if peer, _ := unix.Getpeername(own); peer != nil {
-			if ip4, ok := peer.(*unix.SockaddrInet4); ok && netip.AddrPortFrom(netip.AddrFrom4(ip4.Addr), uint16(ip4.Port)).String() == addr {
-				_ = unix.Shutdown(own, unix.SHUT_RDWR) // It may have ended by itself.
-				cut++
-			}
-		}
-		require.NoError(t, unix.Close(own))
-	}
-	return cut
-}
-
 // Each endpoint backs off by itself, so many flap at once.
 func TestAThousandFlapsLeakNothing(t *testing.T) {
 	needTCPProvider(t)
@@ -204,7 +182,7 @@ func TestAThousandFlapsLeakNothing(t *testing.T) {
 	var here, there int
 	for i := range int64(flaps) {
 		require.NoError(t, exchangeOnAll(conns, kib))
-		require.Equal(t, len(conns), cutSockets(t, p.addr))
+		require.Equal(t, len(conns), testenv.CutSockets(t, p.addr))
 		require.NoError(t, exchangeOnAll(conns, 20*kib))
 		requireCounts(t, (i+1)*int64(len(conns)), (i+1)*int64(len(conns)))
 		if i == 0 {

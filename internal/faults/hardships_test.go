@@ -49,7 +49,7 @@ func (s *soak) cutFabric(t *testing.T, rng *rand.Rand, _ *peer) (end func()) {
 	switch {
 	case testenv.Provider() == "tcp":
 		for range 1 + rng.IntN(4) {
-			cutSockets(t, s.targets[rng.IntN(len(s.targets))].Load().addr)
+			testenv.CutSockets(t, s.targets[rng.IntN(len(s.targets))].Load().addr)
 			time.Sleep(time.Duration(rng.IntN(200)) * time.Millisecond)
 		}
 	case testenv.Provider() == "verbs" && os.Getenv("RDMA_DRIVER") == "rxe":
