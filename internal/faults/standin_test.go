@@ -87,7 +87,7 @@ func TestFailedOperationLosesNothingAndLogsTheAdaptersReason(t *testing.T) {
 
 	require.NoError(t, lib.Cause(ofitest.OperationFails))
 	require.NoError(t, exchange(c, 8*mib))
-	require.Greater(t, fabricnet.ReadMetrics().BytesSpilled, int64(4*mib))
+	requireCounts(t, 1, 1)
 	eventually(t, patience(), func() error {
 		if !strings.Contains(warnings.String(), "input/output error (provider error 4: local protection error)") {
 			return fmt.Errorf("the log says %q", warnings.String())
