@@ -1,10 +1,12 @@
 package fabricnet
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/host"
@@ -112,9 +114,18 @@ func spinFromEnv() (time.Duration, error) {
 	return 0, fmt.Errorf("%s is %q: set it to a time with its unit, such as 200us, or to off", spinEnv, value)
 }
 
-func (s *settings) options(network string) transport.Options {
+func (s *settings) options(network string, control transport.Control) transport.Options {
 	return transport.Options{
 		Network: network, KeepAlive: s.KeepAlive, Spin: s.Spin,
-		ReadBuffer: s.ReadBuffer, WriteBuffer: s.WriteBuffer, Exclusive: s.Exclusive, Logger: s.Logger,
+		ReadBuffer: s.ReadBuffer, WriteBuffer: s.WriteBuffer, Exclusive: s.Exclusive, Logger: s.Logger, Control: control,
+	}
+}
+
+func withoutContext(control func(network, address string, c syscall.RawConn) error) transport.Control {
+	if control == nil {
+		return nil
+	}
+	return func(_ context.Context, network, address string, c syscall.RawConn) error {
+		return control(network, address, c)
 	}
 }

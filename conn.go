@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/metrics"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
@@ -20,17 +21,23 @@ type Conn struct {
 	skipped  *transport.Failures // A pointer keeps the type comparable.
 	registry *metrics.Registry
 	cleanup  runtime.Cleanup
+	connHandle
 }
 
 // newConn takes a connection that the registry lists.
-func newConn(registry *metrics.Registry, t transport.Conn, skipped transport.Failures) *Conn {
-	c := &Conn{t: t, label: t.Label(), skipped: &skipped, registry: registry}
+func newConn(registry *metrics.Registry, t transport.Conn, skipped transport.Failures, keepAlive net.KeepAliveConfig) *Conn {
+	if keepAlive.Enable {
+		_ = t.SetKeepAliveConfig(keepAlive) // Package net ignores that error too.
+	}
+	c := &Conn{t: t, label: t.Label(), skipped: &skipped, registry: registry, connHandle: netutil.NewHandle(t)}
 	c.cleanup = runtime.AddCleanup(c, func(t transport.Conn) {
 		registry.Remove(t)
 		t.Abandon()
 	}, t)
 	return c
 }
+
+type connHandle = netutil.Handle[transport.Conn]
 
 var (
 	_ net.Conn      = (*Conn)(nil)

@@ -432,7 +432,7 @@ func liveHeap() int64 {
 
 // heapOfIdle returns what a call of relay holds once it has passed on a byte.
 func heapOfIdle(t *testing.T, source, sink pairFunc, relay func(out, in net.Conn)) int64 {
-	const calls = 20
+	const calls = 128 // The buffers of one spill must not count for much.
 	var ends [calls]struct{ sender, in, out, receiver net.Conn }
 	for i := range ends {
 		ends[i].sender, ends[i].in = source(t)

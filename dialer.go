@@ -4,10 +4,12 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/dial"
 	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
@@ -27,21 +29,29 @@ type Dialer struct {
 	LocalAddr net.Addr
 
 	// FallbackDelay is how long a dial waits for one of the listed providers
-	// before it tries the next beside it. As in [net.Dialer], it is also the wait
+	// before it goes on to the next. As in [net.Dialer], it is also the wait
 	// before the other IP version is tried. A dial with a timeout or a deadline
 	// waits no longer than an equal share of the time that is left.
 	//
-	// Zero means 1 s of silence from a provider and 300 ms from an IP version, or
-	// 10 s in all if the time goes on loading libfabric or opening endpoints. If it
-	// is negative, the next is tried only when one has failed.
+	// Zero means 300 ms of silence, or 10 s in all if the time goes on loading libfabric
+	// or opening endpoints. If it is negative, the next is tried only when one has failed.
 	FallbackDelay time.Duration
 
 	// Resolver looks up names. Nil means net.DefaultResolver.
 	Resolver *net.Resolver
+
+	// KeepAliveConfig takes the place of KeepAlive if its Enable is set, as in [net.Dialer].
+	KeepAliveConfig net.KeepAliveConfig
+
+	// Control and ControlContext are those of [net.Dialer]. Before a fabric is tried, the function gets a
+	// TCP socket that never connects. An error refuses the address on every provider. If it binds or marks
+	// that socket, the dial keeps to TCP. Other options have no effect on a fabric.
+	Control        func(network, address string, c syscall.RawConn) error
+	ControlContext func(ctx context.Context, network, address string, c syscall.RawConn) error
 }
 
 // Dial connects to address as [net.Dial] does, on the first listed provider that reaches it.
-// The network must be "tcp", "tcp4" or "tcp6". The result is a *[Conn].
+// On the networks "tcp", "tcp4" and "tcp6" the result is a *[Conn]. All others are left to package net.
 func Dial(network, address string) (net.Conn, error) {
 	return new(Dialer).Dial(network, address)
 }
@@ -76,6 +86,12 @@ func (d *Dialer) DialAddr(ctx context.Context, address string) (net.Conn, error)
 // DialContext connects to address on the first listed provider that reaches
 // it. The context bounds the dial and has no effect on the connection.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if !netutil.IsTCP(network) {
+		return (&net.Dialer{
+			Timeout: d.Timeout, Deadline: d.Deadline, LocalAddr: d.LocalAddr, FallbackDelay: d.FallbackDelay,
+			Resolver: d.Resolver, Control: d.Control, ControlContext: d.ControlContext,
+		}).DialContext(ctx, network, address)
+	}
 	if d.Timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, d.Timeout)
@@ -93,14 +109,20 @@ func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	var conn net.Conn
-	err = h.Dialer.Dial(ctx, req, func(c transport.Conn, skipped transport.Failures) { conn = newConn(h.Registry, c, skipped) })
+	err = h.Dialer.Dial(ctx, req, func(c transport.Conn, skipped transport.Failures) {
+		conn = newConn(h.Registry, c, skipped, d.KeepAliveConfig)
+	})
 	return conn, err
 }
 
 func (d *Dialer) request(h *host.Host, network, address string) (dial.Request, error) {
 	s, err := d.settle(h)
+	control := d.ControlContext
+	if control == nil {
+		control = withoutContext(d.Control)
+	}
 	return dial.Request{
-		Options: s.options(network), Providers: s.providers, Device: s.Device,
+		Options: s.options(network, control), Providers: s.providers, Device: s.Device,
 		Address: address, LocalAddr: d.LocalAddr, FallbackDelay: d.FallbackDelay, Resolver: d.Resolver,
 	}, err
 }

@@ -13,8 +13,8 @@ var (
 	// from this host, or cannot carry the address. [ProviderInfo.Err] matches it too.
 	ErrUnavailable = provider.ErrUnavailable
 
-	// ErrBacklogFull means that the listener has as many connections waiting for
-	// Accept as it takes. A later dial may succeed.
+	// ErrBacklogFull means that a dial's time has run out while the listener had as
+	// many connections waiting for Accept as it takes. A later dial may succeed.
 	ErrBacklogFull = wire.ErrBacklog
 
 	// ErrMemoryLimit means that this process or the listener's has reached

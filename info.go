@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/host"
+	"github.com/fabricnet/fabricnet/internal/listen"
 	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/transport"
@@ -128,5 +129,26 @@ func Connections() []ConnStatus {
 			Stats: Stats(status.Stats), Unsent: status.Unsent, Idle: status.Idle, RoundTrip: status.RoundTrip,
 		}
 	}
+	return list
+}
+
+func newListenerInfo(l *listen.Listener) ListenerInfo {
+	serving, skipped := l.Status()
+	return ListenerInfo{serving, skips(skipped)}
+}
+
+// ListenerStatus describes an open listener.
+type ListenerStatus struct {
+	Addr netip.AddrPort
+	Info ListenerInfo
+}
+
+// Listeners lists the process's open listeners, in the order of their addresses.
+func Listeners() []ListenerStatus {
+	list := []ListenerStatus{}
+	for _, l := range host.Default().Binder.Open() {
+		list = append(list, ListenerStatus{netutil.AddrPort(l.Addr()), newListenerInfo(l)})
+	}
+	slices.SortFunc(list, func(a, b ListenerStatus) int { return a.Addr.Compare(b.Addr) })
 	return list
 }

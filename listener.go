@@ -22,7 +22,7 @@ type ListenConfig struct {
 	Config
 
 	// Backlog is the most fabric connections that wait for Accept. Further
-	// dials are refused. The default is 4096.
+	// dials wait, as on TCP. The default is 4096.
 	Backlog int
 
 	// MaxConns and MaxConnsPerHost are the most connections that each fabric
@@ -35,11 +35,18 @@ type ListenConfig struct {
 	// and tcp, 4,096 for both on shm, and 256 and 32 on other RDM providers,
 	// whose endpoints can take tens of megabytes.
 	MaxEndpoints, MaxEndpointsPerHost int
+
+	// KeepAliveConfig takes the place of KeepAlive if its Enable is set, as in [net.ListenConfig].
+	KeepAliveConfig net.KeepAliveConfig
+
+	// Control is that of [net.ListenConfig], and gets the TCP socket. If it binds that to an interface or marks
+	// it, the listener keeps to TCP. Of several that share a port by SO_REUSEPORT, one serves the fabrics at a time.
+	Control func(network, address string, c syscall.RawConn) error
 }
 
 // Listen announces on a local address, as [net.Listen] does, on every listed
-// provider that can serve it. The network must be "tcp", "tcp4" or "tcp6".
-// The result is a *[Listener].
+// provider that can serve it. On the networks "tcp", "tcp4" and "tcp6" the
+// result is a *[Listener]. All others are left to package net.
 func Listen(network, address string) (net.Listener, error) {
 	return new(ListenConfig).Listen(context.Background(), network, address)
 }
@@ -47,6 +54,9 @@ func Listen(network, address string) (net.Listener, error) {
 // Listen announces on a local address. See the function [Listen]. The context
 // bounds the call and has no effect on the listener.
 func (lc *ListenConfig) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	if !netutil.IsTCP(network) {
+		return (&net.ListenConfig{Control: lc.Control}).Listen(ctx, network, address)
+	}
 	addrs, err := netutil.Resolve(ctx, net.DefaultResolver, network, address)
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
@@ -77,6 +87,7 @@ func (lc *ListenConfig) Adopt(ctx context.Context, ln net.Listener) (net.Listene
 		return nil, &net.OpError{Op: "listen", Net: "tcp", Err: fmt.Errorf("cannot adopt a %T: it has to be a *net.TCPListener", ln)}
 	}
 	return lc.open(ctx, "tcp", ln.Addr(), func(b *listen.Binder, r listen.Request) (*listen.Listener, error) {
+		r.Drains = true
 		return b.Adopt(ctx, r, tcp)
 	})
 }
@@ -91,13 +102,13 @@ func (lc *ListenConfig) open(ctx context.Context, network string, addr net.Addr,
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
 	}
 	bound, err := bind(h.Binder, listen.Request{
-		Options: s.options(network), Providers: s.providers, OwnList: s.ownList, Backlog: lc.Backlog,
+		Options: s.options(network, withoutContext(lc.Control)), Providers: s.providers, OwnList: s.ownList, Backlog: lc.Backlog,
 		Limits: transport.Limits{Conns: lc.MaxConns, ConnsPerHost: lc.MaxConnsPerHost, Endpoints: lc.MaxEndpoints, EndpointsPerHost: lc.MaxEndpointsPerHost},
 	})
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
 	}
-	l := &Listener{bound, h.Registry}
+	l := &Listener{bound, h.Registry, lc.KeepAliveConfig, netutil.NewHandle(bound)}
 	runtime.AddCleanup(l, func(bound *listen.Listener) { go bound.Close() }, bound) //nolint:errcheck // Nobody is left to tell.
 	return l, nil
 }
@@ -106,9 +117,13 @@ func (lc *ListenConfig) open(ctx context.Context, network string, addr net.Addr,
 // [net.TCPListener] does, and many goroutines may call its methods at once.
 type Listener struct {
 	// The providers' goroutines refer only to bound, so a Listener that its program has dropped can be reclaimed.
-	bound    *listen.Listener
-	registry *metrics.Registry
+	bound     *listen.Listener
+	registry  *metrics.Registry
+	keepAlive net.KeepAliveConfig
+	listenerHandle
 }
+
+type listenerHandle = netutil.Handle[*listen.Listener]
 
 var _ net.Listener = (*Listener)(nil)
 
@@ -129,7 +144,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		return nil, syscall.EINVAL
 	}
 	var conn net.Conn
-	err := l.bound.Accept(func(c transport.Conn) { conn = newConn(l.registry, c, nil) })
+	err := l.bound.Accept(func(c transport.Conn) { conn = newConn(l.registry, c, nil, l.keepAlive) })
 	return conn, l.wrap("accept", err)
 }
 
@@ -165,6 +180,5 @@ func (l *Listener) Info() ListenerInfo {
 	if !l.ok() {
 		return ListenerInfo{}
 	}
-	serving, skipped := l.bound.Status()
-	return ListenerInfo{serving, skips(skipped)}
+	return newListenerInfo(l.bound)
 }

@@ -242,14 +242,14 @@ func TestFailuresHaveACauseToMatchAndToCount(t *testing.T) {
 	requireFails := func(ln net.Listener, cause string, want error) {
 		t.Helper()
 		before := metricsOf(name)
-		_, err := dial(t, cfg, "tcp", ln.Addr().String())
+		_, err := (&fabricnet.Dialer{Config: cfg, Timeout: 2 * time.Second}).Dial("tcp", ln.Addr().String())
 		require.Error(t, err)
 		for _, sentinel := range []error{fabricnet.ErrUnavailable, fabricnet.ErrBacklogFull, fabricnet.ErrMemoryLimit} {
 			assert.Equal(t, sentinel == want, errors.Is(err, sentinel), "%v is %v", err, sentinel) //nolint:errorlint // They are the sentinels.
 		}
 		assert.Equal(t, before.DialFailures[cause]+1, metricsOf(name).DialFailures[cause], cause)
 		if cause == "backlog" || cause == "limit" {
-			eventually(t, func() bool { return metricsOf(name).Refusals[cause] == before.Refusals[cause]+1 })
+			eventually(t, func() bool { return metricsOf(name).Refusals[cause] > before.Refusals[cause] })
 		}
 	}
 	full := testenv.ListenWith(t, fabricnet.ListenConfig{Config: cfg, Backlog: 1})

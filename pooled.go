@@ -23,10 +23,10 @@ func DialPooled(ctx context.Context, network, address string) (net.Conn, error) 
 // DialPooled is [Dialer.DialContext] for connection pools. See the function [DialPooled].
 func (d *Dialer) DialPooled(ctx context.Context, network, address string) (net.Conn, error) {
 	c, err := d.DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
+	if ours, ok := c.(*Conn); ok {
+		return &pooledConn{Conn: ours}, nil
 	}
-	return &pooledConn{Conn: c.(*Conn)}, nil
+	return c, err
 }
 
 // A pooledConn is apart from Conn because other software takes a syscall.Conn's

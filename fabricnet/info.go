@@ -18,8 +18,8 @@ var infoCommand = cmdline.Command{
 	Synopses: []string{"[flags] [HOST[:PORT]]"},
 	Help: `Show the libfabric version, the providers, the RDMA devices and the memory
 limits. With an address, also show which provider a dial would take, judging by
-this host's routes: nothing connects. The exit status is 1 if no listed provider
-is usable, or none has a route to the address.`,
+this host's routes: nothing connects, unless --dial is given. The exit status is 1
+if no listed provider is usable, or none reaches the address.`,
 	Run: runInfo,
 }
 
@@ -74,9 +74,16 @@ type device struct {
 func runInfo(ctx context.Context, flags *cmdline.Flags, args []string) error {
 	providers := flags.Providers()
 	asJSON := flags.Bool("json", false, "print JSON")
+	dial := flags.Bool("dial", false, "connect to HOST:PORT and close again, to see which provider a dial really takes")
 	addresses, err := flags.ParseArgs(args, 1)
 	if err != nil {
 		return err
+	}
+	find := findRoute
+	if *dial {
+		if find = dialRoute; len(addresses) == 0 {
+			return cmdline.Usagef("--dial needs HOST:PORT")
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -86,7 +93,7 @@ func runInfo(ctx context.Context, flags *cmdline.Flags, args []string) error {
 		s.Providers = append(s.Providers, statusOf(narrow(ctx, p)))
 	}
 	if len(addresses) > 0 {
-		if s.Route, err = findRoute(ctx, providers.Config(), addresses[0]); err != nil {
+		if s.Route, err = find(ctx, providers.Config(), addresses[0]); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
@@ -13,6 +14,7 @@ import (
 // A route is the provider that a dial would take, if any.
 type route struct {
 	Address  string           `json:"address"`
+	Dialed   bool             `json:"dialed"`
 	Provider string           `json:"provider,omitzero"`
 	Device   string           `json:"device,omitzero"`
 	Skipped  []providerStatus `json:"skipped,omitzero"`
@@ -28,11 +30,30 @@ func findRoute(ctx context.Context, cfg fabricnet.Config, address string) (*rout
 		return nil, cmdline.Usagef("bad address %q: write HOST or HOST:PORT, such as 127.0.0.1:7000", address)
 	}
 	found, err := (&fabricnet.Dialer{Config: cfg}).Route(ctx, "tcp", net.JoinHostPort(name, service))
-	r := &route{Address: formatRemote(found.Remote), Provider: found.Provider, Device: found.Device}
-	for _, skip := range found.Skipped {
+	return newRoute(formatRemote(found.Remote), found.Info), err
+}
+
+// dialRoute makes a connection, which the server sees.
+func dialRoute(ctx context.Context, cfg fabricnet.Config, address string) (*route, error) {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, cmdline.Usagef("bad address %q: --dial needs HOST:PORT, such as 127.0.0.1:7000", address)
+	}
+	cfg.Logger = nil // The output has the reasons.
+	c, err := (&fabricnet.Dialer{Config: cfg, Timeout: 15 * time.Second}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	r := newRoute(c.RemoteAddr().String(), c.(*fabricnet.Conn).Info())
+	r.Dialed = true
+	return r, c.Close()
+}
+
+func newRoute(address string, info fabricnet.Info) *route {
+	r := &route{Address: address, Provider: info.Provider, Device: info.Device}
+	for _, skip := range info.Skipped {
 		r.Skipped = append(r.Skipped, providerStatus{Name: skip.Provider, Reason: skip.Reason})
 	}
-	return r, err
+	return r
 }
 
 func formatRemote(remote netip.AddrPort) string {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"net"
 	"net/netip"
 	"os"
 	"testing"
@@ -40,10 +41,21 @@ func TestInfoAgreesWithADial(t *testing.T) {
 	assert.Contains(t, names, "kernel")
 }
 
+func TestInfoCanDialToSeeWhatTheServerTakes(t *testing.T) {
+	t.Parallel()
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer ln.Close()
+	args := []string{"info", "--providers", "shm,kernel", ln.Addr().String()}
+	assert.Contains(t, cli(t, args...).succeeds(), "would first try shm")
+	assert.Contains(t, cli(t, append(args, "--dial")...).succeeds(), "took kernel\n  not shm: no listener has shm on that port\n")
+	assert.Contains(t, cli(t, "info", "--dial", "127.0.0.1").fails(2), "--dial needs HOST:PORT")
+}
+
 func TestInfoSaysWhyAProviderIsPassedOver(t *testing.T) {
 	t.Parallel()
 	stdout := cli(t, "info", "--providers", "verbs,kernel", "127.0.0.1").succeeds()
-	assert.Regexp(t, `A dial to 127.0.0.1 takes kernel\n  not verbs: \S`, stdout)
+	assert.Regexp(t, `A dial to 127.0.0.1 would first try kernel\n  not verbs: \S.*\nOnly this host.s routes were read`, stdout)
 	assert.Regexp(t, `\* kernel +usable`, stdout)
 	assert.Regexp(t, `locked memory +\S.* \(ulimit -l\)`, stdout)
 }
@@ -67,7 +79,7 @@ func TestInfoShowsTheRDMADevice(t *testing.T) {
 	stdout := cli(t, "info", testenv.Host()).succeeds()
 	assert.Regexp(t, `RDMA device +`+device+` port \d+: ACTIVE, (InfiniBand|Ethernet, (RoCE v\d|iWARP)).* with MTU \d+`, stdout)
 	assert.Regexp(t, `\n +`+device+`.* `+testenv.Host(), stdout)
-	assert.Contains(t, stdout, "takes "+testenv.Provider()+" ("+device+")")
+	assert.Contains(t, stdout, "would first try "+testenv.Provider()+" ("+device+")")
 }
 
 func TestInfoNamesWhatKeepsVerbsFromWorking(t *testing.T) {

@@ -39,10 +39,15 @@ func (s *survey) text() string {
 	}
 
 	if r := s.Route; r != nil {
-		fmt.Fprintf(&b, "\nA dial to %s takes %s\n", r.Address, onDevice(cmp.Or(r.Provider, "no provider"), r.Device))
+		verb, caveat := "took", ""
+		if !r.Dialed {
+			verb, caveat = "would first try", "Only this host's routes were read. --dial shows what the server takes.\n"
+		}
+		fmt.Fprintf(&b, "\nA dial to %s %s %s\n", r.Address, verb, onDevice(cmp.Or(r.Provider, "no provider"), r.Device))
 		for _, p := range r.Skipped {
 			fmt.Fprintf(&b, "  not %s: %s\n", p.Name, p.Reason)
 		}
+		b.WriteString(caveat)
 	}
 	return b.String()
 }

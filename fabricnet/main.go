@@ -3,6 +3,7 @@
 //
 // Usage:
 //
+//	fabricnet go build ...       build any Go program onto the fabric; also install, run and test
 //	fabricnet info [address]     show providers and devices, and why any is unusable
 //	fabricnet check [address]    test a fabric and print a verdict
 //	fabricnet bench [address]    measure a fabric against package net's TCP
@@ -25,7 +26,7 @@ import (
 	"github.com/fabricnet/fabricnet/fabricnet/internal/cmdline"
 )
 
-var commands = []cmdline.Command{infoCommand, checkCommand, benchCommand, catCommand, forwardCommand}
+var commands = []cmdline.Command{goCommand, infoCommand, checkCommand, benchCommand, catCommand, forwardCommand}
 
 func main() { cmdline.Main("fabricnet", run) }
 

@@ -147,6 +147,12 @@ func (p *process) succeeds() (stdout string) {
 	return stdout
 }
 
+func (p *process) fails(code int) (stderr string) {
+	p.t.Helper()
+	_, stderr = p.exits(code)
+	return stderr
+}
+
 // bounded closes c with the test, and keeps its calls from hanging.
 func bounded(t *testing.T, c net.Conn) duplex {
 	t.Helper()

@@ -110,6 +110,7 @@ var ofLane = []series[lane, int64]{
 var (
 	blocked = desc("blocked_seconds_total", "Time that writes have waited for credit.")
 	resets  = desc("resets_total", "Connections that broke.", "cause")
+	serving = desc("listeners", "Listeners that serve an address on a provider. It is 0 if they have had to skip that.", "address", "provider")
 )
 
 func (collector) Describe(to chan<- *prometheus.Desc) {
@@ -119,6 +120,7 @@ func (collector) Describe(to chan<- *prometheus.Desc) {
 	describe(to, ofLane)
 	to <- blocked
 	to <- resets
+	to <- serving
 }
 
 func describe[T, V any](to chan<- *prometheus.Desc, all []series[T, V]) {
@@ -128,6 +130,7 @@ func describe[T, V any](to chan<- *prometheus.Desc, all []series[T, V]) {
 }
 
 func (collector) Collect(to chan<- prometheus.Metric) {
+	collectListeners(to)
 	m := fabricnet.ReadMetrics()
 	for _, s := range ofProcess {
 		to <- prometheus.MustNewConstMetric(s.desc, s.kind, float64(s.value(m)))
@@ -150,5 +153,20 @@ func (collector) Collect(to chan<- prometheus.Metric) {
 				to <- prometheus.MustNewConstMetric(s.desc, s.kind, float64(n), name, cause)
 			}
 		}
+	}
+}
+
+func collectListeners(to chan<- prometheus.Metric) {
+	counts := map[[2]string]float64{} // Several may share a port.
+	for _, l := range fabricnet.Listeners() {
+		for _, name := range l.Info.Providers {
+			counts[[2]string{l.Addr.String(), name}]++
+		}
+		for _, skip := range l.Info.Skipped {
+			counts[[2]string{l.Addr.String(), skip.Provider}] += 0
+		}
+	}
+	for labels, n := range counts {
+		to <- prometheus.MustNewConstMetric(serving, gauge, n, labels[:]...)
 	}
 }

@@ -19,12 +19,12 @@ import (
 )
 
 // useEverySeries gives each series that has labels a value.
-func useEverySeries(t *testing.T) {
-	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: testenv.Config(), Backlog: 1})
+func useEverySeries(t *testing.T) (address string) {
 	dialer := fabricnet.Dialer{Config: fabricnet.Config{Providers: []string{"verbs", testenv.Provider()}}}
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: dialer.Config, Backlog: 1})
 	client, err := dialer.Dial("tcp", ln.Addr().String())
 	require.NoError(t, err)
-	_, err = (&fabricnet.Dialer{Config: testenv.Config()}).Dial("tcp", ln.Addr().String())
+	_, err = (&fabricnet.Dialer{Config: testenv.Config(), Timeout: time.Second}).Dial("tcp", ln.Addr().String())
 	require.ErrorIs(t, err, fabricnet.ErrBacklogFull)
 
 	server := testenv.Accept(t, ln)
@@ -45,10 +45,11 @@ func useEverySeries(t *testing.T) {
 		m := fabricnet.ReadMetrics()
 		return len(m.Resets) > 0 && len(m.Providers[testenv.Provider()].Refusals) > 0
 	}, time.Minute, time.Millisecond)
+	return ln.Addr().String()
 }
 
 func TestCollectorPassesTheLinterAndCountsByProvider(t *testing.T) {
-	useEverySeries(t)
+	address := useEverySeries(t)
 	collector := fabricprom.NewCollector()
 	problems, err := testutil.CollectAndLint(collector)
 	require.NoError(t, err)
@@ -66,12 +67,13 @@ func TestCollectorPassesTheLinterAndCountsByProvider(t *testing.T) {
 # HELP fabricnet_fallbacks_total Dials that passed over this provider and connected on another.
 # TYPE fabricnet_fallbacks_total counter
 fabricnet_fallbacks_total{cause="unavailable",provider="verbs"} 1
-# HELP fabricnet_refusals_total Clients that a listener turned away.
-# TYPE fabricnet_refusals_total counter
-fabricnet_refusals_total{cause="backlog",provider="FABRIC"} 1
+# HELP fabricnet_listeners Listeners that serve an address on a provider. It is 0 if they have had to skip that.
+# TYPE fabricnet_listeners gauge
+fabricnet_listeners{address="`+address+`",provider="FABRIC"} 1
+fabricnet_listeners{address="`+address+`",provider="verbs"} 0
 `, "FABRIC", testenv.Provider())
 	require.NoError(t, testutil.GatherAndCompare(registry, strings.NewReader(want),
-		"fabricnet_fallbacks_total", "fabricnet_refusals_total"))
+		"fabricnet_fallbacks_total", "fabricnet_listeners"))
 
 	// The lane that the bytes have taken depends on whether they were acknowledged before the cut.
 	sums := map[string]float64{}

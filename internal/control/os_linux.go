@@ -55,7 +55,7 @@ func sockaddr(addr netip.AddrPort) (family int, _ unix.Sockaddr) {
 
 // Listen implements [Network].
 func (OS) Listen(network string, addr netip.AddrPort) (net.Listener, error) {
-	ln, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), network, addr.String())
+	ln, err := (&net.ListenConfig{KeepAlive: -1}).Listen(netutil.Plain(context.Background()), network, addr.String())
 	return ln, netutil.Cause(err)
 }
 

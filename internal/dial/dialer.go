@@ -2,13 +2,13 @@
 package dial
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net"
 	"net/netip"
 	"time"
 
+	"github.com/fabricnet/fabricnet/internal/kernel"
 	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/provider"
@@ -17,14 +17,15 @@ import (
 
 // A Dialer makes the dials of one host. Any goroutine may call its methods.
 type Dialer struct {
-	system    provider.System
-	registry  *metrics.Registry
-	deadPaths deadPathSet
+	system   provider.System
+	registry *metrics.Registry
+	kernel   *kernel.Provider
+	memory   memory
 }
 
 // NewDialer returns a dialer that counts and lists its connections in the registry.
-func NewDialer(system provider.System, registry *metrics.Registry) *Dialer {
-	return &Dialer{system: system, registry: registry}
+func NewDialer(system provider.System, kernel *kernel.Provider, registry *metrics.Registry) *Dialer {
+	return &Dialer{system: system, kernel: kernel, registry: registry}
 }
 
 // A Request is a fabricnet.Dialer, checked, and the arguments of one call.
@@ -42,21 +43,21 @@ type Request struct {
 // That comes before the program's hooks and logger run, so that a panic there leaks nothing. The error is a *[net.OpError].
 func (d *Dialer) Dial(ctx context.Context, req Request, own func(transport.Conn, transport.Failures)) error {
 	ctx, trace := takeConnectTrace(ctx, req.Network)
-	r, err := newRoute(ctx, d, req, trace)
+	local, remotes, err := addresses(ctx, &req)
 	if err != nil {
 		return &net.OpError{Op: "dial", Net: req.Network, Err: err}
 	}
-	c, skipped, err := r.dial(ctx)
+	r := newRoute(d, &req, local, remotes, trace)
+	c, err := r.dial(ctx)
 	if err != nil {
-		if ctx.Err() != nil {
-			err = netutil.ContextError{Err: ctx.Err()}
-		}
+		r.noteFailure()
 		trace.end(nil, err)
-		return &net.OpError{Op: "dial", Net: req.Network, Source: req.LocalAddr, Addr: netutil.TCPAddr(r.remotes[0]), Err: err}
+		return &net.OpError{Op: "dial", Net: req.Network, Source: req.LocalAddr, Addr: netutil.TCPAddr(remotes[0]), Err: err}
 	}
+	skipped := r.noteSuccess(c)
 	d.registry.AddDialed(c, skipped)
 	own(c, skipped)
-	r.noteFallbacks(c, skipped)
+	r.reportFallbacks(c.Label(), skipped)
 	trace.end(c, nil)
 	label := c.Label()
 	d.registry.Dials.Add(label.Provider, "")
@@ -73,25 +74,19 @@ type Plan struct {
 
 // Plan goes through providers and addresses in a dial's order, and connects nothing.
 func (d *Dialer) Plan(ctx context.Context, req Request) (Plan, error) {
-	r, err := newRoute(ctx, d, req, nil)
+	local, remotes, err := addresses(ctx, &req)
 	if err != nil {
 		return Plan{}, err
 	}
-	var skipped transport.Failures
-	for _, p := range r.providers {
-		why := r.ruleOut(p)
-		if why == nil {
-			why = p.Check(ctx)
+	r := newRoute(d, &req, local, remotes, nil)
+	for _, s := range r.steps {
+		var device string
+		if s.err = s.provider.Check(ctx); s.err == nil {
+			device, s.err = s.provider.Reach(ctx, netip.AddrPortFrom(s.remote.Addr(), max(s.remote.Port(), 1))) // Some systems refuse port 0.
 		}
-		for i, usable := 0, why == nil; usable && i < len(r.remotes); i++ {
-			remote := r.remotes[i]
-			device, err := p.Reach(ctx, netip.AddrPortFrom(remote.Addr(), max(remote.Port(), 1))) // Some systems refuse port 0.
-			if err == nil {
-				return Plan{remote, p.Traits().Name, device, skipped}, nil
-			}
-			why = cmp.Or(why, err)
+		if name := s.provider.Traits().Name; s.err == nil {
+			return Plan{s.remote, name, device, r.failuresBefore(name)}, nil
 		}
-		skipped = append(skipped, transport.Failure{Provider: p.Traits().Name, Err: why})
 	}
-	return Plan{Remote: r.remotes[0], Skipped: skipped}, nil
+	return Plan{Remote: remotes[0], Skipped: r.failures()}, nil
 }

@@ -4,62 +4,71 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
+	"fmt"
 	"net/netip"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/fabricnet/fabricnet/internal/metrics"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/transport"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// These are the defaults of Dialer.FallbackDelay: before the next provider, and,
-// as in package net, before the other address family.
 const (
-	providerDelay = time.Second
-	familyDelay   = 300 * time.Millisecond
+	// defaultDelay is that of Dialer.FallbackDelay, as in package net.
+	defaultDelay = 300 * time.Millisecond
+	// portDelay takes its place for a fabric that listens on the TCP port. The provider kernel
+	// would connect to a slow listener there too, and get a connection that carries nothing.
+	portDelay = time.Second
+	// busyLimit is how long a dial waits by default for a provider that is slow, but not silent.
+	busyLimit = 10 * time.Second
+	// dialLimit is how long Linux goes on with a connect that gets no answer.
+	dialLimit = 127 * time.Second
+	// The pause between two rounds is half of the dial's time so far, within these bounds.
+	leastPause, mostPause = 5 * time.Millisecond, time.Second
 )
 
-// busyLimit is how long a dial waits by default for an attempt that is slow, but not silent.
-const busyLimit = 10 * time.Second
-
-// A route is one dial, with its addresses resolved.
+// A route is one dial, with its addresses resolved. It takes one step at a time, so no connection is
+// made that could lose a race. A fabric's step leaves its connect to the session when it gives up.
 type route struct {
 	dialer    *Dialer
-	options   transport.Options
-	device    string
+	request   *Request
 	providers []transport.Provider
-	absent    []error        // for each provider, why it is known not to reach any of remotes, or nil
 	local     netip.AddrPort // whose address or port may be unset
 	remotes   []netip.AddrPort
-	delay     time.Duration // Dialer.FallbackDelay
 	trace     *connectTrace // which may be nil
-	// namespace is the caller's network namespace, if that is not the process's
-	// and the dial has a choice to make.
-	namespace string
+	namespace string        // the caller's network namespace, if that is not the process's
+
+	steps []*step
+	// absent has, for each provider that has no step, the reason.
+	absent []error
+	vetted map[netip.AddrPort]error
+	// outlasted is why the last step that is to be repeated has failed.
+	outlasted error
 }
 
-func newRoute(ctx context.Context, d *Dialer, req Request, trace *connectTrace) (*route, error) {
-	local, remotes, err := addresses(ctx, &req)
-	if err != nil {
-		return nil, err
+// A step is a fabric and one address, or the provider kernel and all of them.
+type step struct {
+	provider transport.Provider
+	remote   netip.AddrPort
+	err      error // It is nil until the step has failed.
+	shunned  bool  // The error is an earlier dial's.
+}
+
+func newRoute(d *Dialer, req *Request, local netip.AddrPort, remotes []netip.AddrPort, trace *connectTrace) *route {
+	r := &route{dialer: d, request: req, providers: kernelAfterItsPort(req.Providers), local: local, remotes: remotes, trace: trace}
+	if r.listSteps(transport.Provider.Absence); len(r.steps) == 0 { // There is nothing better to do than to look again.
+		r.listSteps(func(transport.Provider) error { return nil })
 	}
-	r := &route{
-		dialer: d, options: req.Options, device: req.Device, providers: kernelAfterItsPort(req.Providers),
-		local: local, remotes: remotes, delay: req.FallbackDelay, trace: trace,
-	}
-	if r.findAbsent() != 1 || len(r.remotes) > 1 {
+	if len(remotes) > 1 || slices.ContainsFunc(r.steps, func(s *step) bool { return !transport.IsKernel(s.provider) }) {
 		r.namespace = d.system.ForeignNamespace()
 	}
-	return r, nil
+	return r
 }
 
-// kernelAfterItsPort moves kernel behind the fabrics that listen on the TCP port. It would
-// connect to their listeners too, and get a connection that carries nothing.
+// kernelAfterItsPort moves kernel behind the fabrics that listen on the TCP port.
 func kernelAfterItsPort(list []transport.Provider) []transport.Provider {
 	at := slices.IndexFunc(list, transport.IsKernel)
 	for i := len(list) - 1; at >= 0 && i > at; i-- {
@@ -70,235 +79,195 @@ func kernelAfterItsPort(list []transport.Provider) []transport.Provider {
 	return list
 }
 
-// dial connects on the first provider that answers, and returns why those listed before it did not.
-func (r *route) dial(ctx context.Context) (transport.Conn, transport.Failures, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, nil, err
-	}
-	attempts := make([]*attempt, len(r.providers))
-	for i, p := range r.providers {
-		attempts[i] = r.attempt(p)
-	}
-	decided := r.race(r.order(ctx, attempts), providerDelay).run(ctx)
-
-	fails := make(transport.Failures, len(attempts))
-	for i, a := range attempts {
-		fails[i] = transport.Failure{Provider: r.providers[i].Traits().Name, Err: a.err}
-	}
-	if decided == nil || decided.err != nil {
-		r.countFailures(ctx, attempts, fails)
-	}
-	switch {
-	case decided == nil && ctx.Err() != nil:
-		return nil, nil, ctx.Err()
-	case decided == nil:
-		return nil, nil, fails.Err()
-	case decided.err != nil:
-		return nil, nil, decided.err
-	}
-	winner := slices.Index(attempts, decided)
-	if len(attempts) > 1 {
-		r.dialer.deadPaths.remove(r.path(r.providers[winner]))
-	}
-	return decided.conn, fails[:winner], nil
-}
-
-// countFailures follows a dial that has failed. It leaves out the providers that were not tried.
-func (r *route) countFailures(ctx context.Context, attempts []*attempt, fails transport.Failures) {
-	for i, f := range fails {
-		if !attempts[i].began.IsZero() || provider.IsUnavailable(f.Err) {
-			// An attempt without an error of its own was still under way.
-			r.dialer.registry.DialFailures.Add(f.Provider, metrics.FailureCause(cmp.Or(f.Err, ctx.Err(), context.Canceled)))
-		}
-	}
-}
-
-func (r *route) race(attempts []*attempt, defaultDelay time.Duration) race {
-	return race{attempts: attempts, delay: cmp.Or(r.delay, defaultDelay), limit: cmp.Or(r.delay, busyLimit), onThread: r.namespace != ""}
-}
-
-// attempt prepares a dial on p, which may have to be loaded first.
-func (r *route) attempt(p transport.Provider) *attempt {
-	watch := new(stopwatch)
-	// kernel would connect to p's listener too, and get a connection that loses what is written
-	// to it. So a dial that is short of time fails, and does not take that risk.
-	besideKernel := !transport.IsKernel(p) && slices.ContainsFunc(r.providers, transport.IsKernel)
-	sharesPort := p.Traits().TCPPort && besideKernel
-	return &attempt{watch: watch, onlySilence: sharesPort, dial: func(ctx context.Context) (transport.Conn, error) {
-		if err := r.ruleOut(p); err != nil {
-			return nil, err
-		}
-		loaded := watch.pause("this process was still loading libfabric")
-		err := p.Check(ctx)
-		loaded()
-		if err != nil {
-			return nil, err
-		}
-		c, err := r.dialFamilies(ctx, p, watch)
-		if refusal, ok := errors.AsType[*wire.RejectedError](err); ok && (sharesPort || refusal.NoPlain && besideKernel) {
-			err = portHolderError{err}
-		}
-		return c, err
-	}}
-}
-
-// A portHolderError is a refusal from the listener that has the TCP port. The provider
-// kernel would reach that listener too, which cannot serve it.
-type portHolderError struct{ error }
-
-func (e portHolderError) Unwrap() error { return e.error }
-
-// ruleOut returns why p can reach none of the addresses, if that is plain without loading it.
-func (r *route) ruleOut(p transport.Provider) (first error) {
-	for _, remote := range r.remotes {
-		err := p.RuleOut(remote.Addr(), syscall.ENETUNREACH)
-		if err == nil {
-			return nil
-		}
-		first = cmp.Or(first, err)
-	}
-	return first
-}
-
-// findAbsent sets r.absent, and returns the number of providers that are left.
-func (r *route) findAbsent() (present int) {
+func (r *route) listSteps(absence func(transport.Provider) error) {
 	r.absent = make([]error, len(r.providers))
 	for i, p := range r.providers {
-		r.absent[i] = cmp.Or(r.ruleOut(p), p.Absence())
-		if r.absent[i] == nil {
-			present++
+		for _, remote := range r.remotes {
+			if err := cmp.Or(p.RuleOut(remote.Addr(), syscall.ENETUNREACH), absence(p)); err != nil {
+				r.absent[i] = cmp.Or(r.absent[i], err)
+				continue
+			}
+			if r.steps = append(r.steps, &step{provider: p, remote: remote}); transport.IsKernel(p) {
+				break
+			}
 		}
 	}
-	return present
 }
 
-// order takes an attempt for each provider, and returns those worth making, the
-// most promising first. It gives each that it leaves out or puts off its reason.
-func (r *route) order(ctx context.Context, attempts []*attempt) []*attempt {
-	present := 0
-	for i, a := range attempts {
-		a.err = r.absent[i]
-		if a.err == nil {
-			present++
+func (r *route) hasKernel() bool { return slices.ContainsFunc(r.providers, transport.IsKernel) }
+
+// sharesPort reports whether the provider kernel would reach a listener of p's too.
+func (r *route) sharesPort(p transport.Provider) bool {
+	return p.Traits().TCPPort && !transport.IsKernel(p) && r.hasKernel()
+}
+
+// dial goes through the steps, and then again through those that ran out of time or met a full backlog.
+func (r *route) dial(ctx context.Context) (transport.Conn, error) {
+	began := time.Now()
+	for round, steps := 0, r.steps; ; round++ {
+		c, again, err := r.round(ctx, round, steps)
+		switch spent := time.Since(began); {
+		case c != nil:
+			return c, nil
+		case ctx.Err() != nil:
+			return nil, r.timedOut(netutil.ContextError{Err: ctx.Err()})
+		case len(again) == 0:
+			return nil, cmp.Or(err, r.failure())
+		case spent >= dialLimit:
+			return nil, r.timedOut(syscall.ETIMEDOUT)
+		default:
+			select {
+			case <-time.After(min(max(spent/2, leastPause), mostPause)):
+				r.dialer.system.Woken()
+			case <-ctx.Done():
+			}
 		}
+		steps = again
 	}
-	if present == 0 { // There is nothing better to do than to look again.
-		return attempts
-	}
-	patience := min(cmp.Or(r.delay, providerDelay), shareOf(ctx, present))
-	var first, last []*attempt
-	for i, a := range attempts {
-		if a.err != nil {
-			continue
+}
+
+// round returns a connection, or the steps to repeat, or a refusal that no other step must get round.
+func (r *route) round(ctx context.Context, round int, steps []*step) (c transport.Conn, again []*step, final error) {
+	for i, s := range steps {
+		if ctx.Err() != nil {
+			break
 		}
-		if present > 1 && r.delay >= 0 {
-			a.err = r.dialer.deadPaths.check(r.path(r.providers[i]), patience)
-		}
-		if a.err == nil {
-			first = append(first, a)
+		var err error
+		if transport.IsKernel(s.provider) {
+			r.outlasted = nil
+			c, err = r.dialKernel(ctx, s.provider)
 		} else {
-			last = append(last, a)
+			c, err = r.dialFabric(ctx, s, r.allowance(ctx, round, steps[i:], len(again) == 0))
+		}
+		if err == nil || ctx.Err() == nil || s.err == nil { // The end of the dial's time says less than an earlier round.
+			s.err = err
+		}
+		refusal, refused := errors.AsType[*wire.RejectedError](s.err)
+		switch {
+		case s.err == nil:
+			return c, nil, nil
+		case errors.Is(s.err, wire.ErrBacklog):
+			r.outlasted = errBacklog
+			return nil, steps[i:], nil
+		case refused && (!refusal.ConcernsProvider() || r.sharesPort(s.provider) || refusal.NoPlain && r.hasKernel()):
+			return nil, nil, s.err
+		case ctx.Err() == nil && (s.shunned || netutil.IsTimeout(s.err)):
+			again = append(again, s)
+			if _, late := errors.AsType[lateError](s.err); !late && !s.shunned {
+				r.outlasted = s.err
+			}
 		}
 	}
-	return append(first, last...)
-}
-
-func (r *route) path(p transport.Provider) path {
-	remote := r.remotes[0]
-	if p.Traits().CrossesLinks && len(r.remotes) == 1 { // Of several, another than the first may be the silent one.
-		remote = netip.AddrPortFrom(remote.Addr(), 0)
+	if r.hasKernel() { // No fabric gets in where TCP does not.
+		return nil, nil, nil
 	}
-	return path{p.Traits().Name, r.device, r.namespace, r.local.Addr(), remote}
+	return nil, again, nil
 }
 
-// noteFallbacks takes the failures of the providers listed before c's.
-func (r *route) noteFallbacks(c transport.Conn, fails transport.Failures) {
-	label := c.Label()
-	for i, f := range fails {
-		// A slow listener that has the TCP port is silent too, and later dials must not pass it over for kernel.
-		mayHoldPort := r.providers[i].Traits().TCPPort && label.Provider == transport.Kernel
-		if silence, ok := errors.AsType[silenceError](f.Err); ok && !mayHoldPort {
-			r.dialer.deadPaths.add(r.path(r.providers[i]), silence)
+// An allowance is how long a step may hear nothing, and how long it may take in all. Zero means no bound.
+type allowance struct {
+	silence, total time.Duration
+	mayShun        bool
+}
+
+// allowance is for the first of the steps that are left. It doubles with each round, for a connect that cannot outlive its step.
+func (r *route) allowance(ctx context.Context, round int, left []*step, noneToRepeat bool) allowance {
+	delay := r.request.FallbackDelay
+	alone := len(left) == 1 && noneToRepeat && !r.hasKernel()
+	if delay < 0 || alone || errors.Is(left[0].err, wire.ErrBacklog) {
+		return allowance{}
+	}
+	if r.sharesPort(left[0].provider) { // A dial that is short of time fails, and takes no risk.
+		return allowance{silence: cmp.Or(delay, portDelay)}
+	}
+	scale := time.Duration(1) << min(round, 5)
+	a := allowance{cmp.Or(delay, defaultDelay) * scale, cmp.Or(delay, busyLimit) * scale, round == 0}
+	if deadline, ok := ctx.Deadline(); ok {
+		a.total = min(a.total, max(time.Until(deadline)/time.Duration(len(left)), 1))
+	}
+	if a.silence >= a.total { // A step that ends then is to blame the silence.
+		a.silence = max(a.total*9/10, 1)
+	}
+	return a
+}
+
+// dialFabric takes a step, on a provider that may have to be loaded first.
+func (r *route) dialFabric(ctx context.Context, s *step, a allowance) (transport.Conn, error) {
+	part := ctx
+	if a.total != 0 {
+		var cancel context.CancelFunc
+		part, cancel = context.WithTimeout(ctx, a.total)
+		defer cancel()
+	}
+	o := r.optionsFor(s.remote)
+	if o.Patience = a.silence; a.mayShun {
+		o.Shun, o.Look = r.dialer.memory.recall(r.place(s), a.silence)
+		if earlier := r.silenceOf(s.provider); o.Shun == nil && earlier != nil { // A name with many addresses must not pay for each.
+			o.Shun, o.Look = earlier, func(error) {}
 		}
-		level := slog.LevelWarn
-		if provider.IsUnavailable(f.Err) {
-			level = slog.LevelInfo
-		}
-		r.dialer.registry.Fallbacks.Add(f.Provider, metrics.FailureCause(f.Err))
-		metrics.Log(r.options.Logger, level, "fell back", "from", f.Provider, "to", label.Provider, "remote", label.Remote, "reason", f.Err)
 	}
+	var c transport.Conn
+	waited, err := "this process was still loading libfabric", s.provider.Check(part)
+	if err == nil {
+		r.trace.start(s.remote)
+		if err = r.vet(part, s.remote); err == nil {
+			waited = "an endpoint was still opening"
+			c, err = s.provider.Dial(part, o)
+		}
+		r.trace.note(s.remote, err)
+	}
+	s.shunned = err != nil && err == o.Shun //nolint:errorlint // It comes back bare.
+	switch {
+	case errors.Is(err, transport.ErrSilent) && !s.shunned:
+		err = silent(a.silence)
+	case err != nil && part.Err() != nil && ctx.Err() == nil:
+		err = lateError{text: fmt.Sprintf("not ready within %v: %s; a longer timeout or Dialer.FallbackDelay would wait for that", a.total.Round(time.Millisecond), waited)}
+	}
+	return c, err
 }
 
-// dialFamilies races the addresses of one family against those of the other, on p.
-func (r *route) dialFamilies(ctx context.Context, p transport.Provider, watch *stopwatch) (transport.Conn, error) {
-	var primary, other []netip.AddrPort
-	for _, remote := range r.remotes {
-		if r.delay < 0 || remote.Addr().Is4() == r.remotes[0].Addr().Is4() {
-			primary = append(primary, remote)
-		} else {
-			other = append(other, remote)
+// silenceOf returns the error of a step on p that has met silence, if TCP is there to take the dial.
+func (r *route) silenceOf(p transport.Provider) error {
+	for _, s := range r.steps {
+		if late, _ := errors.AsType[lateError](s.err); s.provider == p && late.silence > 0 && r.hasKernel() {
+			return s.err
 		}
 	}
-	if len(other) == 0 {
-		return r.dialEach(ctx, p, primary, watch)
-	}
-	family := func(remotes []netip.AddrPort) *attempt {
-		return &attempt{watch: watch, dial: func(ctx context.Context) (transport.Conn, error) { return r.dialEach(ctx, p, remotes, watch) }}
-	}
-	first, second := family(primary), family(other)
-	switch decided := r.race([]*attempt{first, second}, familyDelay).run(ctx); {
-	case decided != nil:
-		return decided.conn, decided.err
-	case ctx.Err() != nil:
-		return nil, netutil.ContextError{Err: ctx.Err()}
-	}
-	return nil, mostTelling(first.err, second.err)
+	return nil
 }
 
-// dialEach tries each address in turn on p.
-func (r *route) dialEach(ctx context.Context, p transport.Provider, remotes []netip.AddrPort, watch *stopwatch) (transport.Conn, error) {
-	var failed error
-	for i, remote := range remotes {
-		local := r.local
-		if !local.Addr().IsValid() && local.Port() != 0 {
-			local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
+func (r *route) optionsFor(remote netip.AddrPort) transport.DialOptions {
+	local := r.local
+	if !local.Addr().IsValid() && local.Port() != 0 {
+		local = netip.AddrPortFrom(wildcardLike(remote.Addr()), local.Port())
+	}
+	o := transport.DialOptions{Options: r.request.Options, Local: local, Remote: remote}
+	o.OnThread = r.namespace != ""
+	return o
+}
+
+func (r *route) place(s *step) place {
+	return place{s.provider.Traits().Name, r.request.Device, r.namespace, r.local.Addr(), s.remote}
+}
+
+// vet asks the program's Control function about an address, once for all fabrics.
+func (r *route) vet(ctx context.Context, remote netip.AddrPort) error {
+	if r.request.Control == nil {
+		return nil
+	}
+	err, known := r.vetted[remote]
+	if !known {
+		steering, refusal := r.dialer.kernel.Vet(ctx, r.optionsFor(remote))
+		switch {
+		case refusal != nil:
+			err = vetoError{refusal}
+		case steering != "":
+			err = provider.Unavailablef("Dialer.Control has %s, which only TCP obeys", steering)
 		}
-		part, cancel := shareDeadline(ctx, len(remotes)-i)
-		r.trace.start(remote)
-		c, err := p.Dial(part, transport.DialOptions{Options: r.options, Local: local, Remote: remote, Pause: watch.pause})
-		if err != nil && part.Err() != nil {
-			err = netutil.ContextError{Err: part.Err()}
+		if r.vetted == nil {
+			r.vetted = make(map[netip.AddrPort]error)
 		}
-		cancel()
-		r.trace.note(remote, err)
-		if err == nil || final(err) || ctx.Err() != nil {
-			return c, err
-		}
-		failed = mostTelling(failed, err)
+		r.vetted[remote] = err
 	}
-	return nil, failed
-}
-
-// shareDeadline gives one of n remaining addresses its share of the time left.
-func shareDeadline(ctx context.Context, n int) (context.Context, context.CancelFunc) {
-	const least = 2 * time.Second
-	if _, ok := ctx.Deadline(); !ok || n == 1 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, max(shareOf(ctx, n), least))
-}
-
-// mostTelling picks among the errors of two addresses. It is the first, as in
-// package net, unless the second address got further.
-func mostTelling(first, second error) error {
-	if first == nil || provider.IsUnavailable(first) || rejected(second) && !rejected(first) {
-		return second
-	}
-	return first
-}
-
-// rejected reports whether a fabricnet listener has turned the dial down.
-func rejected(err error) bool {
-	_, ok := errors.AsType[*wire.RejectedError](err)
-	return ok
+	return err
 }

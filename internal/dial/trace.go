@@ -19,15 +19,13 @@ type connectTrace struct {
 	hooks   *httptrace.ClientTrace
 	network string
 
-	mu    sync.Mutex // The mutex is held during ConnectStart, which ConnectDone must not overtake.
+	mu    sync.Mutex // The two IP versions may be tried at once.
 	tried []triedAddr
-	ended bool
 }
 
 type triedAddr struct {
-	addr    netip.AddrPort
-	running int   // attempts that have not ended
-	err     error // of the last that has, unless one is running
+	addr netip.AddrPort
+	err  error // of the last attempt
 }
 
 // takeConnectTrace returns a context in which package net reports lookups, and not
@@ -64,15 +62,11 @@ func (t *connectTrace) start(addr netip.AddrPort) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended {
-		return
-	}
 	if i := t.index(addr); i >= 0 {
-		t.tried[i].running++
 		t.tried[i].err = nil
 		return
 	}
-	t.tried = append(t.tried, triedAddr{addr: addr, running: 1})
+	t.tried = append(t.tried, triedAddr{addr: addr})
 	if t.hooks.ConnectStart != nil {
 		t.hooks.ConnectStart(t.network, addr.String())
 	}
@@ -84,14 +78,7 @@ func (t *connectTrace) note(addr netip.AddrPort, err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended {
-		return
-	}
-	a := &t.tried[t.index(addr)]
-	a.running--
-	if a.running == 0 {
-		a.err = err
-	}
+	t.tried[t.index(addr)].err = err
 }
 
 // end takes the dial's outcome. Until then, any address may be tried again.
@@ -99,9 +86,6 @@ func (t *connectTrace) end(c transport.Conn, err error) {
 	if t == nil {
 		return
 	}
-	t.mu.Lock()
-	t.ended = true
-	t.mu.Unlock()
 	if t.hooks.ConnectDone == nil {
 		return
 	}

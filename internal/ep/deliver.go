@@ -76,6 +76,8 @@ func (e *Endpoint) deliverStep(id uint32, step wire.Step) error {
 	case step.Kind == wire.StepHangUp:
 		l.end(syscall.ECONNRESET)
 	case l.opening == nil && step.Kind == wire.StepHeld: // The sockets have got in after the dialer gave up on them.
+	case l.confirmer != nil && step.Kind == wire.StepQueued:
+		l.wakeConfirmer()
 	case l.opening == nil:
 		l.Reset(wire.Violation("it sent a step of the handshake on a link that is open"))
 	default:

@@ -94,9 +94,8 @@ func (n *Entry) Begin(e *Endpoint, welcome wire.Greeting, local, remote netip.Ad
 // Finish follows Begin, without the lock. It returns the first link, which has yet to be
 // confirmed, or else ends the endpoint. A dial that wants no link gets nil.
 func (n *Entry) Finish(ctx context.Context) (*Link, error) {
-	resume := n.options.Answered()
+	n.options.Silent(false)
 	err := n.getIn(ctx)
-	resume()
 	if err == nil && !n.vouched && n.options.Ticket.ID != 0 {
 		err = &BarredError{errors.New("its control sockets have not got in")}
 	}

@@ -16,6 +16,7 @@ type acceptor struct {
 	fabric    fabric
 	options   transport.ListenOptions
 	strangers metrics.Throttle // Health checks by plain TCP would otherwise fill the log.
+	overflows metrics.Throttle // So would the dials that wait for the backlog.
 }
 
 func (a *acceptor) Reserve() bool               { return a.options.Queue.Reserve() }
@@ -30,6 +31,9 @@ func (a *acceptor) Deliver(l *ep.Link) bool {
 func (a *acceptor) Refused(client netip.AddrPort, why error) {
 	p, registry := a.fabric.p, a.fabric.stack.Registry
 	registry.Refusals.Add(p.Name, metrics.FailureCause(why))
+	if errors.Is(why, wire.Refusal(wire.RefusedBacklog)) && !a.overflows.Allow() {
+		return
+	}
 	if p.TCPPort && errors.Is(why, wire.Refusal(wire.RefusedMalformed)) {
 		if !a.strangers.Allow() {
 			return

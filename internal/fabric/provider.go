@@ -41,7 +41,13 @@ func (f fabric) Traits() transport.Traits {
 	}
 }
 
-func (f fabric) RuleOut(ip netip.Addr, errno syscall.Errno) error { return f.p.RuleOut(ip, errno) }
+func (f fabric) RuleOut(ip netip.Addr, errno syscall.Errno) error {
+	err := f.p.RuleOut(ip, errno)
+	if err == nil && f.besideKernel && f.p.OnVerbs && f.p.Spec.Adapter == "" && f.p.Set.OnInternet(ip) {
+		return provider.Unavailablef("%v is a public address behind a gateway: to use RDMA there, name the device in %s", ip, provider.DeviceEnv)
+	}
+	return err
+}
 
 func (f fabric) Check(ctx context.Context) error { return cmp.Or(f.p.Check(ctx), f.yieldsToKernel()) }
 func (f fabric) Absence() error                  { return cmp.Or(f.p.Absence(), f.yieldsToKernel()) }
@@ -62,7 +68,7 @@ func (f fabric) Reach(ctx context.Context, remote netip.AddrPort) (device string
 func (f fabric) Dial(ctx context.Context, o transport.DialOptions) (transport.Conn, error) {
 	link, err := f.stack.Sessions.Dial(ctx, f.p, session.DialOptions{
 		Local: o.Local, Remote: o.Remote, Exclusive: o.Exclusive, BesideKernel: f.besideKernel, Spin: cmp.Or(o.Spin, stream.DefaultSpin),
-		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, &o.Options) }, Pause: o.Pause,
+		Attach: func(l *ep.Link) ep.Stream { return f.newStream(l, &o.Options) }, Terms: o.Terms,
 	})
 	if err != nil {
 		return nil, err
@@ -73,7 +79,7 @@ func (f fabric) Dial(ctx context.Context, o transport.DialOptions) (transport.Co
 func (f fabric) Listen(_ context.Context, o transport.ListenOptions) (transport.Listener, error) {
 	return f.stack.Sessions.Listen(f.p, session.ListenOptions{
 		Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Exclusive: o.Exclusive, Limits: o.Limits,
-		Drains: o.Adopted, Window: stream.WindowFor(o.ReadBuffer), Door: o.Door, Acceptor: &acceptor{fabric: f, options: o},
+		Drains: o.Drains, Window: stream.WindowFor(o.ReadBuffer), Door: o.Door, Acceptor: &acceptor{fabric: f, options: o},
 	})
 }
 

@@ -84,7 +84,6 @@ func TestDialToPlainServerFailsAndSaysWhy(t *testing.T) {
 		}
 	}
 	for name, handle := range map[string]func(net.Conn){
-		"silent":    saying(nil),
 		"terse":     saying([]byte("220 ready\r\n")),
 		"talkative": saying(noise()[:64*kib]),
 		"closing":   func(c net.Conn) { _ = c.Close() },

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,8 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
-	"github.com/fabricnet/fabricnet/internal/host"
-	"github.com/fabricnet/fabricnet/internal/session"
 	"github.com/fabricnet/fabricnet/internal/testenv"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -88,8 +85,7 @@ func TestOnlyRefusalsThatConcernOneProviderFallThrough(t *testing.T) {
 
 	addr = testenv.ListenWith(t, fabricnet.ListenConfig{Config: cfg, Backlog: 1}).Addr().String()
 	requireOnFabric(t, dialWith(t, cfg, addr))
-	_, err := tryDial(cfg, addr)
-	requireRefusal(t, "Backlog", err)
+	requireBacklogFull(t, cfg, addr)
 }
 
 // refuseInAnotherVersion answers the next hello at addr as a listener of another wire version does.
@@ -163,37 +159,6 @@ func TestShortTimeoutGetsPastASilentProviderAndLearns(t *testing.T) {
 	}
 	p.resume(t)
 	require.NoError(t, exchangeOnAll(conns, kib))
-}
-
-// A dial that is kept waiting on a shared endpoint opens another. If that work paused
-// its stopwatch, a fallback would blame this process, and not remember the silence.
-func TestSilenceGoesOnWhileADialOpensAnotherEndpoint(t *testing.T) {
-	testenv.Once(t)
-	needLibfabric(t)
-	if onRDM() || testenv.Exclusive() {
-		t.Skip("only a shared MSG endpoint is replaced before the listener has answered")
-	}
-	t.Parallel()
-	p := startPeer(t, script{})
-	dial(t, p.addr)
-	p.pause(t)
-
-	pausesOfADial := func(exclusive bool) int32 {
-		var pauses atomic.Int32
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		_, err := host.Default().Fabrics.Sessions.Dial(ctx, testenv.Fabric(t), session.DialOptions{
-			Remote: netip.MustParseAddrPort(p.addr), Exclusive: exclusive,
-			Pause: func(string) func() {
-				pauses.Add(1)
-				return func() {}
-			},
-		})
-		require.ErrorIs(t, err, context.DeadlineExceeded)
-		return pauses.Load()
-	}
-	require.Zero(t, pausesOfADial(false))
-	require.NotZero(t, pausesOfADial(true), "a dial that has asked nothing yet is not met with silence")
 }
 
 func TestDeadHostsSendNoHealthyDialToKernel(t *testing.T) {

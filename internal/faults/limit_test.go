@@ -111,11 +111,8 @@ func TestFullBacklogOpensNoEndpoint(t *testing.T) {
 	dialWith(t, exclusive(true), p.addr)
 	descriptors, peak := p.descriptors(t), p.peakResident(t)
 
-	for i := range 20 {
-		_, err := tryDial(exclusive(i%2 == 0), p.addr)
-		require.ErrorIs(t, err, syscall.ECONNREFUSED)
-		require.ErrorContains(t, err, "backlog")
-	}
+	requireBacklogFull(t, exclusive(true), p.addr)
+	requireBacklogFull(t, exclusive(false), p.addr)
 	// The peak shows even an endpoint that was closed again at once.
 	require.NoError(t, atMost("growth of the peak resident memory", p.peakResident(t)-peak, 3*mib))
 	eventually(t, stretch(2*time.Second), func() error { return atMost("descriptors", p.descriptors(t), descriptors) })

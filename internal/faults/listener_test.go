@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"syscall"
 	"testing"
 	"time"
 
@@ -163,21 +162,28 @@ func TestCloseAmidDialsLeavesNoneHanging(t *testing.T) {
 	}
 }
 
-func TestFullBacklogRefusesUntilAccept(t *testing.T) {
-	testenv.Once(t)
+func requireBacklogFull(t *testing.T, cfg fabricnet.Config, addr string) {
+	t.Helper()
+	err := dialWithin(stretch(time.Second), cfg, addr)
+	requireTimeout(t, err)
+	require.ErrorIs(t, err, fabricnet.ErrBacklogFull)
+	require.ErrorContains(t, err, "ListenConfig.Backlog")
+}
+
+func TestFullBacklogMakesDialsWaitForAccept(t *testing.T) {
 	needFabric(t)
 	t.Parallel()
 	const backlog = 4
 	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: testenv.Config(), Backlog: backlog})
 	addr := ln.Addr().String()
-	waiting, err := dialUntilError(t, addr, 2*backlog)
-	require.ErrorIs(t, err, syscall.ECONNREFUSED)
-	require.ErrorContains(t, err, "backlog")
-	require.Len(t, waiting, backlog)
+	waiting := dialMany(t, addr, backlog)
+	const crowd = 5 * backlog
+	visited := background(func() error { return repeat(crowd, crowd, func(int) error { return visit(addr, kib) }) })
+	requireBacklogFull(t, testenv.Config(), addr)
 
 	serve(t, ln, echo)
 	require.NoError(t, exchangeOnAll(waiting, kib))
-	require.NoError(t, visit(addr, kib))
+	require.NoError(t, await(t, visited, patience()))
 }
 
 func TestListenerOutlastsDescriptorShortage(t *testing.T) {

@@ -177,8 +177,8 @@ func TestDialToAPausedServerDoesNotCompeteWithItself(t *testing.T) {
 }
 
 func TestImpatientDialsConnectOneEndpointBetweenThem(t *testing.T) {
-	if !onRDM() || testenv.Exclusive() {
-		t.Skip("only a shared RDM endpoint outlives a dial that gives up")
+	if needFabric(t); testenv.Exclusive() {
+		t.Skip("only a shared endpoint outlives a dial that gives up")
 	}
 	t.Parallel()
 	if !isolate(t) {

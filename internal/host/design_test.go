@@ -25,6 +25,8 @@ const (
 // layers lists the library's packages from the top down. Those that share a
 // layer do not import each other.
 var layers = [][]string{
+	{"internal/nethook"},
+	{"internal/page"},
 	{"."},
 	{"internal/host"},
 	{"internal/dial", "internal/listen"},
@@ -96,8 +98,9 @@ func TestCommandImportsOnlyThePublicAPI(t *testing.T) {
 // more, since a process has one libfabric and one table of descriptors.
 var processWide = map[string][]string{
 	"internal/host":       {"process"},
-	"internal/provider":   {"table", "connectedEndpoints", "networkRDMEndpoints"}, // They never change.
-	"internal/lend":       {"buffers", "lastOwner"},                               // The heap is the process's, and so is its pool.
+	"internal/page":       {"pageSource", "pageTemplate"},
+	"internal/provider":   {"table", "connectedEndpoints", "networkRDMEndpoints", "sharedSpace"}, // They never change.
+	"internal/lend":       {"buffers", "lastOwner"},                                              // The heap is the process's, and so is its pool.
 	"internal/stream":     {"chunks", "smallChunks"},
 	"internal/control":    {"buffers"},
 	"internal/ep/ofilane": {"spillBuffers"},

@@ -53,7 +53,7 @@ func New(m Machine) *Host {
 	}
 	h.Shards = progress.NewSet(m.Runtime, h.Budget)
 	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Control), Registry: h.Registry}
-	h.Dialer = dial.NewDialer(m.System, h.Registry)
+	h.Dialer = dial.NewDialer(m.System, h.Kernel, h.Registry)
 	h.Binder = &listen.Binder{System: m.System, Kernel: h.Kernel, Registry: h.Registry, Network: m.Control, CloseIdle: h.Fabrics.Sessions.CloseIdle}
 	return h
 }

@@ -47,6 +47,14 @@ func newConn(socket Socket, o *transport.Options, total *traffic) *conn {
 func (c *conn) Label() *transport.Label { return &c.label }
 func (*conn) Device() string            { return "" }
 
+// TCPConn returns the socket. It is not for the simulation.
+func (c *conn) TCPConn() *net.TCPConn {
+	if s, ok := c.Socket.(suspect); ok {
+		return s.Socket.(*net.TCPConn)
+	}
+	return c.Socket.(*net.TCPConn)
+}
+
 func (c *conn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return c.Socket.Read(p)

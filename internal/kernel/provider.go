@@ -4,6 +4,7 @@ package kernel
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -51,7 +52,7 @@ func (p *Provider) Reach(_ context.Context, remote netip.AddrPort) (device strin
 
 // Dial implements [transport.Provider].
 func (p *Provider) Dial(ctx context.Context, o transport.DialOptions) (transport.Conn, error) {
-	d := net.Dialer{KeepAliveConfig: keepAlive(o.KeepAlive), KeepAlive: o.KeepAlive}
+	d := net.Dialer{KeepAliveConfig: keepAlive(o.KeepAlive), KeepAlive: o.KeepAlive, ControlContext: o.Control}
 	if o.Local.IsValid() {
 		d.LocalAddr = netutil.TCPAddr(o.Local)
 	}
@@ -62,6 +63,24 @@ func (p *Provider) Dial(ctx context.Context, o transport.DialOptions) (transport
 	return newConn(socket, &o.Options, &p.traffic), nil
 }
 
+var errVetted = errors.New("the socket was only for the Control function")
+
+// Vet calls o.Control on a socket that never connects. It returns that function's error, or the result of steeringOf.
+func (p *Provider) Vet(ctx context.Context, o transport.DialOptions) (steering string, err error) {
+	control := o.Control
+	o.Control = func(ctx context.Context, network, address string, c syscall.RawConn) error {
+		if err := control(ctx, network, address, c); err != nil {
+			return err
+		}
+		steering = steeringOf(c, true)
+		return errVetted
+	}
+	if _, err := p.Dial(ctx, o); !errors.Is(err, errVetted) {
+		return "", err
+	}
+	return steering, nil
+}
+
 // Listen implements [transport.Provider].
 func (p *Provider) Listen(ctx context.Context, o transport.ListenOptions) (transport.Listener, error) {
 	lc := net.ListenConfig{KeepAliveConfig: keepAlive(o.KeepAlive), KeepAlive: o.KeepAlive}
@@ -70,6 +89,20 @@ func (p *Provider) Listen(ctx context.Context, o transport.ListenOptions) (trans
 		return nil, netutil.Cause(err)
 	}
 	return p.Serve(ln, o), nil
+}
+
+// Open returns a socket for Serve on which o.Control has been called, and the result of steeringOf.
+func (p *Provider) Open(ctx context.Context, o transport.Options, addr netip.AddrPort) (_ *net.TCPListener, steering string, _ error) {
+	lc := net.ListenConfig{Control: func(network, address string, c syscall.RawConn) error {
+		err := o.Control(ctx, network, address, c)
+		steering = steeringOf(c, false)
+		return err
+	}}
+	ln, err := p.sockets.Listen(ctx, &lc, o.Network, addr)
+	if err != nil {
+		return nil, "", netutil.Cause(err)
+	}
+	return ln.(*net.TCPListener), steering, nil
 }
 
 // Serve is Listen for a socket that listens already, and whose connections are [Socket]s.
@@ -114,6 +147,8 @@ type listener struct {
 }
 
 func (l *listener) Addr() netip.AddrPort { return netutil.AddrPort(l.ln.Addr()) }
+
+func (l *listener) Socket() *net.TCPListener { return l.ln.(*net.TCPListener) }
 
 func (l *listener) Close() error {
 	l.closed.Store(true)

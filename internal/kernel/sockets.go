@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/control"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
 
@@ -47,7 +48,7 @@ type PackageNet struct{}
 
 // Dial implements [Sockets].
 func (PackageNet) Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort) (Socket, error) {
-	c, err := d.DialContext(ctx, "tcp", remote.String())
+	c, err := d.DialContext(netutil.Plain(ctx), "tcp", remote.String())
 	if err != nil {
 		return nil, err
 	}
@@ -56,5 +57,5 @@ func (PackageNet) Dial(ctx context.Context, d *net.Dialer, remote netip.AddrPort
 
 // Listen implements [Sockets].
 func (PackageNet) Listen(ctx context.Context, lc *net.ListenConfig, network string, addr netip.AddrPort) (net.Listener, error) {
-	return lc.Listen(ctx, network, addr.String())
+	return lc.Listen(netutil.Plain(ctx), network, addr.String())
 }

@@ -69,3 +69,36 @@ func InOtherNamespace(ln *net.TCPListener) (other bool) {
 	withFD(ln, func(fd int) { other = namespace(fd) != namespace(here) })
 	return other
 }
+
+// steeringOf says what has been done to a socket that decides where its packets go, or returns "". A fabric would ignore that.
+func steeringOf(c syscall.RawConn, unbound bool) (what string) {
+	_ = c.Control(func(fd uintptr) { // A socket that has been closed steers nothing, nor does an option that cannot be read.
+		set := func(level, option int) bool {
+			value, _ := unix.GetsockoptInt(int(fd), level, option)
+			return value != 0
+		}
+		device, _ := unix.GetsockoptString(int(fd), unix.SOL_SOCKET, unix.SO_BINDTODEVICE)
+		name, _ := unix.Getsockname(int(fd))
+		switch {
+		case device != "":
+			what = "bound the socket to an interface"
+		case set(unix.SOL_SOCKET, unix.SO_MARK):
+			what = "marked the socket"
+		case set(unix.SOL_IP, unix.IP_TRANSPARENT), set(unix.SOL_IPV6, unix.IPV6_TRANSPARENT):
+			what = "made the socket transparent"
+		case unbound && hasName(name):
+			what = "bound the socket to an address"
+		}
+	})
+	return what
+}
+
+func hasName(name unix.Sockaddr) bool {
+	switch name := name.(type) {
+	case *unix.SockaddrInet4:
+		return name.Port != 0 || name.Addr != [4]byte{}
+	case *unix.SockaddrInet6:
+		return name.Port != 0 || name.Addr != [16]byte{}
+	}
+	return false
+}

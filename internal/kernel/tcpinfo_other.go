@@ -17,3 +17,6 @@ func OnlyIPv6(*net.TCPListener) bool { return false }
 
 // InOtherNamespace reports false, since this system has no network namespaces.
 func InOtherNamespace(*net.TCPListener) bool { return false }
+
+// steeringOf matters only to fabrics too.
+func steeringOf(syscall.RawConn, bool) string { return "" }

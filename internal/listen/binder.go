@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -29,7 +30,25 @@ type Binder struct {
 	Network  control.Network
 	// CloseIdle frees the descriptors of endpoints that are kept only for later dials.
 	CloseIdle func() bool
+
+	open sync.Map // The keys are the listeners that have not closed.
 }
+
+// Open lists the listeners, in no order.
+func (b *Binder) Open() (list []*Listener) {
+	for l := range b.open.Range {
+		list = append(list, l.(*Listener))
+	}
+	return list
+}
+
+// announce takes a listener that the program is about to get.
+func (b *Binder) announce(l *Listener) {
+	b.open.Store(l, nil)
+	l.logStatus()
+}
+
+func (b *Binder) forget(l *Listener) { b.open.Delete(l) }
 
 // A Request is a fabricnet.ListenConfig, checked.
 type Request struct {
@@ -39,6 +58,8 @@ type Request struct {
 	OwnList bool
 	Backlog int
 	Limits  transport.Limits
+	// Drains leaves the connections that have been made by Close to Accept.
+	Drains bool
 }
 
 // Listen takes one port number on every provider that can serve addr.
@@ -48,6 +69,9 @@ func (b *Binder) Listen(ctx context.Context, r Request, addr netip.AddrPort) (*L
 	if r.OwnList && len(onTCPPort) > 1 {
 		return nil, fmt.Errorf("providers %s and %s in Config.Providers both need the TCP port: a listener can have only one of them",
 			onTCPPort[0].Traits().Name, onTCPPort[1].Traits().Name)
+	}
+	if r.Control != nil {
+		return b.listenWithControl(ctx, r, addr, len(onTCPPort) > 0 && transport.IsKernel(onTCPPort[0]))
 	}
 	// The TCP port opens last and closes first: whoever sees it answer, as a
 	// health check does, can count on the fabric too.
@@ -61,7 +85,7 @@ func (b *Binder) Listen(ctx context.Context, r Request, addr netip.AddrPort) (*L
 			err = l.openDoor()
 		}
 		if err == nil {
-			l.announce()
+			b.announce(l)
 			return l, nil
 		}
 		l.abort()
@@ -71,9 +95,44 @@ func (b *Binder) Listen(ctx context.Context, r Request, addr netip.AddrPort) (*L
 	}
 }
 
+// listenWithControl opens the TCP socket first, since what the program does to that decides the rest.
+func (b *Binder) listenWithControl(ctx context.Context, r Request, addr netip.AddrPort, servesKernel bool) (*Listener, error) {
+	ln, steering, err := b.Kernel.Open(ctx, r.Options, addr)
+	if err != nil {
+		return nil, err
+	}
+	var only error
+	if steering != "" {
+		only = provider.Unavailablef("ListenConfig.Control has %s, which only TCP obeys", steering)
+	}
+	if servesKernel {
+		l, err := b.adopt(ctx, r, ln, only)
+		if err != nil {
+			_ = ln.Close() // The error that matters is the first.
+		}
+		return l, err
+	}
+	if err := ln.Close(); err != nil {
+		return nil, err
+	}
+	if only != nil {
+		return nil, fmt.Errorf("%w: list the provider kernel", only)
+	}
+	r.Control = nil
+	return b.Listen(ctx, r, addr)
+}
+
 // Adopt serves ln as the provider kernel, and adds the listed fabrics on its address.
 // It sets r.Network itself. If it fails, ln is left as it was.
 func (b *Binder) Adopt(ctx context.Context, r Request, ln *net.TCPListener) (*Listener, error) {
+	if kernel.InOtherNamespace(ln) { // The socket's address means another host here.
+		return b.adopt(ctx, r, ln, provider.Unavailablef("the adopted socket is in another network namespace"))
+	}
+	return b.adopt(ctx, r, ln, nil)
+}
+
+// adopt adds no fabric if there is a reason to use only the socket.
+func (b *Binder) adopt(ctx context.Context, r Request, ln *net.TCPListener, only error) (*Listener, error) {
 	addr := netutil.AddrPort(ln.Addr())
 	switch {
 	case addr.Addr() == netip.IPv4Unspecified():
@@ -88,9 +147,9 @@ func (b *Binder) Adopt(ctx context.Context, r Request, ln *net.TCPListener) (*Li
 	for _, p := range slices.DeleteFunc(onTCPPort, transport.IsKernel) {
 		l.skip(p, provider.Unavailablef("it needs the TCP port, which the adopted listener has"))
 	}
-	if kernel.InOtherNamespace(ln) { // The socket's address means another host here.
+	if only != nil {
 		for _, p := range list {
-			l.skip(p, provider.Unavailablef("the adopted socket is in another network namespace"))
+			l.skip(p, only)
 		}
 		list = nil
 	}
@@ -104,7 +163,7 @@ func (b *Binder) Adopt(ctx context.Context, r Request, ln *net.TCPListener) (*Li
 		return nil, err
 	}
 	l.add(b.Kernel, b.Kernel.Serve(ln, l.optionsFor(b.Kernel)))
-	l.announce()
+	b.announce(l)
 	return l, nil
 }
 

@@ -143,7 +143,7 @@ func (l *Listener) bindLater(p transport.Provider, inUse error) {
 func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
 	r, health, name := &l.request, l.health, p.Traits().Name
 	return transport.ListenOptions{
-		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted,
+		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted, Drains: r.Drains,
 		Queue: l.queue, Door: l.door, Health: func(err error) { health.set(name, err) },
 	}
 }
@@ -159,7 +159,7 @@ func (l *Listener) skip(p transport.Provider, why error) {
 	l.skipped = append(l.skipped, transport.Failure{Provider: p.Traits().Name, Err: why})
 }
 
-func (l *Listener) announce() {
+func (l *Listener) logStatus() {
 	serving, skipped := l.Status()
 	for _, f := range skipped {
 		metrics.Log(l.request.Logger, slog.LevelInfo, "not listening", "provider", f.Provider, "addr", l.bound, "reason", f.Err.Error())
@@ -172,6 +172,16 @@ func (l *Listener) Network() string { return l.request.Network }
 
 // Addr returns the listening address, which nobody may modify.
 func (l *Listener) Addr() *net.TCPAddr { return l.bound }
+
+// Socket returns that of the provider kernel, or nil.
+func (l *Listener) Socket() *net.TCPListener {
+	for _, part := range l.parts {
+		if plain, ok := part.(interface{ Socket() *net.TCPListener }); ok {
+			return plain.Socket()
+		}
+	}
+	return nil
+}
 
 // Status returns the providers that serve now, and why the other listed ones do not.
 func (l *Listener) Status() (serving []string, skipped transport.Failures) {
@@ -201,7 +211,8 @@ func (l *Listener) Close() error {
 	if l.closed.Swap(true) {
 		return net.ErrClosed
 	}
-	if l.adopted {
+	l.binder.forget(l)
+	if l.request.Drains {
 		defer l.queue.CloseLater()
 	} else {
 		l.queue.Close()

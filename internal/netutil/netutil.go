@@ -2,6 +2,7 @@
 package netutil
 
 import (
+	"context"
 	"net"
 	"net/netip"
 )
@@ -20,3 +21,14 @@ func Cause(err error) error {
 	}
 	return err
 }
+
+// IsTCP reports whether a network is one that fabrics can carry.
+func IsTCP(network string) bool { return network == "tcp" || network == "tcp4" || network == "tcp6" }
+
+type plainKey struct{}
+
+// Plain marks the context of the library's own calls of package net, which "fabricnet go" would otherwise bring back to it.
+func Plain(ctx context.Context) context.Context { return context.WithValue(ctx, plainKey{}, true) }
+
+// IsPlain reports whether ctx has that mark.
+func IsPlain(ctx context.Context) bool { return ctx.Value(plainKey{}) != nil }

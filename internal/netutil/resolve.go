@@ -9,7 +9,7 @@ import (
 // Resolve parses and looks up address as package net does. An empty host
 // gives one unspecified address.
 func Resolve(ctx context.Context, r *net.Resolver, network, address string) ([]netip.AddrPort, error) {
-	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+	if !IsTCP(network) {
 		return nil, net.UnknownNetworkError(network)
 	}
 	var host string
@@ -30,7 +30,7 @@ func Resolve(ctx context.Context, r *net.Resolver, network, address string) ([]n
 			host = "::"
 		}
 	}
-	ips, err := lookup(ctx, r, network, host)
+	ips, err := lookup(Plain(ctx), r, network, host)
 	if err != nil {
 		return nil, err
 	}

@@ -1,9 +1,11 @@
 package provider
 
 import (
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A Set is the providers of one host. Any goroutine may call its methods.
@@ -23,6 +25,8 @@ type Set struct {
 
 	mu        sync.Mutex
 	providers map[choice]*Provider
+	subnets   []netip.Prefix
+	subnetsAt time.Time
 }
 
 type choice struct{ name, device string }
@@ -56,4 +60,20 @@ func (s *Set) Lookup(name, device string) (*Provider, bool) {
 		s.providers[key] = &Provider{Kind: kind, Set: s}
 	}
 	return s.providers[key], true
+}
+
+// sharedSpace is for carriers' NAT, and clusters use it as a private range.
+var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
+
+// OnInternet reports whether ip is a public address outside this host's subnets.
+func (s *Set) OnInternet(ip netip.Addr) bool {
+	if !ip.IsGlobalUnicast() || ip.IsPrivate() || sharedSpace.Contains(ip) {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.subnetsAt) > surveyEvery { // A host with many interfaces takes milliseconds to list them.
+		s.subnets, s.subnetsAt = s.Prefixes(), time.Now()
+	}
+	return !slices.ContainsFunc(s.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) })
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -9,117 +10,169 @@ import (
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
 
-// An advice is what a dial should do next. Exactly one of err, connect, changed
-// and endpoint is set, except that a dial may connect beside a busy endpoint.
+// These methods tell a dial what to do next, and keep track of the session's connects.
+
+// An advice is the dial's outcome, or an endpoint to open a link on, or a change to wait for.
+// With both of the last two, the change is a further endpoint that is worth a short wait.
 type advice struct {
-	err error
-	// After connect, the dial must report to connected, connectFailed or connectAbandoned.
-	connect  bool
-	way      way
+	link     *ep.Link
+	err      error
 	endpoint *dialedEndpoint
-	// changed is for waiting for another dial's connect.
-	changed <-chan struct{}
-	// pause is what that connect waits for, unless it is a silent listener.
-	pause string
+	changed  <-chan struct{}
+	own      *connect // that the dial still waits for
 }
 
-// advise is for a dial that began at the given time, and waits for another's
-// connect until that is as old as patience.
-func (s *session) advise(began progress.Time, patience time.Duration) advice {
+// advise lets a dial wait for another's connect until that has been silent for so long.
+func (s *session) advise(d *dial, patience time.Duration) advice {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
 	now := s.set.shards.Now()
+	a := advice{own: d.own}
 	if len(s.endpoints) > 0 {
-		a := advice{endpoint: slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.burden(), b.burden()) })}
-		e := a.endpoint
-		busy := e.Load() >= ep.BusyLoad || e.Load() > 0 && s.provider.Endpoints.SpreadsFirst
-		if busy && !e.Lost() && s.connecting+s.answered == 0 && s.connectBegan < began {
-			if a.way, a.connect = s.wayToSpread(now); a.connect {
-				s.beginConnect(now)
-			}
-		}
-		return a
+		a.endpoint = slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.burden(), b.burden()) })
 	}
 	switch {
-	case s.failureBegan >= began: // An earlier failure may be older than the listener.
+	case d.own != nil && !slices.Contains(s.connects, d.own):
+		link, err := d.own.take()
+		return advice{link: link, err: err}
+	case d.own != nil && (a.endpoint == nil || d.own.silentSince.Load() == 0):
+		a.endpoint = nil
+	case d.Shun != nil && (a.endpoint == nil || s.doubts(a.endpoint)):
+		if look := d.DialOptions; look.Look != nil && len(s.connects) == 0 {
+			look.Attach = nil
+			s.begin(look, way{}, nil)
+		}
+		return advice{err: d.Shun}
+	case a.endpoint != nil:
+		if !d.spread && len(s.connects) == 0 && s.busy(a.endpoint) && !a.endpoint.Lost() {
+			a.changed = s.spread(d.DialOptions, now)
+		}
+		return a
+	case s.failureBegan >= d.began: // An earlier failure may be older than the listener.
 		return advice{err: s.failure}
-	case !s.declined && s.awaitsConnect(now, patience):
-		return advice{changed: s.changed, pause: s.pause()}
+	case s.declined || s.exclusive || !s.awaitsConnect(now, patience):
+		a.own = s.begin(d.DialOptions, way{}, nil)
 	}
-	s.beginConnect(now)
-	return advice{connect: true}
+	a.changed = s.changed
+	if a.own != nil && (s.declined || s.exclusive) { // Other dials' connects are nothing to it.
+		a.changed = a.own.done
+	}
+	return a
 }
 
-// mayConnect is the advice to connect, for a dial whose endpoint is silent.
-func (s *session) mayConnect(silent *dialedEndpoint, patience time.Duration) (w way, ok bool) {
+// spread returns the end of a connect for a further endpoint, unless there is none or its path has failed before.
+// It needs set.mu, and so do the methods down to begin.
+func (s *session) spread(o DialOptions, now progress.Time) (done <-chan struct{}) {
+	if w, ok := s.wayToSpread(now); ok {
+		if c := s.begin(spare(o), w, nil); !w.suspect {
+			return c.done
+		}
+	}
+	return nil
+}
+
+// spare returns the options for an endpoint without a link.
+func spare(o DialOptions) DialOptions {
+	return DialOptions{Local: o.Local, Remote: o.Remote, BesideKernel: o.BesideKernel}
+}
+
+func (s *session) busy(e *dialedEndpoint) bool {
+	return e.Load() >= ep.BusyLoad || e.Load() > 0 && s.provider.Endpoints.SpreadsFirst
+}
+
+func (s *session) doubts(e *dialedEndpoint) bool {
+	return slices.ContainsFunc(s.connects, func(c *connect) bool { return c.doubted == e })
+}
+
+func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
+	return slices.ContainsFunc(s.connects, func(c *connect) bool {
+		since := progress.Time(c.silentSince.Load())
+		return since == 0 || now < since+patience
+	})
+}
+
+func (s *session) begin(o DialOptions, w way, doubted *dialedEndpoint) *connect {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &connect{way: w, began: s.set.shards.Now(), cancel: cancel, doubted: doubted, wanted: o.Attach != nil, done: make(chan struct{})}
+	s.connects = append(s.connects, c)
+	s.addDial()
+	go c.run(ctx, s, o)
+	return c
+}
+
+// doubt has an endpoint connected beside a silent one, and returns nil if another connect may yet do.
+func (s *session) doubt(silent *dialedEndpoint, o DialOptions, patience time.Duration) *connect {
 	s.set.mu.Lock()
 	defer s.set.mu.Unlock()
 	now := s.set.shards.Now()
 	if s.awaitsConnect(now, patience) {
-		return w, false
+		return nil
 	}
-	s.beginConnect(now)
-	return s.wayRound(silent, now), true
+	return s.begin(spare(o), s.wayRound(silent, now), silent)
 }
 
-// noteAnswer follows a listener's first answer to a connect, and returns what
-// must follow its end. That may be after the session's last dial.
-func (s *session) noteAnswer() (done func()) {
-	s.set.join(s.key)
-	s.update(func() { s.answered++ })
-	return func() {
-		s.update(func() { s.answered-- })
-		s.leave()
-	}
-}
-
-// noteBusy precedes a step of a connect that waits for this process, and returns what must follow it.
-func (s *session) noteBusy() (done func()) {
-	s.update(func() { s.busy++ })
-	return func() { s.update(func() { s.busy-- }) }
-}
-
-// pause needs set.mu, and so do awaitsConnect and beginConnect.
-func (s *session) pause() string {
+// silence returns for how long a dial has heard nothing since a time, going by its own connect or else by the newest.
+func (s *session) silence(since progress.Time, c *connect) time.Duration {
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
 	switch {
-	case s.answered > 0:
-		return whileAnswered
-	case s.busy > 0:
-		return whileBusy
+	case c != nil:
+	case len(s.connects) > 0:
+		c = s.connects[len(s.connects)-1]
+	default:
+		return s.set.shards.Now() - max(since, s.connectedAt)
 	}
-	return ""
+	if silentSince := progress.Time(c.silentSince.Load()); silentSince != 0 {
+		return s.set.shards.Now() - max(since, silentSince)
+	}
+	return 0
 }
 
-func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
-	return s.answered > 0 || s.connecting > 0 && now < s.connectBegan+patience
+// abandon follows the dial that has begun c, and returns the link that it has not taken, or nil.
+// It ends c if that is of no use to later dials, or if one that has just been abandoned will do.
+func (s *session) abandon(c *connect) *ep.Link {
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	link, _ := c.take()
+	older := s.connects[:max(slices.Index(s.connects, c), 0)]
+	if s.declined || s.exclusive || c.doubted != nil && c.doubted.lastAnswer() >= c.began || slices.ContainsFunc(older, c.repeats) {
+		c.cancel()
+	}
+	return link
 }
 
-func (s *session) beginConnect(now progress.Time) {
-	s.connecting++
-	s.connectBegan = now
-}
-
-func (s *session) connected(w way, shared bool) {
+// end takes the outcome of c, and returns its link if no dial wants that. A failure that is telling ends the dials that have waited for it.
+func (s *session) end(c *connect, link *ep.Link, err error, shared, telling bool) (unwanted *ep.Link) {
 	s.update(func() {
-		s.connecting--
-		s.declined = !shared
-		if delete(s.failedAt, w.path); !shared {
-			s.noteFailure(w)
+		s.connects = slices.DeleteFunc(s.connects, func(other *connect) bool { return other == c })
+		unwanted = c.settle(link, err)
+		if err == nil {
+			s.declined, s.connectedAt = !shared, s.set.shards.Now()
+		} else if telling {
+			s.failure, s.failureBegan = err, max(s.failureBegan, c.began)
+		}
+		if delete(s.failedAt, c.path); err != nil || !shared {
+			s.noteFailure(c.way)
 		}
 	})
+	return unwanted
 }
 
-func (s *session) connectFailed(w way, began progress.Time, err error) {
-	s.update(func() {
-		s.connecting--
-		s.failure, s.failureBegan = err, max(s.failureBegan, began)
-		s.noteFailure(w)
-	})
+// mayReorder reports whether the next dial may take another endpoint than the last.
+func (s *session) mayReorder() bool {
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	if len(s.endpoints) != 1 {
+		return true
+	}
+	return len(s.connects) > 0 || s.busy(s.endpoints[0]) && s.mostEndpoints(s.endpoints[0]) > 1
 }
 
-func (s *session) connectAbandoned(w way) {
-	s.update(func() {
-		s.connecting--
-		s.noteFailure(w)
-	})
+// retire takes an endpoint out of the session. The links that it has carry on, and the dials that wait on it start over.
+func (s *session) retire(e *dialedEndpoint) {
+	s.remove(e)
+	e.Home().Lock()
+	defer e.Home().FlushAndUnlock()
+	e.Retire()
+	e.DropOpening()
 }

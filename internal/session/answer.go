@@ -164,6 +164,9 @@ func (u *unconfirmed) OnStep(s wire.Step) error {
 		return wire.Rejected(wire.RefusedBacklog)
 	}
 	u.endpoint.dropClaim() // A dialer that confirms first does without.
+	if s.Value != 0 {      // The lock is held until the link is queued, so nothing is sent before that.
+		u.link.SendStep(wire.Step{Kind: wire.StepQueued})
+	}
 	u.place.Deliver(u.link, u.endpoint.admission.local)
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 // processes of a host know nothing of each other's links.
 type clients struct {
 	limits Limits
+	turn   *portTurn
 
 	mu               sync.Mutex
 	conns, endpoints int
@@ -23,8 +24,8 @@ type host struct {
 	ports            ports
 }
 
-func newClients(limits Limits) *clients {
-	return &clients{limits: limits, hosts: make(map[netip.Addr]*host)}
+func newClients(limits Limits, turn *portTurn) *clients {
+	return &clients{limits: limits, turn: turn, hosts: make(map[netip.Addr]*host)}
 }
 
 // update calls f with the host's entry, which lasts while it counts anything.
@@ -53,7 +54,7 @@ func (c *clients) addConn(client netip.AddrPort, wish portWish) (remote netip.Ad
 		case wish == portNamed && h.ports.assigned(client.Port()):
 			verdict = wire.RefusedPort
 		default:
-			remote, verdict = netip.AddrPortFrom(client.Addr(), h.ports.take(client.Port(), wish)), wire.Welcome
+			remote, verdict = netip.AddrPortFrom(client.Addr(), h.ports.take(client.Port(), wish, c.turn)), wire.Welcome
 			h.conns++
 			c.conns++
 		}

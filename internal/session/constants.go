@@ -16,8 +16,11 @@ const (
 	// leastPatience keeps dials that have next to no time from connecting in droves.
 	leastPatience = 10 * time.Millisecond
 
-	// barredMemory is how long dials go by plain TCP once control sockets have failed to get in.
-	barredMemory = time.Minute
+	// orderPatience is how long a dial that has its link waits to hear that this is queued.
+	orderPatience = time.Second
+
+	// blockedMemory is how long endpoints do without control sockets once those have failed to get in.
+	blockedMemory = time.Minute
 	// connectTries bounds the connects of one dial that start over.
 	connectTries = 3
 

@@ -75,7 +75,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	}
 
 	entry, err := ep.NewEntry(&ep.DialOptions{
-		Attach: f.Attach, Answered: func() func() { return func() {} },
+		Attach: f.Attach, Silent: func(bool) {},
 		Share: func(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
 			f.dialed = f.sessions.shareDialed(e, nil, welcome, local, remote, 0)
 		},
@@ -151,7 +151,7 @@ func (f *fake) dial(ctx context.Context) (*ep.Link, error) {
 	r := f.dialed.request(f.cfg.Spin)
 	for !r.wait(ctx, f.dialed.silence()) {
 	}
-	return r.finish(ctx, f.Attach)
+	return r.finish(ctx, f.Attach, false)
 }
 
 // accept returns nil if no connection waits.

@@ -39,7 +39,7 @@ func newGate(set *Set, p *provider.Provider, o ListenOptions) *gate {
 	return &gate{
 		Acceptor: o.Acceptor, set: set, provider: p, door: o.Door, window: o.Window,
 		onlyIPv6: o.Network == "tcp6", exclusive: o.Exclusive, drains: o.Drains, wildcard: o.Addr.Addr().IsUnspecified(),
-		clients: newClients(o.Limits.orDefaults(p)), open: make(map[*ep.Endpoint]int), tickets: make(map[uint32]*holder),
+		clients: newClients(o.Limits.orDefaults(p), set.turn), open: make(map[*ep.Endpoint]int), tickets: make(map[uint32]*holder),
 	}
 }
 

@@ -79,6 +79,7 @@ func (set *Set) Listen(p *provider.Provider, o ListenOptions) (ep.Listener, erro
 	case p.Spec.RDM:
 		listen = rdm.Listen
 	}
+	set.turn.beginAt(set.network.Random)
 	g := newGate(set, p, o)
 	ln, err := listen(p, ep.ListenOptions{Shards: set.shards, Addr: o.Addr, Network: o.Network, Backlog: o.Backlog, Gate: g})
 	if err != nil {

@@ -3,9 +3,9 @@ package session
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
-	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -18,65 +18,27 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 		return nil, ctx.Err()
 	}
 	r := e.request(d.Spin)
-	for !r.wait(ctx, patience(ctx, e.silence())) {
-		if w, ok := d.session.mayConnect(e, patience(ctx, connectPatience)); ok {
-			if link, err := d.race(ctx, r, w); !errors.Is(err, errDetour) {
-				return link, err
-			}
-		}
+	if !d.awaitAnswer(ctx, r) {
+		r.cancel()
+		return nil, ErrSilent
 	}
-	return d.finish(ctx, r)
-}
-
-// errDetour says that another path has led nowhere, and that the request still waits.
-var errDetour = errors.New("another path has failed")
-
-// race connects an endpoint beside a silent one, and takes whichever link it gets first.
-func (d *dial) race(ctx context.Context, r *request, w way) (*ep.Link, error) {
-	untilWelcome, cancel := context.WithCancel(ctx)
-	defer cancel()
-	r.onWelcome(cancel)
-	// The listener's silence goes on while an endpoint opens, so that does not pause this dial.
-	link, err := d.connect(untilWelcome, d.session.noteBusy, w)
-	switch {
-	case err != nil && untilWelcome.Err() != nil:
-		return d.finish(ctx, r)
-	case err != nil && w.detour != nil:
-		return nil, errDetour
-	case lacksRoom(err): // The request may have the last place, and needs no endpoint.
-		for !r.wait(ctx, wire.HandshakeTimeout) {
-		}
-		return d.finish(ctx, r)
-	}
-	if answered := r.cancel(); !answered {
-		d.retire(r.e)
-	}
-	return link, err
-}
-
-// lacksRoom reports whether a connect failed only for want of room at either
-// end. That says nothing against the endpoints that there are.
-func lacksRoom(err error) bool {
-	if refusal, ok := errors.AsType[*wire.RejectedError](err); ok {
-		return refusal.Kind.LacksRoom()
-	}
-	return ofi.IsShortage(err)
-}
-
-// finish ends a request that is settled, or whose dial has given up.
-func (d *dial) finish(ctx context.Context, r *request) (*ep.Link, error) {
-	link, err := r.finish(ctx, d.Attach)
+	link, err := r.finish(ctx, d.Attach, d.session.mayReorder())
 	if errors.Is(err, errAgain) || errors.Is(err, wire.ErrNoAnswer) {
-		d.retire(r.e)
+		d.session.retire(e)
 	}
 	return link, err
 }
 
-// retire takes an endpoint out of the session. The links that it has carry on.
-func (d *dial) retire(e *dialedEndpoint) {
-	d.session.remove(e)
-	e.Home().Lock()
-	defer e.Home().FlushAndUnlock()
-	e.Retire()
-	e.DropOpening()
+// awaitAnswer reports false if the dial's patience runs out. It has the session connect beside an endpoint that is silent.
+func (d *dial) awaitAnswer(ctx context.Context, r *request) bool {
+	left := func() time.Duration { return d.patienceLeft(max(r.sentAt, r.e.lastAnswer()), nil) }
+	for wait := r.e.silence(); !r.wait(ctx, half(ctx, min(wait, left()))); wait = silenceFloor {
+		if c := d.session.doubt(r.e, d.DialOptions, half(ctx, connectPatience)); c != nil {
+			defer d.session.abandon(c)
+		}
+		if left() <= 0 {
+			return false
+		}
+	}
+	return true
 }

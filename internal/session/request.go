@@ -21,6 +21,7 @@ type dialedEndpoint struct {
 	local, remote netip.AddrPort
 	lastLink      uint32
 	answerTime    atomic.Int64 // that the listener took last time
+	answeredAt    atomic.Int64
 }
 
 // shareDialed takes an endpoint that has just connected, in the given time. Its lock is held.
@@ -50,6 +51,9 @@ func (e *dialedEndpoint) silence() time.Duration {
 	return silenceFloor + 2*time.Duration(e.answerTime.Load())
 }
 
+// lastAnswer returns when the listener last answered a request. It needs no lock.
+func (e *dialedEndpoint) lastAnswer() progress.Time { return progress.Time(e.answeredAt.Load()) }
+
 // A request is the dialer's part in the handshake of a link. The shard's lock
 // guards it, and its methods other than those of [ep.Opening] take that.
 type request struct {
@@ -60,9 +64,8 @@ type request struct {
 	spin   time.Duration
 
 	// One of port and err is set once the request is settled.
-	port     uint16
-	err      error
-	welcomed func()
+	port uint16
+	err  error
 }
 
 // request asks the listener for a link. The caller must finish or cancel the result.
@@ -87,13 +90,11 @@ func (r *request) OnStep(s wire.Step) error {
 		return wire.Violation("it did not answer the request for a link once, and then wait")
 	}
 	r.e.answerTime.Store(int64(max(r.e.Shard().PolledAt()-r.sentAt, 0)))
+	r.e.answeredAt.Store(int64(r.e.Shard().PolledAt()))
 	switch s.Verdict() {
 	case wire.Welcome:
 		r.port = s.Port()
 		r.link.SetPeerWindow(s.Window)
-		if r.welcomed != nil {
-			r.welcomed()
-		}
 	case wire.RefusedClosed: // Another listener may have the port by now.
 		r.err = errAgain
 	default:
@@ -121,35 +122,27 @@ func (r *request) Ended(err error) {
 
 func (r *request) settled() bool { return r.port != 0 || r.err != nil }
 
-// onWelcome has f called, with the lock held, if the listener takes the link.
-func (r *request) onWelcome(f func()) {
-	r.e.Home().Lock()
-	defer r.e.Home().FlushAndUnlock()
-	r.welcomed = f
-	if r.port != 0 {
-		f()
-	}
-}
-
 // wait reports whether the request is settled or ctx has ended, within limit.
 func (r *request) wait(ctx context.Context, limit time.Duration) bool {
-	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, r.waiter.Wake)()
-	}
-	deadline := r.e.Shard().Now() + limit
-	for {
-		r.e.Home().Lock()
-		shard, over := r.e.Shard(), r.settled() || ctx.Err() != nil
-		r.e.Home().Unlock()
-		if over || shard.Now() >= deadline {
-			return over
-		}
-		shard.Wait(&r.waiter, deadline, progress.ForAnswer, r.spin)
-	}
+	return await(ctx, r.e.Home(), &r.waiter, r.settled, limit, r.spin)
 }
 
-// finish confirms the link if the listener has taken it and the dial still wants it.
-func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error) {
+// finish confirms the link if the listener has taken it and the dial still wants it. See confirm for inOrder.
+func (r *request) finish(ctx context.Context, attach ep.Attach, inOrder bool) (*ep.Link, error) {
+	var waiter *progress.Waiter
+	if inOrder {
+		waiter = &r.waiter
+	}
+	if err := r.establish(ctx, attach, waiter); err != nil {
+		return nil, err
+	}
+	if inOrder {
+		await(ctx, r.e.Home(), waiter, r.link.Accepted, half(ctx, orderPatience), r.spin)
+	}
+	return r.link, nil
+}
+
+func (r *request) establish(ctx context.Context, attach ep.Attach, waiter *progress.Waiter) error {
 	r.e.Home().Lock()
 	defer r.e.Home().FlushAndUnlock()
 	err := r.err
@@ -160,20 +153,17 @@ func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error
 		err = errAgain
 	case err == nil:
 		r.link.Establish(netip.AddrPortFrom(r.e.local.Addr(), r.port), r.e.remote, attach)
-		r.link.Confirm()
-		return r.link, nil
+		r.link.Confirm(waiter)
+		return nil
 	}
 	r.closeLink()
-	return nil, err
+	return err
 }
 
-// cancel reports whether the listener had answered, and so is still there.
-func (r *request) cancel() (answered bool) {
+func (r *request) cancel() {
 	r.e.Home().Lock()
 	defer r.e.Home().FlushAndUnlock()
 	r.closeLink()
-	_, refused := errors.AsType[*wire.RejectedError](r.err)
-	return refused || r.port != 0 && r.err == nil
 }
 
 func (r *request) closeLink() {

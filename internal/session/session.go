@@ -22,6 +22,8 @@ type key struct {
 	provider *provider.Provider
 	local    netip.Addr // It may be unset.
 	remote   netip.AddrPort
+	// An exclusive session only ever has connects.
+	exclusive bool
 }
 
 // A session lasts while it has an endpoint, a dial or a connect.
@@ -33,16 +35,12 @@ type session struct {
 	maxEndpoints int
 
 	// set.mu guards the rest.
-	dials     int
+	dials     int                    // and connects
 	endpoints []*dialedEndpoint      // They take further links. The oldest is first.
 	failedAt  map[path]progress.Time // for each way whose last connect has failed
 
-	connecting   int           // the dials that are connecting an endpoint
-	connectBegan progress.Time // the last of them
-	busy         int           // those of them that wait for this process
-	// answered counts the connects that the listener has answered, and that go on
-	// whether or not their dials still wait.
-	answered int
+	connects    []*connect    // The oldest is first.
+	connectedAt progress.Time // when the last has succeeded
 	// declined is set if the last endpoint was not shared, so that waiting for
 	// another dial's is no use.
 	declined bool

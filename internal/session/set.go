@@ -16,7 +16,9 @@ type Set struct {
 	shards  *progress.Set
 	shared  shm.Connector
 	network control.Network
-	barred  barredSet
+	blocked blockedSet
+	// turn picks the next port for a client. All listeners share it, so that their clients' addresses differ.
+	turn *portTurn
 
 	mu    sync.Mutex // The mutex also guards every session's state.
 	byKey map[key]*session
@@ -31,7 +33,7 @@ type providerIdle struct {
 
 // NewSet returns a set without sessions.
 func NewSet(shards *progress.Set, shared shm.System, network control.Network) *Set {
-	return &Set{shards: shards, shared: shm.NewConnector(shared), network: network, byKey: make(map[key]*session)}
+	return &Set{shards: shards, shared: shm.NewConnector(shared), network: network, turn: new(portTurn), byKey: make(map[key]*session)}
 }
 
 // join returns the session for a dial, which must leave it in the end.

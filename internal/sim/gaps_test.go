@@ -10,10 +10,8 @@ import (
 // The gaps are where the library is known to fall short of TCP, as docs/differences.md
 // says. Each is an excuse that the model accepts, until the library no longer needs it.
 
-// gapInDialing: a full backlog or a want of memory refuses a dial, where Linux lets it wait.
-func gapInDialing(d *dial, server *process) bool {
-	return server.backlog != 0 && errors.Is(d.err, fabricnet.ErrBacklogFull) || errors.Is(d.err, fabricnet.ErrMemoryLimit)
-}
+// gapInDialing: a want of memory refuses a dial, where Linux lets it wait.
+func gapInDialing(d *dial) bool { return errors.Is(d.err, fabricnet.ErrMemoryLimit) }
 
 // gapInWindows: a process that is short of memory promises its peers little room, and has few buffers to move data in.
 func (c connection) gapInWindows() bool {

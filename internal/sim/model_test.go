@@ -141,7 +141,8 @@ func (m *model) judgeDial(d *dial) {
 	}
 	timedOut := d.timeout != 0 && d.length() >= d.timeout && os.IsTimeout(d.err)
 	switch server := m.healthyServer(d, d.span); {
-	case server == nil, gapInDialing(d, server):
+	case server == nil, gapInDialing(d):
+	case server.backlog != 0 && (d.err == nil || os.IsTimeout(d.err) && d.length() >= cmp.Or(d.timeout, 2*time.Minute)): // It has waited for Accept.
 	case d.err != nil && !timedOut:
 		m.violationf("%v could not dial a healthy listener at %v: %v", d.process, d.to, d.err)
 	case d.length() > d.process.LoadTime+prompt:
@@ -253,7 +254,7 @@ func (c connection) mayBreak(call *call) bool {
 func (c connection) owedAccept(until time.Duration) bool {
 	d := c.end.dial
 	server := c.healthyServer(d, span{d.from, until})
-	return server != nil && server.backlog == 0 && !gapInDialing(d, server)
+	return server != nil && server.backlog == 0 && !gapInDialing(d)
 }
 
 // mayHaveSent counts all of a write that has not returned.

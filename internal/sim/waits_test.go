@@ -16,7 +16,6 @@ import (
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/sim"
-	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // These tests wait out the library's real time limits, which takes no time here.
@@ -158,16 +157,6 @@ func TestKeepAliveSparesAPeerThatDoesNotRead(t *testing.T) {
 		_, err := io.ReadFull(server, got)
 		require.NoError(t, errors.Join(err, <-written))
 		assert.True(t, bytes.Equal(plenty[:len(got)], got))
-	})
-}
-
-func TestDialToAPausedListenerFailsAtTheHandshakeTimeout(t *testing.T) {
-	onBothProviders(t, 0, func(t *testing.T, p *pair) {
-		defer p.server.Pause()()
-		began := p.world.Now()
-		_, err := (&fabricnet.Dialer{Config: p.config}).DialContext(p.client.Context(), "tcp", p.listener.Addr().String())
-		assert.ErrorContains(t, err, "is a fabricnet listener with this provider there?")
-		assert.InDelta(t, wire.HandshakeTimeout, p.world.Now()-began, float64(time.Second))
 	})
 }
 

@@ -55,6 +55,7 @@ type Options struct {
 	ReadBuffer, WriteBuffer int
 	Exclusive               bool
 	Logger                  *slog.Logger
+	Control                 Control // It may be nil.
 }
 
 // DialOptions say where to connect.
@@ -62,9 +63,14 @@ type DialOptions struct {
 	Options
 	// Local may be unset, and so may its port.
 	Local, Remote netip.AddrPort
-	// Pause is called when the dial waits for something other than a silent listener.
-	Pause func(why string) (resume func())
+	session.Terms // They concern only fabrics.
 }
+
+// ErrSilent ends a dial whose patience has run out.
+var ErrSilent = session.ErrSilent
+
+// A Control is [net.Dialer.ControlContext].
+type Control = func(ctx context.Context, network, address string, c syscall.RawConn) error
 
 // ListenOptions say where to listen, and for whom.
 type ListenOptions struct {
@@ -72,11 +78,12 @@ type ListenOptions struct {
 	Addr    netip.AddrPort
 	Backlog int
 	Limits  Limits
-	// Adopted is set if the TCP socket was the program's. Dials that have been answered
-	// may then finish after Close, so that a restart fails no request.
+	// Adopted is set if the TCP socket was there first.
 	Adopted bool
-	Queue   Queue
-	Door    *control.Door
+	// Drains lets dials that have been answered finish after Close, so that a restart fails no request.
+	Drains bool
+	Queue  Queue
+	Door   *control.Door
 	// Health is told when the provider cannot listen and, with nil, when it can again.
 	Health func(error)
 }

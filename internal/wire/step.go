@@ -19,16 +19,18 @@ const (
 	StepHangUp  StepKind = stepBit + iota // It ends a link at any point.
 	StepOpen                              // The dialer asks for the link.
 	StepAnswer                            // The listener takes it or refuses it.
-	StepConfirm                           // The dialer still wants it.
+	StepConfirm                           // The dialer still wants it. A value other than 0 asks for StepQueued.
 
 	// These two let an endpoint in, on its first link.
 	StepHeld    // The listener holds the control sockets. The value is its token.
 	StepVouched // The token has come on each. The value answers the nonce that came with it, and the body is a [Pass].
 
-	// The rest concern an endpoint's pool, and no link. The value is a number of bytes.
+	// These three concern an endpoint's pool, and no link. The value is a number of bytes.
 	StepGrant  // The pool has so many more, and the window is each stream's share of it.
 	StepLoan   // It is a grant that has to be returned if it is not needed.
 	StepReturn // The sender gives so many back.
+
+	StepQueued // The link is in the queue for Accept.
 )
 
 // A Step is a frame that belongs to no stream.

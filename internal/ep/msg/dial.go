@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/netip"
 	"os"
-	"sync"
 	"syscall"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
@@ -21,13 +20,7 @@ import (
 
 // Dial connects an endpoint, and returns its first link.
 func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link, error) {
-	ready := sync.OnceFunc(o.Busy())
-	d, err := provider.Blocking(ctx, p, o.Remote.Addr(), func() (*dial, error) {
-		if p.ResolveBlocks { // It has its worker, and now waits for the host.
-			ready()
-		}
-		return newDial(p, o)
-	}, func(d *dial) { d.end(ep.ErrHungUp) })
+	d, err := provider.Blocking(ctx, p, o.Remote.Addr(), func() (*dial, error) { return newDial(p, o) }, func(d *dial) { d.end(ep.ErrHungUp) })
 	if err == nil {
 		if d.entry, err = ep.NewEntry(&o, d.source, 2); err != nil {
 			d.end(err)
@@ -37,10 +30,10 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 		defer d.entry.Close()
 		err = d.start()
 	}
-	ready()
 	if err != nil {
 		return nil, ep.SetupError("connect", err)
 	}
+	o.Silent(true)
 	if err := d.wait(ctx); err != nil {
 		return nil, err
 	}
@@ -61,7 +54,9 @@ type dial struct {
 
 // newDial opens a lane.
 func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
+	o.Silent(p.ResolveBlocks) // That waits for the host.
 	path, err := p.Resolve(o.Local, o.Remote)
+	o.Silent(false)
 	if err != nil {
 		return nil, err
 	}
@@ -70,9 +65,7 @@ func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
 	if err != nil {
 		return nil, netutil.Cause(err)
 	}
-	reserved := o.Busy()
 	shard, err := o.Shards.Reserve(p, path)
-	reserved()
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package msg
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ep"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
@@ -82,7 +84,7 @@ func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 
 // explainBind asks the kernel why a bind failed, which the sockets provider hides.
 func explainBind(addr netip.AddrPort, err error) error {
-	ln, kernelErr := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+	ln, kernelErr := new(net.ListenConfig).Listen(netutil.Plain(context.Background()), "tcp", addr.String())
 	if cause, ok := errors.AsType[*os.SyscallError](kernelErr); ok {
 		return cause
 	}

@@ -39,7 +39,7 @@ func dialHandshake(ctx context.Context, o ep.DialOptions) (*handshake, error) {
 	if o.Local.IsValid() {
 		d.LocalAddr = net.TCPAddrFromAddrPort(o.Local)
 	}
-	c, err := d.DialContext(ctx, "tcp", o.Remote.String())
+	c, err := d.DialContext(netutil.Plain(ctx), "tcp", o.Remote.String())
 	if err != nil {
 		return nil, netutil.Cause(err)
 	}

@@ -1,4 +1,4 @@
-package debug
+package page
 
 import (
 	_ "embed"

@@ -1,0 +1,92 @@
+package dial
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/transport"
+)
+
+// These methods take the step of the provider kernel, in the order and at the times that package net would.
+
+// dialKernel gives the first address's IP version a head start over the other.
+func (r *route) dialKernel(ctx context.Context, p transport.Provider) (transport.Conn, error) {
+	var versions [2][]netip.AddrPort
+	for _, remote := range r.remotes {
+		i := 0
+		if remote.Addr().Is4() != r.remotes[0].Addr().Is4() && r.request.FallbackDelay >= 0 && r.namespace == "" {
+			i = 1
+		}
+		versions[i] = append(versions[i], remote)
+	}
+	if len(versions[1]) == 0 {
+		return r.dialEach(ctx, p, r.remotes)
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type result struct {
+		conn transport.Conn
+		err  error
+	}
+	var results [2]result
+	ended, firstEnded := make(chan int, len(versions)), make(chan struct{})
+	run := func(i int) {
+		results[i].conn, results[i].err = r.dialEach(ctx, p, versions[i])
+		ended <- i
+	}
+	go run(0)
+	go func() {
+		select {
+		case <-time.After(cmp.Or(r.request.FallbackDelay, defaultDelay)):
+		case <-firstEnded:
+		}
+		run(1)
+	}()
+	first := <-ended
+	if results[first].err == nil {
+		cancel()
+	}
+	close(firstEnded)
+	second := <-ended
+	winner, other := results[first], results[second]
+	switch {
+	case winner.err != nil && other.err != nil:
+		return nil, results[0].err
+	case winner.err != nil:
+		return other.conn, nil
+	case other.err == nil:
+		_ = other.conn.Close() // No program has seen the connection.
+	}
+	return winner.conn, nil
+}
+
+// dialEach tries the addresses in turn, each for its share of the time that is left.
+func (r *route) dialEach(ctx context.Context, p transport.Provider, remotes []netip.AddrPort) (c transport.Conn, first error) {
+	const leastShare = 2 * time.Second
+	for i, remote := range remotes {
+		if ctx.Err() != nil {
+			return nil, netutil.ContextError{Err: ctx.Err()}
+		}
+		if veto, ok := errors.AsType[vetoError](r.vetted[remote]); ok {
+			first = cmp.Or[error](first, veto)
+			continue
+		}
+		part, cancel := ctx, context.CancelFunc(func() {})
+		if deadline, ok := ctx.Deadline(); ok && i < len(remotes)-1 {
+			part, cancel = context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(len(remotes)-i), leastShare))
+		}
+		r.trace.start(remote)
+		c, err := p.Dial(part, r.optionsFor(remote))
+		cancel()
+		if r.trace.note(remote, err); err == nil {
+			return c, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}

@@ -1,0 +1,89 @@
+//go:build linux
+
+// Package nethook is what package net calls in a program that "fabricnet go" has built. That
+// command gives net's TCP types a field for the connections and listeners that are made here.
+package nethook
+
+import (
+	"context"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/page"
+	"github.com/fabricnet/fabricnet/internal/provider"
+	"github.com/fabricnet/fabricnet/internal/transport"
+)
+
+// takes reports whether a call is for this package. The functions below leave the others to package net, by returning two nils.
+func takes(ctx context.Context, network string) bool {
+	if ctx == nil || !netutil.IsTCP(network) || netutil.IsPlain(ctx) {
+		return false
+	}
+	names, _ := provider.Select(nil)
+	return !slices.Equal(names, []string{transport.Kernel})
+}
+
+// Dial is [net.Dialer.DialContext].
+func Dial(ctx context.Context, d *net.Dialer, network, address string) (net.Conn, error) {
+	if !takes(ctx, network) || d.MultipathTCP() || d.Cancel != nil { //nolint:staticcheck // Only package net obeys Cancel.
+		return nil, nil
+	}
+	ours := fabricnet.Dialer{
+		Timeout: d.Timeout, Deadline: d.Deadline, LocalAddr: d.LocalAddr, FallbackDelay: d.FallbackDelay,
+		Resolver: d.Resolver, Control: d.Control, ControlContext: d.ControlContext,
+	}
+	ours.KeepAlive, ours.KeepAliveConfig = keepAlive(d.KeepAlive, d.KeepAliveConfig)
+	return newConn(ours.DialContext(ctx, network, address))
+}
+
+// Listen is [net.ListenConfig.Listen].
+func Listen(ctx context.Context, lc *net.ListenConfig, network, address string) (net.Listener, error) {
+	if !takes(ctx, network) {
+		return nil, nil
+	}
+	ours := fabricnet.ListenConfig{Control: lc.Control}
+	ours.KeepAlive, ours.KeepAliveConfig = keepAlive(lc.KeepAlive, lc.KeepAliveConfig)
+	return newListener(ours.Listen(ctx, network, address))
+}
+
+// Adopt follows [net.FileListener].
+func Adopt(ln *net.TCPListener) (net.Listener, error) {
+	if !takes(context.Background(), "tcp") {
+		return nil, nil
+	}
+	return newListener(new(fabricnet.ListenConfig).Adopt(context.Background(), ln))
+}
+
+// keepAlive translates package net's settings, whose period is only the idle time.
+func keepAlive(period time.Duration, config net.KeepAliveConfig) (time.Duration, net.KeepAliveConfig) {
+	if !config.Enable && period > 0 {
+		config = net.KeepAliveConfig{Enable: true, Idle: period}
+	}
+	return min(period, 0), config
+}
+
+const pageEnv = "FABRICNET_DEBUG"
+
+// ServePage serves the debug page on the address that the environment names, if any. A port alone means loopback.
+func ServePage() {
+	address := strings.TrimSpace(os.Getenv(pageEnv))
+	if address == "" {
+		return
+	}
+	if !strings.Contains(address, ":") {
+		address = "localhost:" + address
+	}
+	ln, err := new(net.ListenConfig).Listen(netutil.Plain(context.Background()), "tcp", address)
+	if err != nil { // The program must run all the same, as must a child that has inherited the variable.
+		log.Printf("fabricnet: no debug page: %v: set %s to a free address, such as localhost:6060", err, pageEnv)
+		return
+	}
+	go (&http.Server{Handler: page.Handler(), ReadHeaderTimeout: time.Minute}).Serve(ln) //nolint:errcheck // Nothing closes the listener.
+}

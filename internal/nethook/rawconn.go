@@ -1,0 +1,128 @@
+//go:build linux
+
+package nethook
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabricnet/fabricnet"
+	"github.com/fabricnet/fabricnet/internal/lend"
+	"github.com/fabricnet/fabricnet/internal/stream"
+)
+
+// A peeker is a connection on a fabric.
+type peeker interface {
+	Peek(wait bool) (stream.Readiness, error)
+}
+
+// A rawConn is the [syscall.RawConn] of a connection on a fabric. Read and Write pass the
+// connection's real bytes through a pair of sockets, since gRPC reads that way. Control has
+// a TCP socket that takes options, and fails every read and write.
+type rawConn struct {
+	conn   *fabricnet.Conn
+	peeker peeker
+
+	options          optionSocket
+	reading, writing passage
+}
+
+// mostShown is the size of gRPC's reads. What a reader leaves has been copied in vain.
+const mostShown = 32 << 10
+
+// A function that declines so often in a row, with data or room at hand, would wait for ever on TCP too.
+const mostDeclines = 2
+
+var errDeclined = fmt.Errorf("the function has made no use of a fabric's descriptor, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
+
+func (r *rawConn) wrap(op string, err error) error {
+	if _, wrapped := errors.AsType[*net.OpError](err); wrapped || err == nil {
+		return err
+	}
+	return &net.OpError{Op: op, Net: "tcp", Source: r.conn.LocalAddr(), Addr: r.conn.RemoteAddr(), Err: err}
+}
+
+func (r *rawConn) Control(f func(fd uintptr)) error {
+	return r.wrap("raw-control", r.options.control(f))
+}
+
+func (r *rawConn) Read(f func(fd uintptr) (done bool)) error {
+	return r.wrap("raw-read", r.reading.use(unix.SHUT_WR, func(shown, own int) error {
+		if state, err := r.peeker.Peek(false); err != nil || state == stream.Quiet && f(uintptr(shown)) {
+			return err
+		}
+		for declines := 0; declines < mostDeclines; declines++ {
+			var done bool
+			var failed error
+			n, err := r.conn.ReadFunc(func(data []byte) (taken int) {
+				if taken, failed = unix.Write(own, data[:min(len(data), mostShown)]); failed != nil {
+					return 0
+				}
+				done = f(uintptr(shown))
+				_ = drain(shown, func(left []byte) error { // That returns no error of its own.
+					taken -= len(left)
+					return nil
+				})
+				return taken
+			})
+			if errors.Is(err, io.EOF) {
+				err = unix.Shutdown(own, unix.SHUT_WR)
+				done = f(uintptr(shown))
+			}
+			if err = cmp.Or(err, failed); err != nil || done {
+				return err
+			}
+			if n > 0 {
+				declines = -1
+			}
+		}
+		return errDeclined
+	}))
+}
+
+func (r *rawConn) Write(f func(fd uintptr) (done bool)) error {
+	return r.wrap("raw-write", r.writing.use(unix.SHUT_RD, func(shown, own int) error {
+		if _, err := r.conn.WriteFunc(0, func([]byte) int { return 0 }); err != nil {
+			return err
+		}
+		for declines := 0; declines < mostDeclines; declines++ {
+			done := f(uintptr(shown))
+			err := drain(own, func(data []byte) error {
+				declines = -1
+				_, err := r.conn.Write(data)
+				return err
+			})
+			if err != nil || done {
+				return err
+			}
+		}
+		return errDeclined
+	}))
+}
+
+// drain empties a socket into take. After an error it drops the rest, which no later call must send.
+func drain(fd int, take func([]byte) error) (err error) {
+	buf := lend.Get()
+	defer buf.Release()
+	for {
+		n, _ := unix.Read(fd, buf.Raw()) // It fails only if the socket is empty.
+		if n <= 0 {
+			return err
+		}
+		if err == nil {
+			err = take(buf.Raw()[:n])
+		}
+	}
+}
+
+// close follows that of the connection, which ends the calls that wait.
+func (r *rawConn) close() {
+	r.options.close()
+	r.reading.close()
+	r.writing.close()
+}
