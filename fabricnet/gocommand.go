@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"slices"
@@ -28,7 +29,7 @@ func runGo(ctx context.Context, flags *cmdline.Flags, args []string) error {
 		return cmdline.Usagef("choose build, install, run or test, and leave all else to the go command itself")
 	}
 	err := overlay.Run(ctx, args[0], args[1:])
-	if exit, ok := err.(*exec.ExitError); ok { //nolint:errorlint // Only a bare one is the build's, which has said why.
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok { // The go command has said why.
 		os.Exit(max(exit.ExitCode(), 1))
 	}
 	return err

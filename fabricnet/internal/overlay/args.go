@@ -57,17 +57,13 @@ func parseArgs(verb string, args []string) (invocation, error) {
 	return v, nil
 }
 
-// patterns returns the lists of packages to ask about. A word after a flag of the tests' own may be its value, and then the package is ".".
-func (v invocation) patterns() [][]string {
-	var packages []string
+// patterns returns the packages without their versions.
+func (v invocation) patterns() (patterns []string) {
 	for _, p := range v.packages {
 		path, _, _ := strings.Cut(p, "@")
-		packages = append(packages, path)
+		patterns = append(patterns, path)
 	}
-	if v.verb == "test" && len(packages) > 0 {
-		return [][]string{packages, nil}
-	}
-	return [][]string{packages}
+	return patterns
 }
 
 // hasVersion reports whether the packages are to be built outside the current module.

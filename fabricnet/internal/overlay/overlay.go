@@ -64,7 +64,7 @@ func Run(ctx context.Context, verb string, args []string) error {
 		return err
 	}
 	cmd := b.runner.command(ctx, append([]string{verb, "-overlay", overlay}, v.rest...)...)
-	cmd.Stdin, cmd.Stdout = os.Stdin, os.Stdout
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return cmd.Run()
 }
 
@@ -73,20 +73,18 @@ func (b *build) findToolchain(ctx context.Context) error {
 	if b.hasVersion() {
 		b.lister = goCommand{dir: b.temp, env: []string{"GOWORK=off", "GOFLAGS=" + os.Getenv("GOFLAGS") + " -mod=mod"}}
 		for _, args := range [][]string{{"mod", "init", "lister"}, append([]string{"get"}, b.packages...)} {
-			cmd := b.lister.command(ctx, args...)
-			cmd.Stderr = nil
-			if out, err := cmd.CombinedOutput(); err != nil {
-				return fmt.Errorf("go %s: %w\n%s", args[0], err, out)
+			if _, err := b.lister.output(ctx, args...); err != nil {
+				return err
 			}
 		}
 	}
-	out, err := b.lister.command(ctx, "env", "-json", "GOROOT", "GOMODCACHE", "GOVERSION", "GOOS", "GOFLAGS").Output()
+	out, err := b.lister.output(ctx, "env", "-json", "GOROOT", "GOMODCACHE", "GOVERSION", "GOOS", "GOFLAGS")
 	if err == nil {
 		err = json.Unmarshal(out, &b.env)
 	}
 	switch release, _, _ := strings.Cut(strings.TrimPrefix(b.env.GOVERSION, "devel "), " "); {
 	case err != nil:
-		return fmt.Errorf("go env: %w", err)
+		return err
 	case b.env.GOOS != "linux":
 		return fmt.Errorf("GOOS is %s, and only Linux has fabrics: build with the go command itself", b.env.GOOS)
 	case version.Compare(version.Lang(release), leastGo) < 0:
@@ -162,41 +160,52 @@ func (b *build) changeNet(ctx context.Context) error {
 
 // importHook changes one file of each package that a binary is made from.
 func (b *build) importHook(ctx context.Context) error {
+	packages, err := b.list(ctx, b.patterns()...)
+	if err != nil {
+		return err
+	}
+	if b.verb == "test" && len(b.packages) > 0 { // Those words may be values of the tests' own flags.
+		here, _ := b.list(ctx) // Then there is no package here.
+		packages = append(packages, here...)
+	}
 	cached := map[string]map[string][]byte{} // by the directories of modules in the module cache
-	for _, patterns := range b.patterns() {
-		packages, err := b.list(ctx, patterns...)
+	for _, p := range packages {
+		path := b.fileToChange(p)
+		if path == "" {
+			continue
+		}
+		if slices.Contains(slices.Concat(p.Deps, p.TestImports, p.XTestImports), module) {
+			return fmt.Errorf("%s imports fabricnet already: build it with the go command itself", p.ImportPath)
+		}
+		text, err := withHook(path)
 		if err != nil {
 			return err
 		}
-		for _, p := range packages {
-			candidates := slices.Concat(p.GoFiles, p.CgoFiles)
-			if b.verb == "test" { // The hook imports net/http, whose own tests can import it only from outside.
-				candidates = slices.Concat(p.XTestGoFiles, p.TestGoFiles)
-			} else if p.Name != "main" || !slices.Contains(p.Deps, "net") {
-				continue
-			}
-			if len(candidates) == 0 {
-				continue
-			}
-			if slices.Contains(slices.Concat(p.Deps, p.TestImports, p.XTestImports), module) {
-				return fmt.Errorf("%s imports fabricnet already: build it with the go command itself", p.ImportPath)
-			}
-			path := filepath.Join(p.Dir, candidates[0])
-			text, err := withHook(path)
-			switch dir := p.Module.Dir; {
-			case err != nil:
-				return err
-			case !within(b.env.GOMODCACHE, dir):
-				b.files[path] = text
-			case cached[dir] == nil:
-				cached[dir] = map[string][]byte{}
-				fallthrough
-			default:
-				cached[dir][strings.TrimPrefix(path, dir)] = text
-			}
+		dir := p.Module.Dir
+		if !within(b.env.GOMODCACHE, dir) {
+			b.files[path] = text
+			continue
 		}
+		if cached[dir] == nil {
+			cached[dir] = map[string][]byte{}
+		}
+		cached[dir][strings.TrimPrefix(path, dir)] = text
 	}
 	return b.mirrorModules(cached)
+}
+
+// fileToChange returns "" if no binary that could use TCP is made from p.
+func (b *build) fileToChange(p pkg) string {
+	var names []string
+	if b.verb == "test" { // The hook imports net/http, whose own tests can import it only from outside.
+		names = slices.Concat(p.XTestGoFiles, p.TestGoFiles)
+	} else if p.Name == "main" && slices.Contains(p.Deps, "net") {
+		names = slices.Concat(p.GoFiles, p.CgoFiles)
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return filepath.Join(p.Dir, names[0])
 }
 
 func withHook(path string) ([]byte, error) {
