@@ -27,6 +27,10 @@ type Device struct {
 // devices on this host. It loads libfabric, which takes up to 400 ms, so a program
 // whose dials on a fabric have short timeouts should call it as it starts. Once ctx has ended,
 // its error stands for the providers that were yet to be examined.
+//
+// While libfabric loads, the program must not call [os.Setenv]. For that time, fabricnet sets IPATH_NO_BACKTRACE,
+// HFI_NO_BACKTRACE, FI_UNIVERSE_SIZE=16 and, on a host without Slingshot, FI_MR_CACHE_MONITOR=disabled, each
+// unless it is set already. Other users of libfabric in the process see the effect.
 func Providers(ctx context.Context) []ProviderInfo {
 	var list []ProviderInfo
 	for _, name := range append(provider.Names(), transport.Kernel) {

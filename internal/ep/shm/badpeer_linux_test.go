@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// The tests' peer is built from docs/protocol.md, and so pins the format too.
+// The tests' peer is built from docs/protocol.md and the comment in layout.go, and so pins the format too.
 const (
 	fileSize                                = 64 << 20
 	sentAt, receivedAt, returnedAt, sleepAt = 0, 128, 256, 384

@@ -9,7 +9,20 @@ import (
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
-// This file has the layout of an end's file, which docs/protocol.md describes.
+// This file has the layout of an end's file, a memfd that is sealed against shrinking. Only that end writes to it.
+//
+// It starts with a [control], in native byte order. Segments 0 to 3 are the first four times 16 KiB, less those
+// 512 bytes. Segment n, from 4 to 511, is the 128 KiB at n times that. No message may lie in a segment's first
+// or last 32 bytes, so the first record is at offset 544. A record has these fields, with their sizes in bytes:
+//
+//	flags:4 length:4 reserved:4 frames...
+//
+// The flag 1, ACK, asks for a wake-up once the message is taken. With the flag 2, JUMP, the length is the offset in the
+// file of the next record. That is a message in another segment, which the receiver must not hold. Otherwise
+// the next record starts at the next offset that is 32 modulo 64.
+//
+// An end wakes its peer once for each of that one's sleeps: when it has published a message, taken one with ACK,
+// or given a segment back to a peer that is starved.
 
 const (
 	// A file starts with its base, which an end holds for life: the control words and the small segments.
