@@ -105,6 +105,7 @@ func TestGoSaysWhatItCannotDo(t *testing.T) {
 	dir := newProgram(t)
 	assert.Contains(t, goIn(t, dir, "vet").fails(2), "choose build, install, run or test")
 	assert.Contains(t, goIn(t, dir, "build", "-overlay=mine.json").fails(1), "-overlay is taken")
+	assert.Contains(t, goIn(t, dir, "build").env("GOFLAGS=-cover").fails(1), "-cover works only with test")
 	assert.Contains(t, goIn(t, dir, "build").env("GOOS=windows").fails(1), "only Linux has fabrics")
 	assert.Contains(t, goIn(t, dir, "build", "-nonsense").fails(2), "flag provided but not defined")
 }

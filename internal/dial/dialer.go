@@ -50,7 +50,7 @@ func (d *Dialer) Dial(ctx context.Context, req Request, own func(transport.Conn,
 	r := newRoute(d, &req, local, remotes, trace)
 	c, err := r.dial(ctx)
 	if err != nil {
-		r.noteFailure()
+		r.noteFailure(err)
 		trace.end(nil, err)
 		return &net.OpError{Op: "dial", Net: req.Network, Source: req.LocalAddr, Addr: netutil.TCPAddr(remotes[0]), Err: err}
 	}

@@ -100,7 +100,7 @@ func (m *memory) recall(at place, patience time.Duration) (why error, look func(
 			s.lookAt = now.Add(min(now.Sub(s.since)/4, mostLookPause))
 			look = func(err error) {
 				if err == nil || key != at && !unanswered(err) {
-					m.forget(at)
+					m.forget(at, at.host())
 				}
 			}
 		}
@@ -109,9 +109,10 @@ func (m *memory) recall(at place, patience time.Duration) (why error, look func(
 	return nil, nil
 }
 
-func (m *memory) forget(at place) {
+func (m *memory) forget(places ...place) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.setbacks, at)
-	delete(m.setbacks, at.host())
+	for _, at := range places {
+		delete(m.setbacks, at)
+	}
 }

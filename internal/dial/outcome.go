@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/metrics"
@@ -97,15 +98,30 @@ func (r *route) failure() error {
 	return fails.Err()
 }
 
-// noteFailure follows a dial that has failed. The listener may be down, and back with its fabrics by the next.
-func (r *route) noteFailure() {
+// noteFailure follows a dial that has failed. The listener may be back with its fabrics by the next,
+// and so may its host, unless that is up and refuses.
+func (r *route) noteFailure(err error) {
 	for _, f := range r.failures() {
 		if f.Err != nil {
 			r.dialer.registry.DialFailures.Add(f.Provider, metrics.FailureCause(f.Err))
 		}
 	}
 	for _, s := range r.steps {
-		r.dialer.memory.forget(r.place(s))
+		switch at := r.place(s); {
+		case netutil.IsTimeout(err), errors.Is(err, syscall.EHOSTUNREACH):
+			r.dialer.memory.forget(at, at.host())
+		case !errors.Is(err, syscall.ECONNREFUSED):
+		case unanswered(s.err):
+			r.remember(s)
+		default:
+			r.dialer.memory.forget(at)
+		}
+	}
+}
+
+func (r *route) remember(s *step) {
+	if !s.shunned && !r.sharesPort(s.provider) { // Later dials must not take a slow listener there for a plain one.
+		r.dialer.memory.note(r.place(s), s.err, s.provider.Traits().CrossesLinks)
 	}
 }
 
@@ -113,12 +129,10 @@ func (r *route) noteFailure() {
 func (r *route) noteSuccess(c transport.Conn) (skipped transport.Failures) {
 	for _, s := range r.steps {
 		if s.err == nil {
-			r.dialer.memory.forget(r.place(s))
+			r.dialer.memory.forget(r.place(s), r.place(s).host())
 			break
 		}
-		if !s.shunned && !r.sharesPort(s.provider) { // Later dials must not take a slow listener there for a plain one.
-			r.dialer.memory.note(r.place(s), s.err, s.provider.Traits().CrossesLinks)
-		}
+		r.remember(s)
 	}
 	return r.failuresBefore(c.Label().Provider)
 }

@@ -210,7 +210,7 @@ func (r *route) dialFabric(ctx context.Context, s *step, a allowance) (transport
 	waited, err := "this process was still loading libfabric", s.provider.Check(part)
 	if err == nil {
 		r.trace.start(s.remote)
-		if err = r.vet(part, s.remote); err == nil {
+		if err = r.vet(ctx, s.remote); err == nil {
 			waited = "an endpoint was still opening"
 			c, err = s.provider.Dial(part, o)
 		}

@@ -114,7 +114,7 @@ func (s *script) dial(t *testing.T, timeout time.Duration) outcome {
 	start, r := time.Now(), newRoute(s.Dialer, &s.Request, netip.AddrPort{}, s.remotes, nil)
 	c, err := r.dial(ctx)
 	if err != nil {
-		r.noteFailure()
+		r.noteFailure(err)
 		return outcome{took: time.Since(start), err: err}
 	}
 	return outcome{*c.Label(), r.noteSuccess(c), time.Since(start), nil}
@@ -196,7 +196,9 @@ func TestWhatADialLearnsFromTheLast(t *testing.T) {
 		"silence":                    {first: silent, gap: time.Hour, took: []time.Duration{300 * ms, 0, 0}},
 		"a lasting refusal":          {first: refused, gap: time.Second, took: []time.Duration{7 * ms, 7 * ms, 0}},
 		"nothing from a short one":   {first: refused, took: []time.Duration{7 * ms, 7 * ms, 7 * ms}},
-		"nothing from a dead server": {first: silent, second: refused, took: []time.Duration{307 * ms, 307 * ms}},
+		"silence at a closed port":   {first: silent, second: refused, took: []time.Duration{307 * ms, 7 * ms}},
+		"nothing from a closed port": {first: refused, second: refused, gap: time.Second, took: []time.Duration{14 * ms, 14 * ms, 14 * ms}},
+		"nothing from a dead host":   {first: silent, second: scripted{err: syscall.EHOSTUNREACH}, took: []time.Duration{300 * ms, 300 * ms}},
 		"nothing from one's hurry":   {first: silent, timeout: 20 * ms, took: []time.Duration{9 * ms, 300 * ms}},
 		"nothing from work":          {first: scripted{busy: never}, timeout: time.Second, took: []time.Duration{500 * ms, 10 * time.Second}},
 		"nothing from a limit": {

@@ -207,12 +207,17 @@ func (l *Listener) Accept(own func(transport.Conn)) error {
 func (l *Listener) SetDeadline(t time.Time) error { return l.queue.SetDeadline(t) }
 
 // Close stops listening. An adopted listener leaves the connections that wait to Accept, for a while.
-func (l *Listener) Close() error {
+func (l *Listener) Close() error { return l.close(l.request.Drains) }
+
+// Drain is Close as for an adopted listener.
+func (l *Listener) Drain() error { return l.close(true) }
+
+func (l *Listener) close(drains bool) error {
 	if l.closed.Swap(true) {
 		return net.ErrClosed
 	}
 	l.binder.forget(l)
-	if l.request.Drains {
+	if drains {
 		defer l.queue.CloseLater()
 	} else {
 		l.queue.Close()

@@ -45,12 +45,18 @@ func Dial(ctx context.Context, d *net.Dialer, network, address string) (net.Conn
 
 // Listen is [net.ListenConfig.Listen].
 func Listen(ctx context.Context, lc *net.ListenConfig, network, address string) (net.Listener, error) {
-	if !takes(ctx, network) {
+	// A Control function may set what only one kind of socket takes.
+	if !takes(ctx, network) || lc.Control != nil && lc.MultipathTCP() != new(net.ListenConfig).MultipathTCP() {
 		return nil, nil
 	}
 	ours := fabricnet.ListenConfig{Control: lc.Control}
 	ours.KeepAlive, ours.KeepAliveConfig = keepAlive(lc.KeepAlive, lc.KeepAliveConfig)
-	return newListener(ours.Listen(ctx, network, address))
+	ln, err := ours.Listen(ctx, network, address)
+	settings := ours.KeepAliveConfig
+	if !settings.Enable {
+		settings = net.KeepAliveConfig{Enable: ours.KeepAlive == 0}
+	}
+	return newListener(settings, ln, err)
 }
 
 // Adopt follows [net.FileListener].
@@ -58,7 +64,8 @@ func Adopt(ln *net.TCPListener) (net.Listener, error) {
 	if !takes(context.Background(), "tcp") {
 		return nil, nil
 	}
-	return newListener(new(fabricnet.ListenConfig).Adopt(context.Background(), ln))
+	adopted, err := new(fabricnet.ListenConfig).Adopt(context.Background(), ln)
+	return newListener(net.KeepAliveConfig{Enable: true}, adopted, err)
 }
 
 // keepAlive translates package net's settings, whose period is only the idle time.

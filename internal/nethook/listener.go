@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/listen"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 )
@@ -20,13 +21,15 @@ import (
 // A program that takes the descriptor before its first Accept may accept from that alone. It would never
 // see the clients that came by a fabric, so the listener is a plain socket from then until Accept is called.
 type listener struct {
-	addr    net.Addr
-	socket  *net.TCPListener // It is nil if no provider has one.
-	options optionSocket
+	addr      net.Addr
+	socket    *net.TCPListener // It is nil if no provider has one.
+	options   optionSocket
+	keepAlive net.KeepAliveConfig
 
 	mu       sync.Mutex
 	serving  deadlineListener // It is nil while the listener is a plain socket.
 	lent     *os.File         // It is the socket, once the program has asked for that.
+	early    []net.Conn       // They had come by then.
 	deadline time.Time
 	accepts  bool // Accept has been called.
 	closed   bool
@@ -37,11 +40,11 @@ type deadlineListener interface {
 	SetDeadline(time.Time) error
 }
 
-func newListener(ln net.Listener, err error) (net.Listener, error) {
+func newListener(keepAlive net.KeepAliveConfig, ln net.Listener, err error) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &listener{addr: ln.Addr(), socket: netutil.Inside[*listen.Listener](ln).Socket(), serving: ln.(deadlineListener)}, nil
+	return &listener{addr: ln.Addr(), socket: netutil.Inside[*listen.Listener](ln).Socket(), keepAlive: keepAlive, serving: ln.(deadlineListener)}, nil
 }
 
 func (l *listener) wrap(op string, err error) error {
@@ -51,32 +54,36 @@ func (l *listener) wrap(op string, err error) error {
 func (l *listener) Addr() net.Addr { return l.addr }
 
 func (l *listener) Accept() (net.Conn, error) {
-	serving, err := l.resume()
-	if err != nil {
-		return nil, err
+	serving, c, err := l.resume()
+	if c == nil && err == nil {
+		c, err = serving.Accept()
 	}
-	c, err := serving.Accept()
-	if tcp, ok := c.(*net.TCPConn); ok {
+	if tcp, ok := c.(*net.TCPConn); ok { // The listener that has taken this one's place has the defaults.
+		_ = tcp.SetKeepAliveConfig(l.keepAlive) // Package net ignores that error too.
 		return tcp, nil
 	}
 	return newConn(c, err)
 }
 
-func (l *listener) resume() (net.Listener, error) {
+// resume returns a connection that has come early, or else what to wait on.
+func (l *listener) resume() (_ net.Listener, early net.Conn, _ error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch l.accepts = true; {
-	case l.serving != nil:
-		return l.serving, nil
-	case l.closed:
-		return nil, l.wrap("accept", net.ErrClosed)
+	if l.accepts = true; l.closed {
+		return nil, nil, l.wrap("accept", net.ErrClosed)
 	}
-	ln, err := net.FileListener(l.lent) // That comes back to Adopt.
-	if err != nil {
-		return nil, err
+	if l.serving == nil {
+		ln, err := net.FileListener(l.lent) // That comes back to Adopt.
+		if err != nil {
+			return nil, nil, err
+		}
+		l.serving = ln.(*net.TCPListener)
+		_ = l.serving.SetDeadline(l.deadline) // It is open.
 	}
-	l.serving = ln.(*net.TCPListener)
-	return l.serving, l.serving.SetDeadline(l.deadline)
+	if len(l.early) > 0 {
+		early, l.early = l.early[0], l.early[1:]
+	}
+	return l.serving, early, nil
 }
 
 func (l *listener) SetDeadline(t time.Time) error {
@@ -99,6 +106,9 @@ func (l *listener) Close() error {
 	}
 	l.closed = true
 	l.options.close()
+	for _, c := range l.early {
+		_, _ = c.(*fabricnet.Conn).SetLinger(0), c.Close() // No program has seen it.
+	}
 	if l.lent != nil {
 		_ = l.lent.Close() // It has nothing to flush.
 	}
@@ -119,7 +129,10 @@ func (l *listener) lend() (syscall.RawConn, error) {
 		}
 	}
 	if !l.accepts && l.serving != nil {
-		_ = l.serving.Close() // The socket lives on.
+		_, _ = l.serving.SetDeadline(time.Time{}), netutil.Inside[*listen.Listener](l.serving).Drain() // The socket lives on.
+		for c, err := l.serving.Accept(); err == nil; c, err = l.serving.Accept() {
+			l.early = append(l.early, c)
+		}
 		l.serving = nil
 	}
 	return l.lent.SyscallConn()

@@ -35,10 +35,10 @@ type rawConn struct {
 // mostShown is the size of gRPC's reads. What a reader leaves has been copied in vain.
 const mostShown = 32 << 10
 
-// A function that declines so often in a row, with data or room at hand, would wait for ever on TCP too.
+// mostDeclines allows for a function that only waits. One that goes on declining wants to peek at more than ReadFunc shows.
 const mostDeclines = 2
 
-var errDeclined = fmt.Errorf("the function has made no use of a fabric's descriptor, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
+var errDeclined = fmt.Errorf("the function waits for more than a fabric's descriptor can show, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
 
 func (r *rawConn) wrap(op string, err error) error {
 	if _, wrapped := errors.AsType[*net.OpError](err); wrapped || err == nil {
@@ -97,6 +97,9 @@ func (r *rawConn) Write(f func(fd uintptr) (done bool)) error {
 				_, err := r.conn.Write(data)
 				return err
 			})
+			if err != nil { // The function takes the bytes for sent, so going on after a timeout would leave a hole.
+				_, _ = r.conn.SetLinger(0), r.conn.Close()
+			}
 			if err != nil || done {
 				return err
 			}

@@ -122,10 +122,13 @@ func (s *session) silence(since progress.Time, c *connect) time.Duration {
 	default:
 		return s.set.shards.Now() - max(since, s.connectedAt)
 	}
-	if silentSince := progress.Time(c.silentSince.Load()); silentSince != 0 {
-		return s.set.shards.Now() - max(since, silentSince)
+	switch silentSince := progress.Time(c.silentSince.Load()); {
+	case silentSince == 0:
+		return 0
+	case c.doubted == nil || c.detour != nil: // Otherwise it only asks again where the dial has.
+		since = max(since, silentSince)
 	}
-	return 0
+	return s.set.shards.Now() - since
 }
 
 // abandon follows the dial that has begun c, and returns the link that it has not taken, or nil.

@@ -32,11 +32,12 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 // awaitAnswer reports false if the dial's patience runs out. It has the session connect beside an endpoint that is silent.
 func (d *dial) awaitAnswer(ctx context.Context, r *request) bool {
 	left := func() time.Duration { return d.patienceLeft(max(r.sentAt, r.e.lastAnswer()), nil) }
-	for wait := r.e.silence(); !r.wait(ctx, half(ctx, min(wait, left()))); wait = silenceFloor {
+	for wait := r.e.silence(); !r.wait(ctx, half(ctx, min(wait, left()))); wait = silenceFloor / 4 {
+		over := left() <= 0
 		if c := d.session.doubt(r.e, d.DialOptions, half(ctx, connectPatience)); c != nil {
 			defer d.session.abandon(c)
 		}
-		if left() <= 0 {
+		if over {
 			return false
 		}
 	}

@@ -75,6 +75,22 @@ func TestAddressThatRDMACannotReachCostsOneDialAndIsUsedOnceItCan(t *testing.T) 
 	}
 }
 
+func TestPausedServerThatHasAnEndpointCostsOneDialToo(t *testing.T) {
+	for _, timeout := range []time.Duration{0, time.Second, 2 * time.Second} {
+		onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
+			p.connect()
+			defer p.server.Pause()()
+			for _, want := range []int64{300, 0} {
+				assert.InDelta(t, want, p.timed(func() {
+					c, err := (&fabricnet.Dialer{Config: p.config, Timeout: timeout}).DialContext(p.client.Context(), "tcp", serverAddr.String())
+					require.NoError(t, err)
+					p.opened = append(p.opened, c)
+				}).Milliseconds(), 1, timeout)
+			}
+		})
+	}
+}
+
 func TestPublicAddressBehindAGatewayCostsNothing(t *testing.T) {
 	onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
 		require.NoError(t, p.listener.Close())

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -24,7 +25,16 @@ type invocation struct {
 	packages []string
 }
 
-var errOwnOverlay = errors.New("-overlay is taken, since that is how package net is changed")
+// checkFlag refuses those with which the program would silently keep to TCP.
+func checkFlag(verb, flag string) error {
+	switch name, value, _ := strings.Cut(strings.TrimLeft(flag, "-"), "="); {
+	case name == "overlay":
+		return errors.New("-overlay is taken, since that is how package net is changed")
+	case verb != "test" && strings.HasPrefix(name, "cover") && value != "false":
+		return fmt.Errorf("-%s works only with test, since the cover tool ignores the overlay that changes package main", name)
+	}
+	return nil
+}
 
 func parseArgs(verb string, args []string) (invocation, error) {
 	v := invocation{verb: verb, rest: args}
@@ -37,6 +47,9 @@ func parseArgs(verb string, args []string) (invocation, error) {
 			}
 			continue
 		}
+		if err := checkFlag(verb, args[i]); err != nil {
+			return v, err
+		}
 		first := i
 		name, value, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
 		if !hasValue && i+1 < len(args) && slices.Contains(strings.Fields(valueFlags), strings.TrimPrefix(name, "test.")) {
@@ -44,8 +57,6 @@ func parseArgs(verb string, args []string) (invocation, error) {
 			value = args[i]
 		}
 		switch {
-		case name == "overlay":
-			return v, errOwnOverlay
 		case name == "args":
 			return v, nil
 		case name == "C" && first == 0:

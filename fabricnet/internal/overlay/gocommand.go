@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 )
 
@@ -21,8 +23,28 @@ func (g goCommand) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, cmp.Or(g.path, "go"), args...)
 	cmd.Dir = g.dir
 	cmd.Env = append(cmd.Environ(), g.env...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) } // It then ends what it has started.
 	return cmd
+}
+
+// run gives the command this process's files and signals.
+func (g goCommand) run(args ...string) error {
+	cmd := g.command(context.Background(), args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	signals, ended := make(chan os.Signal, 1), make(chan error)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(signals)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case s := <-signals:
+			_ = cmd.Process.Signal(s) // It may just have ended.
+		case err := <-ended:
+			return err
+		}
+	}
 }
 
 // output has what the command says to standard error only in its own error.

@@ -63,9 +63,7 @@ func Run(ctx context.Context, verb string, args []string) error {
 	if err != nil {
 		return err
 	}
-	cmd := b.runner.command(ctx, append([]string{verb, "-overlay", overlay}, v.rest...)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	return cmd.Run()
+	return b.runner.run(append([]string{verb, "-overlay", overlay}, v.rest...)...)
 }
 
 // findToolchain asks where the go command would switch to.
@@ -89,10 +87,11 @@ func (b *build) findToolchain(ctx context.Context) error {
 		return fmt.Errorf("GOOS is %s, and only Linux has fabrics: build with the go command itself", b.env.GOOS)
 	case version.Compare(version.Lang(release), leastGo) < 0:
 		return fmt.Errorf("the toolchain is %s, and fabricnet needs %s or later: install that, or name it in GOTOOLCHAIN", b.env.GOVERSION, leastGo)
-	case strings.Contains(b.env.GOFLAGS, "-overlay"):
-		return errOwnOverlay
 	}
-	return nil
+	for flag := range strings.FieldsSeq(b.env.GOFLAGS) {
+		err = errors.Join(err, checkFlag(b.verb, flag))
+	}
+	return err
 }
 
 func (b *build) notUnderstood(why error) error {

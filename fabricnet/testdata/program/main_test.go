@@ -145,6 +145,21 @@ func TestDataGoesThroughTheDescriptor(t *testing.T) {
 	}
 }
 
+func TestRawWriteThatTimesOutLeavesNoHole(t *testing.T) {
+	client, server := onFabric(t)
+	client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
+	taken := 0
+	err := must(client.SyscallConn()).Write(func(fd uintptr) bool {
+		n, _ := syscall.Write(int(fd), data)
+		taken += max(n, 0)
+		return false
+	})
+	client.CloseWrite()
+	if n, readErr := io.Copy(io.Discard, server); err == nil || readErr == nil && int(n) != taken {
+		t.Fatal(err, n, taken)
+	}
+}
+
 func TestDescriptorThatIsKeptLosesNothingSilently(t *testing.T) {
 	client, _ := onFabric(t)
 	if _, err := client.File(); err == nil || !strings.Contains(err.Error(), "FABRICNET_PROVIDERS=kernel") {
@@ -193,6 +208,8 @@ func TestListenerWhoseDescriptorIsTakenLosesNoClient(t *testing.T) {
 	t.Setenv("FABRICNET_PROVIDERS", "shm,kernel")
 	ln := must(net.Listen("tcp", "127.0.0.1:0")).(*net.TCPListener)
 	defer ln.Close()
+	early := must(net.Dial("tcp", ln.Addr().String())).(*net.TCPConn)
+	sendData(t, early)
 	file := must(ln.File())
 	defer file.Close()
 
@@ -205,6 +222,7 @@ func TestListenerWhoseDescriptorIsTakenLosesNoClient(t *testing.T) {
 	expectData(t, os.NewFile(uintptr(must(fd, err)), "accepted"))
 
 	defer must(net.Dial("tcp", ln.Addr().String())).Close()
+	expectData(t, must(ln.Accept()))
 	accepted := must(ln.AcceptTCP())
 	must(accepted.File()).Close()
 	expectCarrier(t, must(net.Dial("tcp", ln.Addr().String())), "fabric")
