@@ -200,6 +200,9 @@ func (n *Entry) tellSecret(ctx context.Context) error {
 		o.Move.setMoving(true)
 	}
 	home.Lock()
+	if o.Move != nil { // The listener gives this lane away as it vouches, so it could not say that again by the socket.
+		n.endpoint.ExpectFailover(false, func() { n.endpoint.End(ErrStartOver) })
+	}
 	secret := wire.Secret{Token: n.steps[0].Value, Nonce: o.Network.Random()}
 	answer := secret.Nonce
 	if o.Ticket.ID != 0 {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -165,8 +166,9 @@ func TestLaneBreaksAtAnyStepOfADial(t *testing.T) {
 		p.sleep(3 * time.Second)
 		end()
 		if err := <-dialed; err != nil {
-			// An adapter that drops a request looks like a closed port or a lost route, and the next provider would take the dial.
-			require.True(t, errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENETUNREACH), err)
+			// An adapter that drops a handshake fails the dial at once, and the next provider would take it.
+			require.False(t, os.IsTimeout(err), err)
+			require.NotEqual(t, "the client's queue fails", h.name)
 			client, err = p.dial()
 			require.NoError(t, err)
 		}
@@ -221,9 +223,9 @@ func TestLaneBreaksAtAnyStepOfAFailover(t *testing.T) {
 			require.NoError(t, err)
 			require.True(t, bytes.HasPrefix(noise, got))
 		}
-		for range 8 { // A fabric that is merely silent is found out only in use.
+		for range 5 { // A fabric that is merely silent is found out only in use, and a handshake on it times out.
 			p.transfer(client, server, 100)
-			p.sleep(time.Second)
+			p.sleep(3 * time.Second)
 		}
 		p.requireOnFabric(client, server)
 		return late
