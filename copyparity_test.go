@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -422,17 +423,22 @@ func TestCopyPassesOnAFaultOfItsSinkAsOnTCP(t *testing.T) {
 	})
 }
 
+// liveHeap takes the least of several readings. Two collections empty the pools, but one may hold an endpoint up so that it spills and fills them again.
 func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // The second empties the pools.
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
+	least := int64(math.MaxInt64)
+	for range 8 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		least = min(least, int64(stats.HeapAlloc))
+		time.Sleep(10 * time.Millisecond)
+	}
+	return least
 }
 
 // heapOfIdle returns what a call of relay holds once it has passed on a byte.
 func heapOfIdle(t *testing.T, source, sink pairFunc, relay func(out, in net.Conn)) int64 {
-	const calls = 128 // The buffers of one spill must not count for much.
+	const calls = 20
 	var ends [calls]struct{ sender, in, out, receiver net.Conn }
 	for i := range ends {
 		ends[i].sender, ends[i].in = source(t)

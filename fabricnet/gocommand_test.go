@@ -43,7 +43,7 @@ func TestGoRunsAProgramsOwnTestsOnTheFabric(t *testing.T) {
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	require.NoError(t, ln.Close())
-	assert.Regexp(t, "^ok", goIn(t, dir, "test", "-vet=off", "-count", "1", "./...").env("FABRICNET_DEBUG= "+ln.Addr().String()).succeeds())
+	assert.Regexp(t, "^ok", goIn(t, dir, "test", "-vet=off", "-timeout", "1m", "./...").env("FABRICNET_DEBUG= "+ln.Addr().String()).succeeds())
 }
 
 func TestGoChangesNoFileAndKernelGivesThePlainProgram(t *testing.T) {

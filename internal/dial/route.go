@@ -151,6 +151,8 @@ func (r *route) round(ctx context.Context, round int, steps []*step) (c transpor
 			return nil, steps[i:], nil
 		case refused && (!refusal.ConcernsProvider() || r.sharesPort(s.provider) || refusal.NoPlain && r.hasKernel()):
 			return nil, nil, s.err
+		case !refused && s.provider.Traits().TCPPort && errors.Is(s.err, syscall.ECONNREFUSED): // No fabric gets in while that port is closed.
+			again = slices.DeleteFunc(again, func(earlier *step) bool { return earlier.remote == s.remote })
 		case ctx.Err() == nil && (s.shunned || netutil.IsTimeout(s.err)):
 			again = append(again, s)
 			if _, late := errors.AsType[lateError](s.err); !late && !s.shunned {
@@ -180,8 +182,8 @@ func (r *route) allowance(ctx context.Context, round int, left []*step, noneToRe
 	if r.sharesPort(left[0].provider) { // A dial that is short of time fails, and takes no risk.
 		return allowance{silence: cmp.Or(delay, portDelay)}
 	}
-	scale := time.Duration(1) << min(round, 5)
-	a := allowance{cmp.Or(delay, defaultDelay) * scale, cmp.Or(delay, busyLimit) * scale, round == 0}
+	doublings := min(round, 5)
+	a := allowance{cmp.Or(delay, defaultDelay) << doublings, cmp.Or(delay, busyLimit) << doublings, round == 0}
 	if deadline, ok := ctx.Deadline(); ok {
 		a.total = min(a.total, max(time.Until(deadline)/time.Duration(len(left)), 1))
 	}

@@ -159,6 +159,9 @@ func TestWhenADialMovesToTheNextProvider(t *testing.T) {
 		"long delay":     {first: scripted{silent: 8 * s}, delay: 9 * s, winner: "first", took: 8 * s},
 		"negative delay": {first: scripted{silent: never}, delay: -1, timeout: 3 * s, reason: "i/o timeout", took: 3 * s},
 		"TCP's refusal":  {first: scripted{silent: never}, second: refused, reason: "connection refused", took: 300 * ms},
+		"a closed TCP port": {
+			first: scripted{silent: never}, second: scripted{id: "second", tcpPort: true, err: syscall.ECONNREFUSED}, reason: "refused", took: 300 * ms,
+		},
 		"late but needed": {
 			first: scripted{silent: 2 * s}, second: scripted{id: "second", err: syscall.ECONNREFUSED}, winner: "first", took: 2450 * ms,
 		},

@@ -38,7 +38,7 @@ type Listener struct {
 	traits  []transport.Traits   // of those that were listening at once
 	skipped transport.Failures
 
-	closed atomic.Bool
+	closed, draining atomic.Bool
 }
 
 func newListener(b *Binder, r Request, addr netip.AddrPort, adopted bool) *Listener {
@@ -143,7 +143,7 @@ func (l *Listener) bindLater(p transport.Provider, inUse error) {
 func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
 	r, health, name := &l.request, l.health, p.Traits().Name
 	return transport.ListenOptions{
-		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted, Drains: r.Drains,
+		Options: r.Options, Addr: l.addr, Backlog: r.Backlog, Limits: r.Limits, Adopted: l.adopted, Drains: l.draining.Load,
 		Queue: l.queue, Door: l.door, Health: func(err error) { health.set(name, err) },
 	}
 }
@@ -217,7 +217,7 @@ func (l *Listener) close(drains bool) error {
 		return net.ErrClosed
 	}
 	l.binder.forget(l)
-	if drains {
+	if l.draining.Store(drains); drains {
 		defer l.queue.CloseLater()
 	} else {
 		l.queue.Close()

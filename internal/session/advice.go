@@ -32,7 +32,7 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 		a.endpoint = slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.burden(), b.burden()) })
 	}
 	switch {
-	case d.own != nil && !slices.Contains(s.connects, d.own):
+	case d.own != nil && d.own.ended:
 		link, err := d.own.take()
 		return advice{link: link, err: err}
 	case d.own != nil && (a.endpoint == nil || d.own.silentSince.Load() == 0):
@@ -147,7 +147,8 @@ func (s *session) abandon(c *connect) *ep.Link {
 // end takes the outcome of c, and returns its link if no dial wants that. A failure that is telling ends the dials that have waited for it.
 func (s *session) end(c *connect, link *ep.Link, err error, shared, telling bool) (unwanted *ep.Link) {
 	s.update(func() {
-		s.connects = slices.DeleteFunc(s.connects, func(other *connect) bool { return other == c })
+		at := slices.Index(s.connects, c)
+		s.connects = slices.Delete(s.connects, at, at+1)
 		unwanted = c.settle(link, err)
 		if err == nil {
 			s.declined, s.connectedAt = !shared, s.set.shards.Now()

@@ -30,6 +30,7 @@ type connect struct {
 
 	// set.mu guards the rest.
 	wanted bool // A dial waits for its first link.
+	ended  bool
 	link   *ep.Link
 	err    error
 }
@@ -75,7 +76,7 @@ func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 // settle needs set.mu. It returns the link if no dial wants that.
 func (c *connect) settle(link *ep.Link, err error) (unwanted *ep.Link) {
 	defer close(c.done)
-	if !c.wanted {
+	if c.ended = true; !c.wanted {
 		return link
 	}
 	c.link, c.err = link, err

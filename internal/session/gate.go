@@ -24,7 +24,7 @@ type gate struct {
 	window    int
 	onlyIPv6  bool
 	exclusive bool
-	drains    bool
+	drains    func() bool
 	wildcard  bool
 	clients   *clients
 	idle      idleSet
@@ -111,7 +111,7 @@ func (g *gate) close() []*ep.Endpoint {
 // retire follows the listener's closing. It needs e's lock.
 func (g *gate) retire(e *ep.Endpoint) {
 	e.Retire()
-	if !g.drains {
+	if g.drains == nil || !g.drains() {
 		e.DropOpening()
 	}
 }

@@ -48,8 +48,8 @@ type ListenOptions struct {
 	Backlog int
 	// Exclusive declines every offer to share an endpoint.
 	Exclusive bool
-	// Drains lets the dials that have been answered finish after Close.
-	Drains bool
+	// Drains, if set, reports whether the dials that have been answered may finish after Close.
+	Drains func() bool
 	Limits Limits
 	// Window is the one that its streams start with.
 	Window   int

@@ -80,8 +80,8 @@ type ListenOptions struct {
 	Limits  Limits
 	// Adopted is set if the TCP socket was there first.
 	Adopted bool
-	// Drains lets dials that have been answered finish after Close, so that a restart fails no request.
-	Drains bool
+	// Drains reports whether dials that have been answered may finish after Close, so that a restart fails no request.
+	Drains func() bool
 	Queue  Queue
 	Door   *control.Door
 	// Health is told when the provider cannot listen and, with nil, when it can again.

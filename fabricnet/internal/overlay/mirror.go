@@ -51,7 +51,7 @@ func create(dir string, fill func(draft string) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(draft)
+	defer os.RemoveAll(draft) //nolint:errcheck // What is left does no harm.
 	if err := fill(draft); err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func Run(ctx context.Context, verb string, args []string) error {
 	if b.temp, err = os.MkdirTemp("", "fabricnet-go"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(b.temp)
+	defer os.RemoveAll(b.temp) //nolint:errcheck // What is left does no harm.
 	for _, step := range []func(context.Context) error{b.findToolchain, b.mirrorToolchain, b.changeNet, b.importHook} {
 		if err := step(ctx); err != nil {
 			return err
