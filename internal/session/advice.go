@@ -50,11 +50,11 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 		return a
 	case s.failureBegan >= d.began: // An earlier failure may be older than the listener.
 		return advice{err: s.failure}
-	case s.declined || s.exclusive || !s.awaitsConnect(now, patience):
+	case s.declined || !s.awaitsConnect(now, patience):
 		a.own = s.begin(d.DialOptions, way{}, nil)
 	}
 	a.changed = s.changed
-	if a.own != nil && (s.declined || s.exclusive) { // Other dials' connects are nothing to it.
+	if a.own != nil && s.declined { // Other dials' connects are nothing to it.
 		a.changed = a.own.done
 	}
 	return a
@@ -138,7 +138,7 @@ func (s *session) abandon(c *connect) *ep.Link {
 	defer s.set.mu.Unlock()
 	link, _ := c.take()
 	older := s.connects[:max(slices.Index(s.connects, c), 0)]
-	if s.declined || s.exclusive || c.doubted != nil && c.doubted.lastAnswer() >= c.began || slices.ContainsFunc(older, c.repeats) {
+	if s.declined || c.doubted != nil && c.doubted.lastAnswer() >= c.began || slices.ContainsFunc(older, c.repeats) {
 		c.cancel()
 	}
 	return link

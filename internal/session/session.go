@@ -22,7 +22,7 @@ type key struct {
 	provider *provider.Provider
 	local    netip.Addr // It may be unset.
 	remote   netip.AddrPort
-	// An exclusive session only ever has connects.
+	// An exclusive session only looks whether the listener can be reached.
 	exclusive bool
 }
 
