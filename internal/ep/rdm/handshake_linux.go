@@ -87,7 +87,10 @@ func (hs *handshake) write(b []byte) {
 func (hs *handshake) read(n int) []byte {
 	b := make([]byte, n)
 	if hs.err == nil {
-		_, hs.err = io.ReadFull(hs, b)
+		var got int
+		if got, hs.err = io.ReadFull(hs, b); got > 0 && got < n { // A server that is paused is waited for, and says nothing.
+			hs.err = syscall.EPROTO
+		}
 	}
 	return b
 }
