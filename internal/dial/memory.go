@@ -49,18 +49,30 @@ type setback struct {
 	lasting       bool
 }
 
+// delayLook follows each look. One whose control socket is redirected shows as an empty connection there, so those are rare.
+func (s *setback) delayLook() {
+	pause := min(time.Since(s.since)/4, mostLookPause)
+	if barred(s.why) {
+		pause = mostLookPause
+	}
+	s.lookAt = time.Now().Add(pause)
+}
+
+func barred(err error) bool {
+	_, ok := errors.AsType[*ep.BarredError](err)
+	return ok
+}
+
 // unanswered reports whether a failure may be the network's, and not only one listener's.
 func unanswered(err error) bool {
-	_, barred := errors.AsType[*ep.BarredError](err)
-	return !barred && (netutil.IsTimeout(err) || errors.Is(err, syscall.EHOSTUNREACH))
+	return !barred(err) && (netutil.IsTimeout(err) || errors.Is(err, syscall.EHOSTUNREACH))
 }
 
 func (m *memory) note(at place, why error, crossesLinks bool) {
 	late, isLate := errors.AsType[lateError](why)
-	_, barred := errors.AsType[*ep.BarredError](why)
 	refusal, refused := errors.AsType[*wire.RejectedError](why)
 	switch {
-	case barred:
+	case barred(why):
 	case isLate && late.silence == 0, provider.IsUnavailable(why), refused && refusal.Kind.LacksRoom():
 		return
 	case unanswered(why):
@@ -80,7 +92,8 @@ func (m *memory) note(at place, why error, crossesLinks bool) {
 		s = &setback{since: time.Now()}
 		m.setbacks[at] = s
 	}
-	s.why, s.lasting = why, barred || unanswered(why) || time.Since(s.since) >= lastingRefusal
+	s.why, s.lasting = why, barred(why) || unanswered(why) || time.Since(s.since) >= lastingRefusal
+	s.delayLook()
 }
 
 // recall returns why a step with so much patience should not wait at a place, or nil. If it is time to
@@ -96,8 +109,8 @@ func (m *memory) recall(at place, patience time.Duration) (why error, look func(
 		if late, ok := errors.AsType[lateError](s.why); ok && late.silence < patience/2 { // A dial that was in a hurry proves nothing.
 			continue
 		}
-		if now := time.Now(); !now.Before(s.lookAt) {
-			s.lookAt = now.Add(min(now.Sub(s.since)/4, mostLookPause))
+		if !time.Now().Before(s.lookAt) {
+			s.delayLook()
 			look = func(err error) {
 				if err == nil || key != at && !unanswered(err) {
 					m.forget(at, at.host())

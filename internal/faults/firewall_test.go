@@ -113,7 +113,8 @@ func behindFirewall(t *testing.T, check firewallCheck) {
 			})
 			requireNoAccept(t, first)
 			if !onKernel() {
-				require.Error(t, dialWithin(stretch(300*time.Millisecond), testenv.Config(), second.Addr().String()), "on the fabric alone")
+				// A shared endpoint's connect would outlive the dial, and the test would have to wait for it.
+				require.Error(t, dialWithin(stretch(300*time.Millisecond), exclusive(true), second.Addr().String()), "on the fabric alone")
 				requireNoAccept(t, second)
 			}
 		})
