@@ -60,7 +60,7 @@ func request(client *http.Client, url string) (pid int, provider string, err err
 	return pid, provider, errors.Join(readErr, err)
 }
 
-func TestServerIsReplacedTenTimesUnderLoad(t *testing.T) {
+func TestServerIsReplacedAgainAndAgainUnderLoad(t *testing.T) {
 	fabric := testenv.Fabric(t)
 	if fabric.TCPPort {
 		t.Skipf("%s takes the TCP port; this runs on shm and on verbs", fabric.Name)
@@ -115,7 +115,7 @@ func TestServerIsReplacedTenTimesUnderLoad(t *testing.T) {
 	for restarts := 0; ; restarts++ {
 		require.Eventually(t, func() bool { return onFabric.Load() == int64(pid) }, time.Minute, time.Millisecond,
 			"new connections do not return to the fabric")
-		if restarts == 10 {
+		if restarts == 10 || restarts == 2 && testing.Short() {
 			break
 		}
 		require.NoError(t, syscall.Kill(pid, syscall.SIGHUP))
