@@ -41,6 +41,8 @@ func (p place) host() place {
 type memory struct {
 	mu       sync.Mutex
 	setbacks map[place]*setback
+	// reached has the hosts that a fabric has reached. Silence there is one listener's, which must not cost the others their fabric.
+	reached map[place]bool
 }
 
 type setback struct {
@@ -76,14 +78,14 @@ func (m *memory) note(at place, why error, crossesLinks bool) {
 	case isLate && late.silence == 0, provider.IsUnavailable(why), refused && refusal.Kind.LacksRoom():
 		return
 	case unanswered(why):
-		if crossesLinks {
-			at = at.host()
-		}
 	case !errors.Is(why, syscall.ECONNREFUSED) && !errors.Is(why, wire.ErrForeignAnswer):
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if crossesLinks && unanswered(why) && !m.reached[at.host()] {
+		at = at.host()
+	}
 	s := m.setbacks[at]
 	if s == nil {
 		if m.setbacks == nil || len(m.setbacks) >= mostSetbacks {
@@ -113,7 +115,7 @@ func (m *memory) recall(at place, patience time.Duration) (why error, look func(
 			s.delayLook()
 			look = func(err error) {
 				if err == nil || key != at && !unanswered(err) {
-					m.forget(at, at.host())
+					m.noteReached(at)
 				}
 			}
 		}
@@ -128,4 +130,15 @@ func (m *memory) forget(places ...place) {
 	for _, at := range places {
 		delete(m.setbacks, at)
 	}
+}
+
+// noteReached follows an answer from a place, and forgets its setbacks.
+func (m *memory) noteReached(at place) {
+	m.forget(at, at.host())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.reached == nil || len(m.reached) >= mostSetbacks {
+		m.reached = make(map[place]bool)
+	}
+	m.reached[at.host()] = true
 }

@@ -129,7 +129,9 @@ func (r *route) remember(s *step) {
 func (r *route) noteSuccess(c transport.Conn) (skipped transport.Failures) {
 	for _, s := range r.steps {
 		if s.err == nil {
-			r.dialer.memory.forget(r.place(s), r.place(s).host())
+			if !transport.IsKernel(s.provider) {
+				r.dialer.memory.noteReached(r.place(s))
+			}
 			break
 		}
 		r.remember(s)

@@ -242,6 +242,17 @@ func TestSilentHostIsLookedAtEverLessOftenAndUsedOnceItAnswers(t *testing.T) {
 	})
 }
 
+func TestSilentListenerCostsOthersOnAHostThatWasReachedNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		script := newScript(scripted{}, scripted{})
+		for port, want := range []string{"first", "kernel", "first"} {
+			script.remotes[0] = netip.AddrPortFrom(script.remotes[0].Addr(), uint16(1+port))
+			script.Providers[0] = scripted{id: "first", silent: map[string]time.Duration{"kernel": never}[want]}
+			assert.Equal(t, want, script.dial(t, 0).Provider)
+		}
+	})
+}
+
 func TestNameWithManySilentAddressesPaysForOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		script := newScript(scripted{silent: never}, scripted{})

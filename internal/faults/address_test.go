@@ -138,7 +138,10 @@ func TestDeadRDMAPathFallsBackOnceAndIsRemembered(t *testing.T) {
 	conns := []*fabricnet.Conn{first}
 	for _, limit := range []time.Duration{3 * time.Second, time.Second} {
 		start := time.Now()
-		c := dialWith(t, cfg, p.addr)
+		conn, err := (&fabricnet.Dialer{Config: cfg}).Dial("tcp", p.addr)
+		require.NoError(t, err)
+		defer conn.Close()
+		c := conn.(*fabricnet.Conn)
 		assert.Less(t, time.Since(start), limit)
 		info := c.Info()
 		require.Equal(t, "kernel", info.Provider)

@@ -40,7 +40,11 @@ func tryDial(cfg fabricnet.Config, addr string) (*fabricnet.Conn, error) {
 }
 
 func tryDialFrom(local net.Addr, cfg fabricnet.Config, addr string) (*fabricnet.Conn, error) {
-	c, err := (&fabricnet.Dialer{Config: cfg, LocalAddr: local, Timeout: patience()}).Dial("tcp", addr)
+	dialer := fabricnet.Dialer{Config: cfg, LocalAddr: local, Timeout: patience()}
+	if testenv.OnVerbs() { // A listener in the emulated guest can take longer than the default to answer.
+		dialer.FallbackDelay = 5 * time.Second
+	}
+	c, err := dialer.Dial("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
