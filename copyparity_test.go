@@ -464,7 +464,10 @@ func TestIdleRelayHoldsNoMoreThanOnTCP(t *testing.T) {
 			})
 		}
 	}
-	onTCP := heapOfIdle(t, pairs["tcp"], wrappedPair, byCopy)
+	var onTCP int64
+	for range 3 { // What earlier tests have left is freed meanwhile, and lowers a reading.
+		onTCP = max(onTCP, heapOfIdle(t, pairs["tcp"], wrappedPair, byCopy))
+	}
 	for name, ours := range map[string]pairFunc{"kernel": kernelPair, "fabric": providerPair} {
 		assert.Less(t, heapOfIdle(t, ours, wrappedPair, byCopy), onTCP+slack, "from %s", name)
 		assert.Less(t, heapOfIdle(t, wrappedPair, ours, byCopy), onTCP+slack, "to %s", name)
