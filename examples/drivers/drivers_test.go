@@ -32,9 +32,17 @@ func TestRedisPoolSurvivesDroppedConnections(t *testing.T) {
 		ctx, value := t.Context(), strings.Repeat(provider, 100_000)
 		documented := Redis(address)
 		defer documented.Close()
-		before := fabricnet.ReadMetrics().Providers[provider].BytesWritten
+		written := func() (sum int64) { // A busy host can make any endpoint spill, so both lanes count.
+			for _, lane := range fabricnet.ReadMetrics().Lanes {
+				if lane.Provider == provider {
+					sum += lane.BytesWritten
+				}
+			}
+			return sum
+		}
+		before := written()
 		require.NoError(t, documented.Set(ctx, "key", value, 0).Err())
-		require.Greater(t, fabricnet.ReadMetrics().Providers[provider].BytesWritten, before)
+		require.Greater(t, written()-before, int64(len(value)))
 
 		// A retry would hide a dead connection.
 		getAfterDrop := func(dial func(context.Context, string, string) (net.Conn, error)) (string, error) {

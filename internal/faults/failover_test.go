@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -103,26 +102,8 @@ func requireCounts(t *testing.T, failovers, recoveries int64) {
 	})
 }
 
-// A logBook is a log that may be read while it is written.
-type logBook struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBook) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBook) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
-func logged() (fabricnet.Config, *logBook) {
-	cfg, book := testenv.Config(), new(logBook)
+func logged() (fabricnet.Config, *transcript) {
+	cfg, book := testenv.Config(), new(transcript)
 	cfg.Logger = slog.New(slog.NewTextHandler(book, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	return cfg, book
 }
