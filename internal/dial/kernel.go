@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
@@ -24,49 +25,36 @@ func (r *route) dialKernel(ctx context.Context, p transport.Provider) (transport
 		versions[i] = append(versions[i], remote)
 	}
 	if len(versions[1]) == 0 {
-		return r.dialEach(ctx, p, r.remotes)
+		return r.dialEach(ctx, p, r.remotes, nil)
 	}
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	type result struct {
-		conn transport.Conn
-		err  error
+	var won atomic.Bool
+	wins := func() bool {
+		defer cancel()
+		return won.CompareAndSwap(false, true)
 	}
-	var results [2]result
-	ended, firstEnded := make(chan int, len(versions)), make(chan struct{})
-	run := func(i int) {
-		results[i].conn, results[i].err = r.dialEach(ctx, p, versions[i])
-		ended <- i
-	}
-	go run(0)
+	var second transport.Conn
+	firstEnded, secondEnded := make(chan struct{}), make(chan struct{})
 	go func() {
+		defer close(secondEnded)
 		select {
 		case <-time.After(cmp.Or(r.request.FallbackDelay, defaultDelay)):
 		case <-firstEnded:
 		}
-		run(1)
+		second, _ = r.dialEach(ctx, p, versions[1], wins) // Package net reports the first version's error too.
 	}()
-	first := <-ended
-	if results[first].err == nil {
-		cancel()
-	}
+	first, err := r.dialEach(ctx, p, versions[0], wins)
 	close(firstEnded)
-	second := <-ended
-	winner, other := results[first], results[second]
-	switch {
-	case winner.err != nil && other.err != nil:
-		return nil, results[0].err
-	case winner.err != nil:
-		return other.conn, nil
-	case other.err == nil:
-		_ = other.conn.Close() // No program has seen the connection.
+	if <-secondEnded; second != nil {
+		return second, nil
 	}
-	return winner.conn, nil
+	return first, err
 }
 
 // dialEach tries the addresses in turn, each for its share of the time that is left.
-func (r *route) dialEach(ctx context.Context, p transport.Provider, remotes []netip.AddrPort) (c transport.Conn, first error) {
+func (r *route) dialEach(ctx context.Context, p transport.Provider, remotes []netip.AddrPort, wins func() bool) (c transport.Conn, first error) {
 	const leastShare = 2 * time.Second
 	for i, remote := range remotes {
 		if ctx.Err() != nil {
@@ -81,7 +69,9 @@ func (r *route) dialEach(ctx context.Context, p transport.Provider, remotes []ne
 			part, cancel = context.WithTimeout(ctx, max(time.Until(deadline)/time.Duration(len(remotes)-i), leastShare))
 		}
 		r.trace.start(remote)
-		c, err := p.Dial(part, r.optionsFor(remote))
+		o := r.optionsFor(remote)
+		o.Wins = wins
+		c, err := p.Dial(part, o)
 		cancel()
 		if r.trace.note(remote, err); err == nil {
 			return c, nil

@@ -134,9 +134,10 @@ func (m *memory) forget(places ...place) {
 
 // noteReached follows an answer from a place, and forgets its setbacks.
 func (m *memory) noteReached(at place) {
-	m.forget(at, at.host())
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	delete(m.setbacks, at)
+	delete(m.setbacks, at.host())
 	if m.reached == nil || len(m.reached) >= mostSetbacks {
 		m.reached = make(map[place]bool)
 	}

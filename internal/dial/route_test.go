@@ -72,6 +72,9 @@ func (s scripted) Dial(ctx context.Context, o transport.DialOptions) (transport.
 	if err := cmp.Or(ctx.Err(), s.err); err != nil {
 		return nil, err
 	}
+	if o.Wins != nil && !o.Wins() {
+		return nil, context.Canceled
+	}
 	return &labeled{label: transport.Label{Provider: s.id, Remote: netutil.TCPAddr(o.Remote)}}, nil
 }
 

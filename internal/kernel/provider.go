@@ -56,11 +56,36 @@ func (p *Provider) Dial(ctx context.Context, o transport.DialOptions) (transport
 	if o.Local.IsValid() {
 		d.LocalAddr = netutil.TCPAddr(o.Local)
 	}
-	socket, err := p.sockets.Dial(ctx, &d, o.Remote)
+	socket, err := p.connect(ctx, &d, o.Remote, o.Wins)
 	if err != nil {
 		return nil, netutil.Cause(err)
 	}
 	return newConn(socket, &o.Options, &p.traffic), nil
+}
+
+// connect leaves the server no connection if the dial has lost a race. See [transport.DialOptions] for wins.
+func (p *Provider) connect(ctx context.Context, d *net.Dialer, remote netip.AddrPort, wins func() bool) (Socket, error) {
+	if wins == nil {
+		return p.sockets.Dial(ctx, d, remote)
+	}
+	programs, release := d.ControlContext, func(syscall.Conn) {}
+	d.ControlContext = func(ctx context.Context, network, address string, c syscall.RawConn) (err error) {
+		if programs != nil {
+			err = programs(ctx, network, address, c)
+		}
+		release = holdHandshake(c)
+		return err
+	}
+	socket, err := p.sockets.Dial(ctx, d, remote)
+	if err != nil {
+		return nil, err
+	}
+	if !wins() {
+		_ = socket.Close() // Nobody has seen the connection.
+		return nil, netutil.ContextError{Err: context.Canceled}
+	}
+	release(socket)
+	return socket, nil
 }
 
 var errVetted = errors.New("the socket was only for the Control function")

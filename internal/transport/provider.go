@@ -64,6 +64,9 @@ type DialOptions struct {
 	// Local may be unset, and so may its port.
 	Local, Remote netip.AddrPort
 	session.Terms // They concern only fabrics.
+	// Wins is set for a dial on kernel that races another. It is called once the server has
+	// answered, and that accepts the connection only if it reports true.
+	Wins func() bool
 }
 
 // ErrSilent ends a dial whose patience has run out.
