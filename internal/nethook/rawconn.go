@@ -8,17 +8,20 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/lend"
+	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/stream"
 )
 
 // A peeker is a connection on a fabric.
 type peeker interface {
 	Peek(wait bool) (stream.Readiness, error)
+	ReadFuncBeyond(seen int, use func(data []byte) int) (int, error)
 }
 
 // A rawConn is the [syscall.RawConn] of a connection on a fabric. Read and Write pass the
@@ -32,13 +35,13 @@ type rawConn struct {
 	reading, writing passage
 }
 
-// mostShown is the size of gRPC's reads. What a reader leaves has been copied in vain.
-const mostShown = 32 << 10
+// firstShown is the size of gRPC's reads. What a reader leaves has been copied in vain.
+const firstShown = 32 << 10
 
-// mostDeclines allows for a function that only waits. One that goes on declining wants to peek at more than ReadFunc shows.
+// mostDeclines allows for a function that only waits. One that goes on declining needs more bytes, or more room.
 const mostDeclines = 2
 
-var errDeclined = fmt.Errorf("the function waits for more than a fabric's descriptor can show, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
+var errDeclined = fmt.Errorf("the function waits for more than a socket's buffer holds, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
 
 func (r *rawConn) wrap(op string, err error) error {
 	if _, wrapped := errors.AsType[*net.OpError](err); wrapped || err == nil {
@@ -56,33 +59,55 @@ func (r *rawConn) Read(f func(fd uintptr) (done bool)) error {
 		if state, err := r.peeker.Peek(false); err != nil || state == stream.Quiet && f(uintptr(shown)) {
 			return err
 		}
-		for declines := 0; declines < mostDeclines; declines++ {
+		for seen, declines := 0, 0; ; {
+			var offered int
 			var done bool
 			var failed error
-			n, err := r.conn.ReadFunc(func(data []byte) (taken int) {
-				if taken, failed = unix.Write(own, data[:min(len(data), mostShown)]); failed != nil {
-					return 0
-				}
-				done = f(uintptr(shown))
-				_ = drain(shown, func(left []byte) error { // That returns no error of its own.
-					taken -= len(left)
-					return nil
-				})
+			taken, err := r.peeker.ReadFuncBeyond(seen, func(data []byte) (taken int) {
+				offered, taken, done, failed = show(shown, own, data[:min(len(data), max(firstShown, 2*seen))], f)
 				return taken
 			})
 			if errors.Is(err, io.EOF) {
-				err = unix.Shutdown(own, unix.SHUT_WR)
-				done = f(uintptr(shown))
+				return showEnd(shown, own, seen, f)
 			}
-			if err = cmp.Or(err, failed); err != nil || done {
-				return err
-			}
-			if n > 0 {
-				declines = -1
+			switch declines++; {
+			case err != nil, failed != nil, done:
+				return cmp.Or(err, failed)
+			case taken > 0:
+				seen, declines = 0, 0
+			case offered <= seen:
+				return errDeclined
+			case declines >= mostDeclines:
+				seen = offered
 			}
 		}
-		return errDeclined
 	}))
+}
+
+// show calls f with as much of data in the socket as that holds, and empties it again.
+func show(shown, own int, data []byte, f func(fd uintptr) bool) (offered, taken int, done bool, err error) {
+	if offered, err = unix.Write(own, data); err != nil {
+		return 0, 0, false, os.NewSyscallError("write", err)
+	}
+	taken, done = offered, f(uintptr(shown))
+	_ = drain(shown, func(left []byte) error { // That returns no error of its own.
+		taken -= len(left)
+		return nil
+	})
+	return offered, taken, done, nil
+}
+
+// showEnd calls f with a socket that has ended, unless f has declined the last bytes. On TCP it would wait for ever.
+func showEnd(shown, own, declined int, f func(fd uintptr) bool) error {
+	if declined == 0 {
+		_ = unix.Shutdown(own, unix.SHUT_WR) // The call cannot fail on a pair.
+		for range mostDeclines {
+			if f(uintptr(shown)) {
+				return nil
+			}
+		}
+	}
+	return io.ErrUnexpectedEOF
 }
 
 func (r *rawConn) Write(f func(fd uintptr) (done bool)) error {
@@ -99,9 +124,10 @@ func (r *rawConn) Write(f func(fd uintptr) (done bool)) error {
 			})
 			if err != nil { // The function takes the bytes for sent, so going on after a timeout would leave a hole.
 				_, _ = r.conn.SetLinger(0), r.conn.Close()
+				return fmt.Errorf("%w: the connection is reset, since bytes that the descriptor has taken could not be sent", netutil.Cause(err))
 			}
-			if err != nil || done {
-				return err
+			if done {
+				return nil
 			}
 		}
 		return errDeclined

@@ -54,6 +54,15 @@ func (b *inbox) copyTo(p []byte) int {
 	return n
 }
 
+// widen makes the first segment longer than n, as the inbox is. It doubles that, which bounds the copying.
+func (b *inbox) widen(n int) {
+	if b.firstLen() <= n {
+		data := make([]byte, min(b.len(), 2*n))
+		b.queue.read(data)
+		b.queue.pushFront(segment{data: data})
+	}
+}
+
 // takeOut returns the first segment, which is the caller's alone until putBack.
 func (b *inbox) takeOut() segment {
 	seg := b.queue.pop()

@@ -12,11 +12,15 @@ import (
 
 // ReadFunc waits as Read does, and passes use the first of the bytes that have
 // arrived. It takes as read the count that use returns.
-func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
+func (s *Stream) ReadFunc(use func(data []byte) int) (int, error) { return s.ReadFuncBeyond(0, use) }
+
+// ReadFuncBeyond is ReadFunc for a caller that has left so many bytes unread, and needs more than those in one piece.
+// If no more will come, it returns what Read would after them.
+func (s *Stream) ReadFuncBeyond(seen int, use func(data []byte) int) (n int, err error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
 	s.home.Lock()
-	for err = s.readable(); err == nil && s.inbox.len() == 0; err = s.readable() {
+	for err = s.readableBeyond(seen); err == nil && s.inbox.len() <= seen; err = s.readableBeyond(seen) {
 		cause := s.readCause()
 		s.home.FlushAndUnlock()
 		s.awaitData(cause)
@@ -27,6 +31,7 @@ func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 		return 0, err
 	}
 
+	s.inbox.widen(seen)
 	seg := s.inbox.takeOut()
 	s.home.FlushAndUnlock()
 	defer func() { // It runs after a panic too, with nothing read.

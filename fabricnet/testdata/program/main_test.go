@@ -145,6 +145,40 @@ func TestDataGoesThroughTheDescriptor(t *testing.T) {
 	}
 }
 
+func TestRawPeekWaitsForMore(t *testing.T) {
+	client, server := onFabric(t)
+	const wanted = 100_000
+	send(t, client, func() (err error) {
+		for rest, n := data[:wanted], 1; err == nil && len(rest) > 0; rest, n = rest[n:], 3*n {
+			n = min(n, len(rest))
+			_, err = client.Write(rest[:n])
+			time.Sleep(time.Millisecond)
+		}
+		return err
+	})
+	peek := func(p []byte) error {
+		return must(server.SyscallConn()).Read(func(fd uintptr) bool {
+			n, _, _ := syscall.Recvfrom(int(fd), p, syscall.MSG_PEEK)
+			return n == len(p)
+		})
+	}
+	peeked := make([]byte, wanted)
+	if err := peek(peeked); err != nil || !bytes.Equal(peeked, data[:wanted]) {
+		t.Fatal(err)
+	}
+	if err := peek(make([]byte, wanted+1)); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Fatal(err)
+	}
+	expectData(t, io.MultiReader(server, bytes.NewReader(data[wanted:])))
+
+	client, server = onFabric(t)
+	sendData(t, client)
+	if err := peek(make([]byte, len(data))); !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatal(err)
+	}
+	expectData(t, server)
+}
+
 func TestRawWriteThatTimesOutLeavesNoHole(t *testing.T) {
 	client, server := onFabric(t)
 	client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
