@@ -130,9 +130,8 @@ func (n *Entry) Finish(ctx context.Context) (*Link, error) {
 		n.link.Close()
 		return nil, nil
 	}
-	n.link.unconfirmed = true
 	n.link.SetPeerWindow(n.welcome.Window)
-	n.link.Establish(n.local, n.remote, n.options.Attach)
+	n.link.EstablishDialed(n.local, n.remote, n.options.Attach)
 	return n.link, nil
 }
 

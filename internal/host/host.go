@@ -52,7 +52,7 @@ func New(m Machine) *Host {
 		Kernel: kernel.New(m.Sockets, m.System), Registry: new(metrics.Registry),
 	}
 	h.Shards = progress.NewSet(m.Runtime, h.Budget)
-	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Control), Registry: h.Registry}
+	h.Fabrics = &fabric.Stack{Sessions: session.NewSet(h.Shards, m.Shared, m.Control, h.Registry.AnyOpen), Registry: h.Registry}
 	h.Dialer = dial.NewDialer(m.System, h.Kernel, h.Registry)
 	h.Binder = &listen.Binder{System: m.System, Kernel: h.Kernel, Registry: h.Registry, Network: m.Control, CloseIdle: h.Fabrics.Sessions.CloseIdle}
 	return h

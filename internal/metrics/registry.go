@@ -39,6 +39,14 @@ func (r *Registry) AddAccepted(c transport.Conn) {
 // Remove takes a connection off the list, if it is there.
 func (r *Registry) Remove(c transport.Conn) { r.open.Delete(c) }
 
+// AnyOpen reports whether the list has a connection.
+func (r *Registry) AnyOpen() bool {
+	for range r.open.Range {
+		return true
+	}
+	return false
+}
+
 // Open returns the list, in no order.
 func (r *Registry) Open() (entries []Entry) {
 	for _, entry := range r.open.Range {

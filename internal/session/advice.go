@@ -32,7 +32,7 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 		a.endpoint = slices.MinFunc(s.endpoints, func(a, b *dialedEndpoint) int { return cmp.Compare(a.burden(), b.burden()) })
 	}
 	switch {
-	case d.own != nil && d.own.ended:
+	case d.own != nil && d.own.ended():
 		link, err := d.own.take()
 		return advice{link: link, err: err}
 	case d.own != nil && (a.endpoint == nil || d.own.silentSince.Load() == 0):
@@ -64,6 +64,7 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 // It needs set.mu, and so do the methods down to begin.
 func (s *session) spread(o DialOptions, now progress.Time) (done <-chan struct{}) {
 	if w, ok := s.wayToSpread(now); ok {
+		w.patience = pathPatience
 		if c := s.begin(spare(o), w, nil); !w.suspect {
 			return c.done
 		}
@@ -94,10 +95,28 @@ func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool 
 func (s *session) begin(o DialOptions, w way, doubted *dialedEndpoint) *connect {
 	ctx, cancel := context.WithCancel(context.Background())
 	c := &connect{way: w, began: s.set.shards.Now(), cancel: cancel, doubted: doubted, wanted: o.Attach != nil, done: make(chan struct{})}
+	if c.review = time.AfterFunc(reviewPeriod, func() { s.review(c) }); c.wanted {
+		c.review.Stop()
+	}
 	s.connects = append(s.connects, c)
 	s.addDial()
 	go c.run(ctx, s, o)
 	return c
+}
+
+// review ends a connect that meets silence once the program has no connection left, since
+// programs check that no goroutine of a library outlives their last Close.
+func (s *session) review(c *connect) {
+	used := s.set.inUse()
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	switch {
+	case c.ended():
+	case used || s.dials > len(s.connects) || c.silentSince.Load() == 0:
+		c.review.Reset(reviewPeriod)
+	default:
+		c.cancel()
+	}
 }
 
 // doubt has an endpoint connected beside a silent one, and returns nil if another connect may yet do.

@@ -66,11 +66,11 @@ func TestDialerUnderstandsWireVersionFour(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		first, second := f.dialed.request(-1), f.dialed.request(-1)
 		f.forge(0, frame(1, welcomeStep), frame(2, step(0x82, 10<<16)))
-		link, err := first.finish(t.Context(), f.Attach, false)
+		link, err := f.finish(t.Context(), first)
 		require.NoError(t, err)
 		local, _ := link.Addrs()
 		require.Equal(t, "192.0.2.1:1025", local.String())
-		_, err = second.finish(t.Context(), f.Attach, false)
+		_, err = f.finish(t.Context(), second)
 		require.ErrorIs(t, err, syscall.ECONNREFUSED)
 		require.ErrorContains(t, err, "MaxConnsPerHost")
 	})
@@ -195,7 +195,7 @@ func FuzzSteps(f *testing.F) {
 
 			var dialed *ep.Link
 			if r.wait(t.Context(), 0) {
-				dialed, _ = r.finish(t.Context(), f.Attach, false)
+				dialed, _ = f.finish(t.Context(), r)
 			}
 			if dialed != nil {
 				local, _ := dialed.Addrs()

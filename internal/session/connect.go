@@ -27,10 +27,10 @@ type connect struct {
 	// silentSince is zero unless it waits for the listener's first answer.
 	silentSince atomic.Int64
 	done        chan struct{} // It is closed once the session has the outcome.
+	review      *time.Timer   // It runs while no dial waits for the first link. See [session.review].
 
 	// set.mu guards the rest.
 	wanted bool // A dial waits for its first link.
-	ended  bool
 	link   *ep.Link
 	err    error
 }
@@ -54,17 +54,13 @@ func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 			s.add(s.set.shareDialed(e, r, welcome, local, remote, e.Shard().Now()-c.began))
 		}
 	}
-	var patience time.Duration
 	if c.detour != nil {
 		offer = c.detour.optionsOn(c.path, offer)
 	}
-	if c.detour != nil || o.Attach == nil && c.doubted == nil && o.Look == nil { // The session has endpoints that work.
-		patience = pathPatience
-	}
-	link, err := s.set.connectUnlessSilent(ctx, s.provider, offer, patience)
+	link, err := s.set.connectUnlessSilent(ctx, s.provider, offer, c.patience)
 	// A failure on another path, or for want of room, says nothing against the endpoints that there are.
-	telling := ctx.Err() == nil && patience == 0 && (c.doubted == nil || !lacksRoom(err))
-	if o.Look != nil {
+	telling := ctx.Err() == nil && c.patience == 0 && (c.doubted == nil || !lacksRoom(err))
+	if o.Look != nil && ctx.Err() == nil {
 		o.Look(err)
 	}
 	discard(s.end(c, link, err, shared.Load(), telling))
@@ -76,16 +72,27 @@ func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 // settle needs set.mu. It returns the link if no dial wants that.
 func (c *connect) settle(link *ep.Link, err error) (unwanted *ep.Link) {
 	defer close(c.done)
-	if c.ended = true; !c.wanted {
+	if c.review.Stop(); !c.wanted {
 		return link
 	}
 	c.link, c.err = link, err
 	return nil
 }
 
+func (c *connect) ended() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // take needs set.mu. It returns what has come so far, and leaves a later link unwanted.
 func (c *connect) take() (*ep.Link, error) {
-	c.wanted = false
+	if c.wanted = false; !c.ended() {
+		c.review.Reset(reviewPeriod)
+	}
 	return c.link, c.err
 }
 

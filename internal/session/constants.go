@@ -16,6 +16,9 @@ const (
 	// leastPatience keeps dials that have next to no time from connecting in droves.
 	leastPatience = 10 * time.Millisecond
 
+	// reviewPeriod is how long a connect may outlive the program's last connection. Its shard takes as long again.
+	reviewPeriod = 100 * time.Millisecond
+
 	// orderPatience is how long a dial that has its link waits to hear that this is queued.
 	orderPatience = time.Second
 

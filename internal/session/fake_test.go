@@ -64,7 +64,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	f.budget = budget.New(budget.ProcessLocks{})
 	runtime := progress.GoRuntime()
 	runtime.Now = f.Now
-	f.sessions = NewSet(progress.NewSet(runtime, f.budget), nil, nil)
+	f.sessions = NewSet(progress.NewSet(runtime, f.budget), nil, nil, func() bool { return true })
 	door := control.NewDoor(control.OS{}, func(bool) {})
 	door.Share(true)
 	f.gate = newGate(f.sessions, fakeProvider, ListenOptions{Acceptor: f, Door: door, Window: stream.WindowFor(cfg.ReadBuffer)})
@@ -151,7 +151,16 @@ func (f *fake) dial(ctx context.Context) (*ep.Link, error) {
 	r := f.dialed.request(f.cfg.Spin)
 	for !r.wait(ctx, f.dialed.silence()) {
 	}
-	return r.finish(ctx, f.Attach, false)
+	return f.finish(ctx, r)
+}
+
+// finish confirms the link that the request has brought.
+func (f *fake) finish(ctx context.Context, r *request) (*ep.Link, error) {
+	link, err := r.finish(ctx, f.Attach)
+	if err == nil {
+		confirm(ctx, link, false, 0)
+	}
+	return link, err
 }
 
 // accept returns nil if no connection waits.

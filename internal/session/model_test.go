@@ -339,7 +339,7 @@ func TestLateConfirmationLosesNothing(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		r := f.dialed.request(-1)
 		f.pump()
-		link, err := r.finish(t.Context(), f.Attach, false)
+		link, err := f.finish(t.Context(), r)
 		require.NoError(t, err)
 		_, err = streamOf(link).Write([]byte("hello"))
 		require.NoError(t, errors.Join(err, streamOf(link).Close()))

@@ -22,8 +22,10 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 		r.cancel()
 		return nil, ErrSilent
 	}
-	link, err := r.finish(ctx, d.Attach, d.session.mayReorder())
-	if errors.Is(err, errAgain) || errors.Is(err, wire.ErrNoAnswer) {
+	link, err := r.finish(ctx, d.Attach)
+	if err == nil {
+		confirm(ctx, link, d.session.mayReorder(), d.Spin)
+	} else if errors.Is(err, errAgain) || errors.Is(err, wire.ErrNoAnswer) {
 		d.session.retire(e)
 	}
 	return link, err

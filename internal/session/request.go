@@ -127,22 +127,8 @@ func (r *request) wait(ctx context.Context, limit time.Duration) bool {
 	return await(ctx, r.e.Home(), &r.waiter, r.settled, limit, r.spin)
 }
 
-// finish confirms the link if the listener has taken it and the dial still wants it. See confirm for inOrder.
-func (r *request) finish(ctx context.Context, attach ep.Attach, inOrder bool) (*ep.Link, error) {
-	var waiter *progress.Waiter
-	if inOrder {
-		waiter = &r.waiter
-	}
-	if err := r.establish(ctx, attach, waiter); err != nil {
-		return nil, err
-	}
-	if inOrder {
-		await(ctx, r.e.Home(), waiter, r.link.Accepted, half(ctx, orderPatience), r.spin)
-	}
-	return r.link, nil
-}
-
-func (r *request) establish(ctx context.Context, attach ep.Attach, waiter *progress.Waiter) error {
+// finish establishes the link if the listener has taken it and the dial still wants it. It has yet to be confirmed.
+func (r *request) finish(ctx context.Context, attach ep.Attach) (*ep.Link, error) {
 	r.e.Home().Lock()
 	defer r.e.Home().FlushAndUnlock()
 	err := r.err
@@ -152,12 +138,11 @@ func (r *request) establish(ctx context.Context, attach ep.Attach, waiter *progr
 	case err == nil && r.e.Err() != nil:
 		err = errAgain
 	case err == nil:
-		r.link.Establish(netip.AddrPortFrom(r.e.local.Addr(), r.port), r.e.remote, attach)
-		r.link.Confirm(waiter)
-		return nil
+		r.link.EstablishDialed(netip.AddrPortFrom(r.e.local.Addr(), r.port), r.e.remote, attach)
+		return r.link, nil
 	}
 	r.closeLink()
-	return err
+	return nil, err
 }
 
 func (r *request) cancel() {

@@ -16,6 +16,7 @@ type Set struct {
 	shards  *progress.Set
 	shared  shm.Connector
 	network control.Network
+	inUse   func() bool
 	blocked blockedSet
 	// turn picks the next port for a client. All listeners share it, so that their clients' addresses differ.
 	turn *portTurn
@@ -31,9 +32,9 @@ type providerIdle struct {
 	endpoints *idleSet
 }
 
-// NewSet returns a set without sessions.
-func NewSet(shards *progress.Set, shared shm.System, network control.Network) *Set {
-	return &Set{shards: shards, shared: shm.NewConnector(shared), network: network, turn: new(portTurn), byKey: make(map[key]*session)}
+// NewSet returns a set without sessions. inUse reports whether the host has a connection on any provider.
+func NewSet(shards *progress.Set, shared shm.System, network control.Network, inUse func() bool) *Set {
+	return &Set{shards: shards, shared: shm.NewConnector(shared), network: network, inUse: inUse, turn: new(portTurn), byKey: make(map[key]*session)}
 }
 
 // join returns the session for a dial, which must leave it in the end.

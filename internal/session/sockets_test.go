@@ -64,7 +64,7 @@ func (s meddled) WriteNow(p []byte) (int, error) {
 
 // dial connects an endpoint of its own.
 func (m *meddler) dial(t *testing.T, ln net.Listener) (net.Conn, error) {
-	link, err := session.NewSet(host.Default().Shards, shm.OS{}, m).Dial(t.Context(), testenv.Fabric(t), session.DialOptions{
+	link, err := session.NewSet(host.Default().Shards, shm.OS{}, m, host.Default().Registry.AnyOpen).Dial(t.Context(), testenv.Fabric(t), session.DialOptions{
 		Remote: netip.MustParseAddrPort(ln.Addr().String()), Exclusive: true, Attach: testenv.Attach(stream.Config{}),
 	})
 	if err != nil {

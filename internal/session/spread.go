@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/fabricnet/fabricnet/internal/progress"
 )
@@ -15,12 +16,14 @@ type way struct {
 	detour  *destination
 	path    path
 	suspect bool // The last connect on the path has failed.
+	// patience, unless it is zero, is how long the path may be silent. It is for a session that has other ways.
+	patience time.Duration
 }
 
 // way returns that for one of r's paths.
 func (s *session) way(r *rescuer, p path) (w way) {
 	if r != nil && p != r.dialedPath() {
-		w.detour, w.path = &r.destination, p
+		w.detour, w.path, w.patience = &r.destination, p, pathPatience
 	}
 	_, w.suspect = s.failedAt[w.path]
 	return w
