@@ -82,8 +82,9 @@ fabricnet_listeners{address="`+address+`",provider="verbs"} 0
 			sums[family.GetName()] += m.GetCounter().GetValue()
 		}
 	}
-	for name, sum := range map[string]int{"read_bytes": 5, "lane_read_bytes": 5, "failovers": 2, "recoveries": 2} {
+	for name, sum := range map[string]int{"written_bytes": 5, "read_bytes": 5, "lane_read_bytes": 5, "failovers": 2, "recoveries": 2} {
 		require.EqualValues(t, sum, sums["fabricnet_"+name+"_total"], name)
 	}
+	require.Positive(t, sums["fabricnet_refusals_total"], "each try at a full backlog counts")
 	require.GreaterOrEqual(t, sums["fabricnet_lane_written_bytes_total"], 5.0)
 }

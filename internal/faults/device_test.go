@@ -4,7 +4,6 @@ package faults
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"net"
@@ -114,15 +113,27 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	requireNotDeaf(t, bound)
 }
 
+// isolateBeforeAdapter is isolate, for a process that starts while an adapter is down.
+func isolateBeforeAdapter(t *testing.T, name string) bool {
+	t.Helper()
+	needVerbsBesideTCP(t)
+	if !isChild(t) {
+		addDevice(t, name)
+		run(t, "ip link set %s down", name)
+	}
+	return isolate(t)
+}
+
+func bringUp(t *testing.T, name, host string) {
+	t.Helper()
+	run(t, "ip link set %s up", name)
+	run(t, "ip address add %s/32 dev %s", host, name)
+}
+
 // libfabric lists adapters as it loads, and drops a request that comes on any other.
 func TestClientOfAnUnlistedAdapterLeavesTheListenerServing(t *testing.T) {
-	needVerbsBesideTCP(t)
 	const lateHost = "203.0.113.2"
-	if !isChild(t) {
-		addDevice(t, "late")
-		run(t, "ip link set late down")
-	}
-	if !isolate(t) {
+	if !isolateBeforeAdapter(t, "late") {
 		return
 	}
 	var log bytes.Buffer
@@ -130,13 +141,12 @@ func TestClientOfAnUnlistedAdapterLeavesTheListenerServing(t *testing.T) {
 	cfg.Logger = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))
 	ln := listenAt(t, cfg, ":0")
 	serve(t, ln, echo)
-	run(t, "ip link set late up")
-	run(t, "ip address add %s/32 dev late", lateHost)
+	bringUp(t, "late", lateHost)
 
 	// dialLate returns what a new process, which does list that adapter, says of its dial.
 	dialLate := func() string {
 		p := launchPeer(t)
-		require.NoError(t, json.NewEncoder(p.stdin).Encode(script{Config: testenv.Config(), Dials: 1, Addr: portAt(lateHost, ln)}))
+		p.hand(t, script{Dials: 1, Addr: portAt(lateHost, ln)})
 		return p.readLine(t)
 	}
 	require.Contains(t, dialLate(), "connection refused")

@@ -365,13 +365,8 @@ func TestIdleConnectionOutlivesAnAdapterThatGivesUpAndSeesItsPeerDie(t *testing.
 }
 
 func TestAdapterThatComesUpLateIsUsed(t *testing.T) {
-	needVerbsBesideTCP(t)
 	const lateHost = "203.0.113.3"
-	if !isChild(t) {
-		addDevice(t, "later")
-		run(t, "ip link set later down")
-	}
-	if !isolate(t) {
+	if !isolateBeforeAdapter(t, "later") {
 		return
 	}
 	if verbs := testenv.Fabric(t); verbs.Library().Version().Before(verbs.Spec.RescanFrom) {
@@ -382,8 +377,7 @@ func TestAdapterThatComesUpLateIsUsed(t *testing.T) {
 	ln := listenAt(t, cfg, ":0")
 	serve(t, ln, echo)
 	require.Equal(t, []string{"kernel"}, ln.Info().Providers)
-	run(t, "ip link set later up")
-	run(t, "ip address add %s/32 dev later", lateHost)
+	bringUp(t, "later", lateHost)
 	eventually(t, patience(), func() error { return atMost("providers to go", 2-len(ln.Info().Providers), 0) })
 	c := dial(t, portAt(lateHost, ln))
 	require.Equal(t, "later", c.Info().Device)

@@ -69,6 +69,17 @@ func (p *peer) perform(t testing.TB, s script) {
 // tell gives the peer its script. It returns the answer, which is an error unless it starts with "ready".
 func (p *peer) tell(t testing.TB, s script) string {
 	t.Helper()
+	p.hand(t, s)
+	line := p.readLine(t)
+	if strings.Contains(line, "no usable provider") {
+		testenv.Missing(t, "%s", line)
+	}
+	return line
+}
+
+// hand is tell without the wait for an answer.
+func (p *peer) hand(t testing.TB, s script) {
+	t.Helper()
 	if s.Providers == nil {
 		s.Providers = testenv.Config().Providers
 	}
@@ -76,12 +87,6 @@ func (p *peer) tell(t testing.TB, s script) string {
 		s.Addr = testenv.Addr()
 	}
 	require.NoError(t, json.NewEncoder(p.stdin).Encode(s))
-
-	line := p.readLine(t)
-	if strings.Contains(line, "no usable provider") {
-		testenv.Missing(t, "%s", line)
-	}
-	return line
 }
 
 // readLine returns the next line that the peer prints.

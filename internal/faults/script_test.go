@@ -28,12 +28,13 @@ import (
 // provider under test.
 type script struct {
 	fabricnet.Config
-	Role  role
-	Size  int    // for the roles that have one
-	Addr  string // to listen on, or to dial
-	Dials int    // connections to make; with none, the peer listens
-	Plain bool   // listen with package net
-	Squat string // a Unix socket to listen on, and nothing else
+	Role   role
+	Size   int    // for the roles that have one
+	Addr   string // to listen on, or to dial
+	Dials  int    // connections to make; with none, the peer listens
+	AtOnce bool   // make them side by side
+	Plain  bool   // listen with package net
+	Squat  string // a Unix socket to listen on, and nothing else
 
 	Backlog   int  // if set, the peer listens with it and never accepts
 	Becomes   int  // if set, the user and group that the peer becomes once it listens
@@ -114,11 +115,15 @@ func (s script) squat() error {
 
 func (s script) dial() error {
 	conns := make([]net.Conn, s.Dials)
-	for i := range conns {
-		var err error
-		if conns[i], err = (&fabricnet.Dialer{Config: s.Config}).Dial("tcp", s.Addr); err != nil {
-			return err
-		}
+	workers := 1
+	if s.AtOnce {
+		workers = s.Dials
+	}
+	if err := repeat(s.Dials, workers, func(i int) (err error) {
+		conns[i], err = (&fabricnet.Dialer{Config: s.Config}).Dial("tcp", s.Addr)
+		return err
+	}); err != nil {
+		return err
 	}
 	fmt.Println("ready", s.Addr)
 	s.begin()
