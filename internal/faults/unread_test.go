@@ -57,6 +57,7 @@ func requireWriteThenRead(t *testing.T, n int, clients, servers []*fabricnet.Con
 	t.Helper()
 	for i, c := range slices.Concat(clients, servers) {
 		out := flow{seed: i}
+		require.NoError(t, c.SetDeadline(time.Now().Add(patience()))) // A busy machine spends much of the first on a crowd's dials.
 		require.NoError(t, out.write(c, n), "end %d, after %d bytes", i, out.done)
 	}
 	for i, c := range slices.Concat(servers, clients) {
