@@ -57,6 +57,12 @@ func TestGoChangesNoFileAndKernelGivesThePlainProgram(t *testing.T) {
 	assert.Equal(t, "fabric\n", goIn(t, dir, "run", "main.go", "-overlay", "is the program's own argument").succeeds())
 }
 
+func TestGoBuildsForCoverage(t *testing.T) {
+	dir, counters := newProgram(t), t.TempDir()
+	assert.Equal(t, "fabric\n", goIn(t, dir, "run", "-cover", ".").env("GOCOVERDIR="+counters).succeeds())
+	assert.Regexp(t, `example.com/program\s+coverage: [1-9]`, program(t, "go", "tool", "covdata", "percent", "-i", counters).succeeds())
+}
+
 func TestGoBuildsInAWorkspaceWithAVendorFolder(t *testing.T) {
 	dir := newProgram(t)
 	write(t, dir, "go.work", "go 1.22\n\nuse .\n")
@@ -105,7 +111,7 @@ func TestGoSaysWhatItCannotDo(t *testing.T) {
 	dir := newProgram(t)
 	assert.Contains(t, goIn(t, dir, "vet").fails(2), "choose build, install, run or test")
 	assert.Contains(t, goIn(t, dir, "build", "-overlay=mine.json").fails(1), "-overlay is taken")
-	assert.Contains(t, goIn(t, dir, "build").env("GOFLAGS=-cover").fails(1), "-cover works only with test")
+	assert.Contains(t, goIn(t, dir, "build").env("GOFLAGS=-overlay=mine.json").fails(1), "-overlay is taken")
 	assert.Contains(t, goIn(t, dir, "build").env("GOOS=windows").fails(1), "only Linux has fabrics")
 	assert.Contains(t, goIn(t, dir, "build", "-nonsense").fails(2), "flag provided but not defined")
 }

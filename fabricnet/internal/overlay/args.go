@@ -2,7 +2,6 @@ package overlay
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -25,13 +24,10 @@ type invocation struct {
 	packages []string
 }
 
-// checkFlag refuses those with which the program would silently keep to TCP.
-func checkFlag(verb, flag string) error {
-	switch name, value, _ := strings.Cut(strings.TrimLeft(flag, "-"), "="); {
-	case name == "overlay":
+// checkFlag refuses the one with which the program would silently keep to TCP.
+func checkFlag(flag string) error {
+	if name, _, _ := strings.Cut(strings.TrimLeft(flag, "-"), "="); name == "overlay" {
 		return errors.New("-overlay is taken, since that is how package net is changed")
-	case verb != "test" && strings.HasPrefix(name, "cover") && value != "false":
-		return fmt.Errorf("-%s works only with test, since the cover tool ignores the overlay that changes package main", name)
 	}
 	return nil
 }
@@ -47,7 +43,7 @@ func parseArgs(verb string, args []string) (invocation, error) {
 			}
 			continue
 		}
-		if err := checkFlag(verb, args[i]); err != nil {
+		if err := checkFlag(args[i]); err != nil {
 			return v, err
 		}
 		first := i

@@ -54,7 +54,7 @@ func Run(ctx context.Context, verb string, args []string) error {
 		return err
 	}
 	defer os.RemoveAll(b.temp) //nolint:errcheck // What is left does no harm.
-	for _, step := range []func(context.Context) error{b.findToolchain, b.mirrorToolchain, b.changeNet, b.importHook} {
+	for _, step := range []func(context.Context) error{b.findToolchain, b.mirrorToolchain, b.changeNet, b.importHook, b.importHookForCover} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func (b *build) findToolchain(ctx context.Context) error {
 		return fmt.Errorf("the toolchain is %s, and fabricnet needs %s or later: install that, or name it in GOTOOLCHAIN", b.env.GOVERSION, leastGo)
 	}
 	for flag := range strings.FieldsSeq(b.env.GOFLAGS) {
-		err = errors.Join(err, checkFlag(b.verb, flag))
+		err = errors.Join(err, checkFlag(flag))
 	}
 	return err
 }
@@ -191,6 +191,16 @@ func (b *build) importHook(ctx context.Context) error {
 		cached[dir][strings.TrimPrefix(path, dir)] = text
 	}
 	return b.mirrorModules(cached)
+}
+
+// importHookForCover changes the package that -cover adds to each program, since the cover tool ignores the overlay of package main.
+func (b *build) importHookForCover(context.Context) (err error) {
+	if path := filepath.Join(b.env.GOROOT, "src/runtime/coverage/coverage.go"); b.verb != "test" {
+		if b.files[path], err = withHook(path); err != nil {
+			return b.notUnderstood(err)
+		}
+	}
+	return nil
 }
 
 // fileToChange returns "" if no binary that could use TCP is made from p.
