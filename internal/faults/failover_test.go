@@ -143,7 +143,9 @@ func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 			tr.requireOn(t, fabricnet.LaneFabric, "")
 			assert.Greater(t, ownMetrics().BytesRead, after.Providers["tcp"].BytesRead)
 			require.NoError(t, errors.Join(tr.stop(), exchange(idle, kib)))
-			assert.Regexp(t, `^[^\n]*failed over to TCP[^\n]*\n[^\n]*back on the fabric[^\n]*\n$`, book.String())
+			if !testenv.Exclusive() { // Each endpoint logs for itself.
+				assert.Regexp(t, `^[^\n]*failed over to TCP[^\n]*\n[^\n]*back on the fabric[^\n]*\n$`, book.String())
+			}
 		})
 	}
 }
