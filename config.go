@@ -20,6 +20,7 @@ type Config struct {
 	// Providers lists the providers to use, best first. Nothing outside the
 	// list is ever used. Empty means the comma-separated list in the
 	// environment variable FABRICNET_PROVIDERS, or else shm, verbs and kernel.
+	// For a listener, this field may name only one provider that takes the TCP port.
 	Providers []string
 
 	// Device names the only adapter to use, such as mlx5_0. Providers that have no

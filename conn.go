@@ -67,7 +67,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Write writes data to the connection. Concurrent writes do not interleave.
 // After a timeout, the peer gets exactly the bytes that Write reported.
-// What Write has taken arrives even if the process exits without Close.
+// What Write has taken arrives even if the process exits, but for what an adapter
+// had yet to send in the last round trip. Close waits for that too.
 func (c *Conn) Write(p []byte) (int, error) {
 	if !c.ok() {
 		return 0, syscall.EINVAL
@@ -158,8 +159,8 @@ func setOption[T any](c *Conn, option func(transport.Conn, T) error, value T) er
 
 // SetLinger sets what Close does with data that the peer does not hold yet.
 // If sec is negative, the default, Close delivers it. If sec is zero, Close
-// discards it and resets the connection. If sec is positive, Close gives a
-// fabric that cannot take the data so many seconds, and not ten, before it returns.
+// discards it and resets the connection. If sec is positive, Close waits up to
+// sec seconds for a fabric that has stalled. By default it waits up to ten.
 func (c *Conn) SetLinger(sec int) error { return setOption(c, transport.Conn.SetLinger, sec) }
 
 // SetNoDelay sets whether a short write is sent without waiting for others. On a

@@ -35,6 +35,9 @@ type Dialer struct {
 	//
 	// Zero means 300 ms of silence, or 10 s in all if the time goes on loading libfabric
 	// or opening endpoints. If it is negative, the next is tried only when one has failed.
+	//
+	// A fabric that listens on the TCP port, such as "tcp", gets 1 s by default and no share,
+	// since "kernel" would connect to a slow listener of that fabric in vain.
 	FallbackDelay time.Duration
 
 	// Resolver looks up names. Nil means net.DefaultResolver.

@@ -27,12 +27,12 @@ type ListenConfig struct {
 
 	// MaxConns and MaxConnsPerHost are the most connections that each fabric
 	// provider has open at once, in all and from one IP address. Further dials
-	// are refused. The defaults are 1,048,576, and the 64,512 that ports allow.
+	// go on to their next provider, and kernel has no limit. The defaults are 1,048,576, and the 64,512 that ports allow.
 	MaxConns, MaxConnsPerHost int
 
 	// MaxEndpoints and MaxEndpointsPerHost bound in the same way the endpoints
 	// that carry those connections. The defaults are 65,536 and 32,768 on verbs
-	// and tcp, 4,096 for both on shm, and 256 and 32 on other RDM providers,
+	// and tcp, 4,096 for both on shm, and 256 and 32 on ofi_rxm, ofi_rxd, efa and cxi,
 	// whose endpoints can take tens of megabytes.
 	MaxEndpoints, MaxEndpointsPerHost int
 

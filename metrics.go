@@ -17,7 +17,7 @@ import (
 type Stats struct {
 	BytesRead, BytesWritten        int64         // returned by Read and accepted by Write
 	MessagesSent, MessagesReceived int64         // fabric messages that carried this connection's frames
-	Blocked                        time.Duration // that Write has waited for credit
+	Blocked                        time.Duration // that Write has waited for the peer or the fabric
 	SendWindow                     int           // bytes that the peer has room for now
 	ReceiveWindow                  int           // most unread bytes that this end takes now
 	Unread                         int           // bytes that wait for Read
@@ -38,11 +38,11 @@ type Metrics struct {
 	Connections                    int64         // open on fabrics now, or still closing
 	BytesRead, BytesWritten        int64         // on every provider
 	BytesCopied                    int64         // by fabricnet itself, on fabrics
-	MessagesSent, MessagesReceived int64         // on fabrics, credit and probes included
+	MessagesSent, MessagesReceived int64         // on fabrics, acknowledgements and probes included
 	Spills, BytesSpilled           int64         // times that a fabric stood still, and what went by its control sockets instead
 	Completions                    int64         // read from completion queues, and polls of shm's rings that found news
 	Calls                          int64         // into libfabric to post, poll and prepare to sleep
-	Blocked                        time.Duration // that writes have waited for credit
+	Blocked                        time.Duration // that writes have waited for the peer or the fabric
 	Spins                          int64         // waits that ended while polling
 	Sleeps                         int64         // waits that parked their goroutine
 	Wakeups                        int64         // of the progress goroutines
@@ -82,7 +82,7 @@ type LaneMetrics struct {
 //
 // The other maps count by one of these causes:
 //
-//	unavailable  the provider is absent, or cannot carry the address
+//	unavailable  the provider is absent, cannot carry the address, or is behind a firewall
 //	refused      nothing listens there on this provider
 //	unreachable  there is no route to the host
 //	timeout      no answer came in time

@@ -16,8 +16,8 @@ var goCommand = cmdline.Command{
 	Summary:  "build, install, run or test any Go program onto the fabric",
 	Synopses: []string{"build|install|run|test [the go command's arguments]"},
 	Help: `Run the go command so that package net's own TCP dials and listens use fabricnet.
-No file of the program changes. It then obeys FABRICNET_PROVIDERS and the other
-variables, and serves the debug page on the address in FABRICNET_DEBUG.`,
+No file of the program changes. It then obeys the library's variables, such as
+FABRICNET_PROVIDERS, and serves the debug page on the address in FABRICNET_DEBUG.`,
 	Run: runGo,
 }
 

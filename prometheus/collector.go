@@ -108,7 +108,7 @@ var ofLane = []series[lane, int64]{
 }
 
 var (
-	blocked = desc("blocked_seconds_total", "Time that writes have waited for credit.")
+	blocked = desc("blocked_seconds_total", "Time that writes have waited for the peer or the fabric.")
 	resets  = desc("resets_total", "Connections that broke.", "cause")
 	serving = desc("listeners", "Listeners that serve an address on a provider. It is 0 if they have had to skip that.", "address", "provider")
 )

@@ -78,7 +78,8 @@ func (f *Flags) help() string {
 		}
 		fmt.Fprintf(&b, "%-6s %s %s\n", lead, strings.Join(f.invocation, " "), synopsis)
 	}
-	fmt.Fprintf(&b, "\n%s\n\nFlags:\n", f.command.Help)
+	fmt.Fprintf(&b, "\n%s\n", f.command.Help)
+	heading := "\nFlags:\n"
 	f.VisitAll(func(each *flag.Flag) {
 		value, usage := flag.UnquoteUsage(each)
 		if usage == "" { // Only the program itself passes such a flag.
@@ -87,7 +88,8 @@ func (f *Flags) help() string {
 		if each.DefValue != "" && each.DefValue != "false" {
 			usage += " (default " + each.DefValue + ")"
 		}
-		fmt.Fprintf(&b, "  %-22s%s\n", "--"+each.Name+" "+strings.ToUpper(value), usage)
+		fmt.Fprintf(&b, "%s  %-22s%s\n", heading, "--"+each.Name+" "+strings.ToUpper(value), usage)
+		heading = ""
 	})
 	return b.String()
 }
