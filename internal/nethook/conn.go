@@ -30,8 +30,8 @@ func newConn(c net.Conn, err error) (net.Conn, error) {
 	switch carrier := netutil.Inside[transport.Conn](c).(type) {
 	case interface{ TCPConn() *net.TCPConn }:
 		ours.socket = carrier.TCPConn()
-	case peeker:
-		ours.raw = &rawConn{conn: ours.Conn, peeker: carrier}
+	case fabricConn:
+		ours.raw = &rawConn{conn: ours.Conn, carrier: carrier}
 	}
 	return ours, nil
 }

@@ -81,20 +81,18 @@ func (s *optionSocket) control(f func(fd uintptr)) error {
 }
 
 // A passage is a pair of sockets for one direction, and one call at a time. It is empty between calls.
-type passage struct {
-	files
-	turn sync.Mutex
-}
+type passage struct{ files }
+
+// A pair is the descriptors of a passage. The program sees only the first.
+type pair struct{ shown, own int }
 
 // use shuts the other direction of the socket that the program sees, where bytes would be lost.
-func (p *passage) use(unused int, f func(shown, own int) error) error {
-	p.turn.Lock()
-	defer p.turn.Unlock()
+func (p *passage) use(unused int, f func(pair) error) error {
 	return p.with(func() ([]int, error) {
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return nil, os.NewSyscallError("socketpair", err)
 		}
-		return pair[:], unix.Shutdown(pair[0], unused)
-	}, func(fds []int) error { return f(fds[0], fds[1]) })
+		return fds[:], unix.Shutdown(fds[0], unused)
+	}, func(fds []int) error { return f(pair{fds[0], fds[1]}) })
 }

@@ -12,13 +12,14 @@ import (
 
 // ReadFunc waits as Read does, and passes use the first of the bytes that have
 // arrived. It takes as read the count that use returns.
-func (s *Stream) ReadFunc(use func(data []byte) int) (int, error) { return s.ReadFuncBeyond(0, use) }
-
-// ReadFuncBeyond is ReadFunc for a caller that has left so many bytes unread, and needs more than those in one piece.
-// If no more will come, it returns what Read would after them.
-func (s *Stream) ReadFuncBeyond(seen int, use func(data []byte) int) (n int, err error) {
+func (s *Stream) ReadFunc(use func(data []byte) int) (int, error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
+	return s.readFunc(0, use)
+}
+
+// readFunc needs the turn. See [Reader.ReadFunc] for seen.
+func (s *Stream) readFunc(seen int, use func(data []byte) int) (n int, err error) {
 	s.home.Lock()
 	for err = s.readableBeyond(seen); err == nil && s.inbox.len() <= seen; err = s.readableBeyond(seen) {
 		cause := s.readCause()

@@ -16,6 +16,11 @@ const (
 func (s *Stream) Peek(wait bool) (Readiness, error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
+	return s.peek(wait)
+}
+
+// peek needs the turn.
+func (s *Stream) peek(wait bool) (Readiness, error) {
 	s.home.Lock()
 	defer s.home.FlushAndUnlock()
 	s.catchUp()

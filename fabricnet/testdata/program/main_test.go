@@ -179,6 +179,80 @@ func TestRawPeekWaitsForMore(t *testing.T) {
 	expectData(t, server)
 }
 
+func TestRawReadSeesTheEndBehindUnreadBytes(t *testing.T) {
+	client, server := onFabric(t)
+	send(t, client, func() error { _, err := client.Write(data[:3]); return err })
+	err := must(server.SyscallConn()).Read(func(fd uintptr) bool {
+		poller := must(syscall.EpollCreate1(0))
+		defer syscall.Close(poller)
+		syscall.EpollCtl(poller, syscall.EPOLL_CTL_ADD, int(fd), &syscall.EpollEvent{Events: syscall.EPOLLRDHUP})
+		n, _ := syscall.EpollWait(poller, make([]syscall.EpollEvent, 1), 0)
+		return n == 1
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectData(t, io.MultiReader(server, bytes.NewReader(data[3:])))
+}
+
+func TestRawFunctionThatPanicsRepeatsAndLosesNothing(t *testing.T) {
+	client, server := onFabric(t)
+	recovered := func(call func(func(uintptr) bool) error, before func(fd int)) {
+		defer func() { recover() }()
+		call(func(fd uintptr) bool { before(int(fd)); panic("on purpose") })
+	}
+	recovered(must(client.SyscallConn()).Write, func(fd int) { syscall.Write(fd, data[:6]) })
+	send(t, client, func() error { _, err := client.Write(data[6:]); return err })
+	reader := rawEnd{must(server.SyscallConn())}
+	first := make([]byte, 1)
+	must(reader.Read(first))
+	recovered(reader.RawConn.Read, func(int) {})
+	expectData(t, io.MultiReader(bytes.NewReader(first), reader))
+}
+
+func TestNoCallComesBetweenTheStepsOfARawOne(t *testing.T) {
+	client, server := onFabric(t)
+	const piece = 1000
+	rest, written := data[:len(data)-1], make(chan error, 1)
+	go must(client.SyscallConn()).Write(func(fd uintptr) bool {
+		if len(rest) == len(data)-1 {
+			send(t, client, func() error { _, err := client.Write(data[len(data)-1:]); written <- err; return err })
+		}
+		time.Sleep(10 * time.Microsecond)
+		n, _ := syscall.Write(int(fd), rest[:min(len(rest), 20*piece)])
+		rest = rest[max(n, 0):]
+		return len(rest) == 0
+	})
+	head, tail := []byte{}, make(chan []byte)
+	must(server.SyscallConn()).Read(func(fd uintptr) bool {
+		buf := make([]byte, piece)
+		n, _ := syscall.Read(int(fd), buf)
+		if n > 0 && len(head) == 0 {
+			go func() { tail <- must(io.ReadAll(server)) }()
+		}
+		head = append(head, buf[:max(n, 0)]...)
+		time.Sleep(10 * time.Microsecond)
+		return len(head) >= 50*piece
+	})
+	expectData(t, bytes.NewReader(append(head, <-tail...)))
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRawWriteThatMeetsAResetLeavesTheAnswer(t *testing.T) {
+	client, server := onFabric(t)
+	must(server.Write([]byte("too large")))
+	server.Close()
+	err := must(client.SyscallConn()).Write(func(fd uintptr) bool {
+		syscall.Write(int(fd), data)
+		return false
+	})
+	if answer, _ := io.ReadAll(client); err == nil || string(answer) != "too large" {
+		t.Fatal(err, answer)
+	}
+}
+
 func TestRawWriteThatTimesOutLeavesNoHole(t *testing.T) {
 	client, server := onFabric(t)
 	client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
