@@ -94,7 +94,7 @@ func (n *Entry) Begin(e *Endpoint, welcome wire.Greeting, local, remote netip.Ad
 // Finish follows Begin, without the lock. It returns the first link, which has yet to be
 // confirmed, or else ends the endpoint. A dial that wants no link gets nil.
 func (n *Entry) Finish(ctx context.Context) (*Link, error) {
-	n.options.Silent(false)
+	n.options.Phase(Entering)
 	err := n.getIn(ctx)
 	if err == nil && !n.vouched && n.options.Ticket.ID != 0 {
 		err = &BarredError{errors.New("its control sockets have not got in")}

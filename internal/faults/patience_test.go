@@ -138,6 +138,20 @@ func TestConnectToAPausedServerKeepsNoGoroutineAfterTheLastClose(t *testing.T) {
 	eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
 }
 
+func TestConnectBehindAFirewallKeepsNoGoroutineAfterItsDial(t *testing.T) {
+	needFabric(t)
+	needBypass(t)
+	if !privateNetwork(t) || !isolate(t) {
+		return
+	}
+	ln := testenv.Listen(t)
+	addRule(t, ln, filterChain, "drop")
+	before := steady(t).goroutines
+	requireTimeout(t, dialWithin(stretch(300*time.Millisecond), testenv.Config(), ln.Addr().String()))
+	eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+	requireNoAccept(t, ln)
+}
+
 // A silent server cannot be told from a paused one, so only the dial's own time ends the wait.
 func TestDialToASilentPlainServerTimesOut(t *testing.T) {
 	needTCPHandshake(t)

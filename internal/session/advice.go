@@ -93,7 +93,7 @@ func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool 
 }
 
 func (s *session) begin(o DialOptions, w way, doubted *dialedEndpoint) *connect {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	c := &connect{way: w, began: s.set.shards.Now(), cancel: cancel, doubted: doubted, wanted: o.Attach != nil, done: make(chan struct{})}
 	if c.review = time.AfterFunc(reviewPeriod, func() { s.review(c) }); c.wanted {
 		c.review.Stop()
@@ -104,7 +104,7 @@ func (s *session) begin(o DialOptions, w way, doubted *dialedEndpoint) *connect 
 	return c
 }
 
-// review ends a connect that meets silence once the program has no connection left, since
+// review ends a connect that waits for the listener once the program has no connection left, since
 // programs check that no goroutine of a library outlives their last Close.
 func (s *session) review(c *connect) {
 	used := s.set.inUse()
@@ -112,10 +112,10 @@ func (s *session) review(c *connect) {
 	defer s.set.mu.Unlock()
 	switch {
 	case c.ended():
-	case used || s.dials > len(s.connects) || c.silentSince.Load() == 0:
+	case used || s.dials > len(s.connects) || ep.Phase(c.phase.Load()) == ep.SettingUp: // Setting up may be slow, but it ends.
 		c.review.Reset(reviewPeriod)
 	default:
-		c.cancel()
+		c.cancel(errUnused)
 	}
 }
 
@@ -158,7 +158,7 @@ func (s *session) abandon(c *connect) *ep.Link {
 	link, _ := c.take()
 	older := s.connects[:max(slices.Index(s.connects, c), 0)]
 	if s.declined || c.doubted != nil && c.doubted.lastAnswer() >= c.began || slices.ContainsFunc(older, c.repeats) {
-		c.cancel()
+		c.cancel(nil)
 	}
 	return link
 }

@@ -21,11 +21,12 @@ import (
 type connect struct {
 	way
 	began  progress.Time
-	cancel context.CancelFunc
+	cancel context.CancelCauseFunc
 	// doubted, if set, is a silent endpoint that this one is to replace.
 	doubted *dialedEndpoint
 	// silentSince is zero unless it waits for the listener's first answer.
 	silentSince atomic.Int64
+	phase       atomic.Int32
 	done        chan struct{} // It is closed once the session has the outcome.
 	review      *time.Timer   // It runs while no dial waits for the first link. See [session.review].
 
@@ -35,16 +36,20 @@ type connect struct {
 	err    error
 }
 
+// errUnused ends a connect that has outlived the program's connections.
+var errUnused = errors.New("the program has no connection")
+
 // run connects for a dial with the given options. Without Attach, the endpoint gets no link.
 func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 	defer s.leave()
-	defer c.cancel()
+	defer c.cancel(nil)
 	s.provider.Set.Woken()
 	var r *rescuer
 	var shared atomic.Bool
 	offer := s.set.endpointOptions(s.provider, o, func(its *rescuer) { r = its })
-	offer.Silent = func(silent bool) {
-		if c.silentSince.Store(0); silent {
+	offer.Phase = func(phase ep.Phase) {
+		c.phase.Store(int32(phase))
+		if c.silentSince.Store(0); phase == ep.Asking {
 			c.silentSince.Store(int64(s.set.shards.Now()))
 		}
 	}
@@ -64,7 +69,8 @@ func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 		o.Look(err)
 	}
 	discard(s.end(c, link, err, shared.Load(), telling))
-	if e := c.doubted; e != nil && (err == nil || telling) && e.lastAnswer() < c.began {
+	unused := errors.Is(context.Cause(ctx), errUnused) // The next dial must not wait on the doubted endpoint afresh.
+	if e := c.doubted; e != nil && (err == nil || telling || unused) && e.lastAnswer() < c.began {
 		s.retire(e)
 	}
 }
@@ -127,13 +133,13 @@ func (set *Set) connectUnlessSilent(ctx context.Context, p *provider.Provider, o
 	defer cancel(nil)
 	timer := time.AfterFunc(progress.Never, func() { cancel(ErrSilent) })
 	defer timer.Stop()
-	tell := o.Silent
-	o.Silent = func(silent bool) {
-		if timer.Stop(); silent && patience != 0 {
+	tell := o.Phase
+	o.Phase = func(phase ep.Phase) {
+		if timer.Stop(); phase == ep.Asking && patience != 0 {
 			timer.Reset(patience)
 		}
 		if tell != nil {
-			tell(silent)
+			tell(phase)
 		}
 	}
 	link, err := set.connect(ctx, p, o)

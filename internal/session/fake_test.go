@@ -75,7 +75,7 @@ func newFake(t require.TestingT, inject, backlog int, cfg stream.Config, options
 	}
 
 	entry, err := ep.NewEntry(&ep.DialOptions{
-		Attach: f.Attach, Silent: func(bool) {},
+		Attach: f.Attach, Phase: func(ep.Phase) {},
 		Share: func(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
 			f.dialed = f.sessions.shareDialed(e, nil, welcome, local, remote, 0)
 		},

@@ -91,6 +91,21 @@ func TestPausedServerThatHasAnEndpointCostsOneDialToo(t *testing.T) {
 	}
 }
 
+func TestPausedServerCostsOneDialOfAProgramThatKeepsNoConnection(t *testing.T) {
+	onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
+		client, server := p.connect()
+		require.NoError(t, errors.Join(client.Close(), server.Close()))
+		defer p.server.Pause()()
+		for _, want := range []int64{300, 0, 0, 0} {
+			assert.InDelta(t, want, p.timed(func() {
+				c, err := p.dial()
+				require.NoError(t, errors.Join(err, c.Close()))
+			}).Milliseconds(), 1)
+			p.sleep(time.Second)
+		}
+	})
+}
+
 func TestPublicAddressBehindAGatewayCostsNothing(t *testing.T) {
 	onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
 		require.NoError(t, p.listener.Close())

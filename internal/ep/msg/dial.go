@@ -33,7 +33,7 @@ func Dial(ctx context.Context, p *provider.Provider, o ep.DialOptions) (*ep.Link
 	if err != nil {
 		return nil, ep.SetupError("connect", err)
 	}
-	o.Silent(true)
+	o.Phase(ep.Asking)
 	if err := d.wait(ctx); err != nil {
 		return nil, err
 	}
@@ -54,9 +54,11 @@ type dial struct {
 
 // newDial opens a lane.
 func newDial(p *provider.Provider, o ep.DialOptions) (*dial, error) {
-	o.Silent(p.ResolveBlocks) // That waits for the host.
+	if p.ResolveBlocks { // That waits for the host.
+		o.Phase(ep.Asking)
+	}
 	path, err := p.Resolve(o.Local, o.Remote)
-	o.Silent(false)
+	o.Phase(ep.SettingUp)
 	if err != nil {
 		return nil, err
 	}

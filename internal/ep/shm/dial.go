@@ -118,7 +118,7 @@ func (d *dial) start(ctx context.Context, entry *ep.Entry) error {
 		return explainSetup(err)
 	}
 	hello := append(entry.Hello(0).Bytes(), wire.Request{Dialer: d.Local, Listener: d.Remote}.Bytes()...)
-	d.Silent(true)
+	d.Phase(ep.Asking)
 	welcome, peersFile, err := greet(ctx, d.socket, hello, own.memory.file)
 	if err == nil && d.stranger && welcome.Flags&wire.FlagProof == 0 {
 		peersFile.Close()
