@@ -100,7 +100,7 @@ func TestClusterIPDelaysOneDialAndKeepsNoGoroutine(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	const clusterIP, fallbackDelay = "10.96.0.7", 300 * time.Millisecond
+	const clusterIP, gateway = "10.96.0.7", "198.51.100.99"
 	server := startPeer(t, script{Config: cfg, Role: introducing})
 	warm, err := (&fabricnet.Dialer{Config: cfg, FallbackDelay: -1}).Dial("tcp", server.addr) // That loads libfabric.
 	require.NoError(t, errors.Join(err, warm.Close()))
@@ -110,12 +110,15 @@ func TestClusterIPDelaysOneDialAndKeepsNoGoroutine(t *testing.T) {
 		"\nip daddr "+clusterIP+" tcp dport 80 dnat to "+server.addr+"\n}\n}\n"), 0o600))
 	run(t, "nft --file %s", rules)
 	defer run(t, "nft delete table ip cluster")
-	run(t, "ip route add %s via %s dev veth0 onlink src %s", clusterIP, os.Getenv("RDMA_PEER_ADDR"), testenv.Host())
+	run(t, "ip neighbour add %s lladdr 02:00:00:00:00:99 dev veth0", gateway)
+	defer run(t, "ip neighbour delete %s dev veth0", gateway)
+	run(t, "ip route add %s via %s dev veth0 onlink src %s", clusterIP, gateway, testenv.Host())
 	defer run(t, "ip route delete %s", clusterIP)
 
 	before := steady(t).goroutines
-	for i, reason := range []string{"^no answer within " + fallbackDelay.String(), "^passed over", "^passed over"} {
-		c := dialWith(t, cfg, clusterIP+":80")
+	for i, reason := range []string{"^no answer within 300ms", "^passed over", "^passed over"} {
+		c, err := (&fabricnet.Dialer{Config: cfg}).Dial("tcp", clusterIP+":80")
+		require.NoError(t, err)
 		requireFellBack(t, c, reason)
 		assert.EqualValues(t, i+2, introduced(t, c).Serial)
 		require.NoError(t, c.Close())
