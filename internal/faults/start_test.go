@@ -64,7 +64,7 @@ func TestWantOfDescriptorsAtTheFirstDialIsNotRemembered(t *testing.T) {
 		restore()
 		for _, err := range []error{dialErr, listenErr} {
 			require.ErrorIs(t, err, syscall.EMFILE)
-			require.ErrorContains(t, err, "ulimit -n")
+			require.ErrorContains(t, err, "ulimit -n", "with %d free", free)
 			require.NotContains(t, err.Error(), "install")
 		}
 	}

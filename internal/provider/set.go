@@ -72,8 +72,10 @@ func (s *Set) OnInternet(ip netip.Addr) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.subnetsAt) > surveyEvery { // A host with many interfaces takes milliseconds to list them.
+	// A host with many interfaces takes milliseconds to list them. The list is empty if that has
+	// failed, as for want of a descriptor, and a listener must not lose its fabric for life over it.
+	if len(s.subnets) == 0 || time.Since(s.subnetsAt) > surveyEvery {
 		s.subnets, s.subnetsAt = s.Prefixes(), time.Now()
 	}
-	return !slices.ContainsFunc(s.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) })
+	return len(s.subnets) > 0 && !slices.ContainsFunc(s.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(ip) })
 }
