@@ -27,6 +27,8 @@ type handshake struct {
 	peer          wire.Greeting   // its first
 	ctx           context.Context // that limit was last given
 	err           error
+	// outlivesDial is set if a dial that has given up must leave the socket open.
+	outlivesDial bool
 }
 
 func newHandshake(c net.Conn) *handshake {
@@ -123,9 +125,18 @@ func (hs *handshake) answer() (wire.Greeting, error) {
 	return wire.JudgeAnswer(b)
 }
 
-// request asks for an endpoint.
-func (hs *handshake) request() {
+// request asks for an endpoint, and returns its name.
+func (hs *handshake) request(ctx context.Context) (welcome wire.Greeting, name []byte, err error) {
+	defer hs.limit(ctx)()
+	hs.allow(openTimeout)
 	hs.write(wire.AppendRecord(nil, wire.Request{Dialer: hs.local, Listener: hs.remote}.Bytes()))
+	if welcome, err = hs.answer(); err != nil {
+		return welcome, nil, err
+	}
+	if name = hs.record(); hs.err != nil {
+		return welcome, nil, hs.failure()
+	}
+	return welcome, name, nil
 }
 
 // reply sends a listener's verdict, and returns the reason if it is a refusal.

@@ -6,6 +6,7 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ep/ofilane"
 	"github.com/fabricnet/fabricnet/internal/ofi"
 	"github.com/fabricnet/fabricnet/internal/progress"
+	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -15,9 +16,9 @@ import (
 // fabric, so the sleeper then polls until it has them all.
 type waker struct {
 	ofi.Domain
-	lane            *ofilane.Lane // It is nil until the endpoint starts.
-	now             func() progress.Time
-	closesOnlyQuiet bool // See [provider.Behaviour].
+	lane     *ofilane.Lane // It is nil until the endpoint starts.
+	now      func() progress.Time
+	provider *provider.Provider
 
 	sent, received uint64
 	announced      uint64 // the peer's count of sent, in its last answer
@@ -121,18 +122,25 @@ func (e wakingEndpoint) count(err error) error {
 	return nil
 }
 
-// Close follows the notice that tells the peer to stop. It first takes what that has
-// sent, where the provider would post a receive for it on the connection that it has just freed.
+// Close follows the notice that tells the peer to stop. It first takes what that has sent, where the provider would
+// post a receive for it on the connection that it has just freed, or would leak a socket that is still connecting.
 func (e wakingEndpoint) Close() {
-	if w := e.w; w.closesOnlyQuiet && w.received > 0 {
-		var dropped [16]ofi.Completion
-		start := w.now()
-		for last := start; w.now() < min(last+quietPeriod, start+quietLimit); {
-			time.Sleep(eagerPolling)
-			for w.Domain.Poll(dropped[:]) > 0 {
-				last = w.now()
-			}
-		}
+	switch w := e.w; {
+	case w.provider.ClosesOnlyQuiet && w.received > 0:
+		w.pollUntilQuiet(quietPeriod)
+	case w.provider.LeaksWhileConnecting && w.lane != nil && w.received == 0:
+		w.pollUntilQuiet(connectingPeriod)
 	}
 	e.Endpoint.Close()
+}
+
+func (w *waker) pollUntilQuiet(period time.Duration) {
+	var dropped [16]ofi.Completion
+	start := w.now()
+	for last := start; w.now() < min(last+period, start+quietLimit); {
+		time.Sleep(eagerPolling)
+		for w.Domain.Poll(dropped[:]) > 0 {
+			last = w.now()
+		}
+	}
 }
