@@ -112,6 +112,8 @@ func TestGoSaysWhatItCannotDo(t *testing.T) {
 	assert.Contains(t, goIn(t, dir, "vet").fails(2), "choose build, install, run or test")
 	assert.Contains(t, goIn(t, dir, "build", "-overlay=mine.json").fails(1), "-overlay is taken")
 	assert.Contains(t, goIn(t, dir, "build").env("GOFLAGS=-overlay=mine.json").fails(1), "-overlay is taken")
+	assert.Contains(t, goIn(t, ".", "test", "-run", "none").fails(1), "imports fabricnet already")
+	assert.Regexp(t, "^ok", goIn(t, ".", "test", "-vet=off", "unicode/utf16").succeeds(), "only the package here imports it")
 	assert.Contains(t, goIn(t, dir, "build").env("GOOS=windows").fails(1), "only Linux has fabrics")
 	assert.Contains(t, goIn(t, dir, "build", "-nonsense").fails(2), "flag provided but not defined")
 }

@@ -43,6 +43,10 @@ type pkg struct {
 	Module                                             struct{ Dir string }
 }
 
+func (p pkg) importsLibrary() bool {
+	return slices.Contains(slices.Concat(p.Deps, p.TestImports, p.XTestImports), module)
+}
+
 // Run runs "go verb args", where the verb is build, install, run or test. If that fails, the error is an [*exec.ExitError].
 func Run(ctx context.Context, verb string, args []string) error {
 	v, err := parseArgs(verb, args)
@@ -164,7 +168,10 @@ func (b *build) importHook(ctx context.Context) error {
 		return err
 	}
 	if b.verb == "test" && len(b.packages) > 0 { // Those words may be values of the tests' own flags.
-		here, _ := b.list(ctx) // Then there is no package here.
+		here, _ := b.list(ctx)                                                             // Then there is no package here.
+		if slices.ContainsFunc(packages, func(p pkg) bool { return len(p.GoFiles) > 0 }) { // A mere guess must not refuse the build.
+			here = slices.DeleteFunc(here, pkg.importsLibrary)
+		}
 		packages = append(packages, here...)
 	}
 	cached := map[string]map[string][]byte{} // by the directories of modules in the module cache
@@ -173,7 +180,7 @@ func (b *build) importHook(ctx context.Context) error {
 		if path == "" {
 			continue
 		}
-		if slices.Contains(slices.Concat(p.Deps, p.TestImports, p.XTestImports), module) {
+		if p.importsLibrary() {
 			return fmt.Errorf("%s imports fabricnet already: build it with the go command itself", p.ImportPath)
 		}
 		text, err := withHook(path)
