@@ -318,12 +318,16 @@ func TestConnectionsOutliveEachLossOfALink(t *testing.T) {
 	tr.requireOn(t, fabricnet.LaneFabric, "")
 	assert.Contains(t, []string{"rdma2", "rdma3"}, tr.conn.Info().Device)
 	grpcMoves()
-	fresh := dialWith(t, cfg, p.addr)
-	assert.Equal(t, p.addr, fresh.RemoteAddr().String())
-	require.NoError(t, errors.Join(exchange(fresh, 100*kib), tr.stop()))
+	if !testenv.Exclusive() { // Only a session knows the listener's other addresses.
+		fresh := dialWith(t, cfg, p.addr)
+		assert.Equal(t, p.addr, fresh.RemoteAddr().String())
+		require.NoError(t, exchange(fresh, 100*kib))
+	}
+	require.NoError(t, tr.stop())
 }
 
 func TestBusySessionUsesBothLinks(t *testing.T) {
+	needSharing(t)
 	if !onTwoLinks(t) {
 		return
 	}
