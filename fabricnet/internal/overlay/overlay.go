@@ -168,8 +168,9 @@ func (b *build) importHook(ctx context.Context) error {
 		return err
 	}
 	if b.verb == "test" && len(b.packages) > 0 { // Those words may be values of the tests' own flags.
-		here, _ := b.list(ctx)                                                             // Then there is no package here.
-		if slices.ContainsFunc(packages, func(p pkg) bool { return len(p.GoFiles) > 0 }) { // A mere guess must not refuse the build.
+		here, _ := b.list(ctx) // Then there is no package here.
+		// A mere guess must not refuse the build.
+		if slices.ContainsFunc(packages, func(p pkg) bool { return len(p.GoFiles) > 0 }) {
 			here = slices.DeleteFunc(here, pkg.importsLibrary)
 		}
 		packages = append(packages, here...)
