@@ -32,6 +32,7 @@ func (w *World) Sleep(key uint64, d time.Duration) { w.sleep(newSleeper(nil, key
 // SleepSteps is Sleep until the loop has made so many further steps, or for limit at most. Steps
 // come thickest while the library is at work, so a fault that follows is likely to interrupt that.
 func (w *World) SleepSteps(key uint64, steps int, limit time.Duration) {
+	w.Sleep(key, 0) // Goroutines that start together must add their events in the loop's order.
 	s := newSleeper(nil, key, 0)
 	w.mu.Lock()
 	w.triggers = append(w.triggers, trigger{w.steps + steps, s})

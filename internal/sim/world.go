@@ -4,7 +4,8 @@
 // A [World] has processes, each with a host of its own. One loop decides who runs next. A
 // goroutine stops there before it takes a shard's lock, and whenever it would wait for the
 // operating system. The loop lets one go on at a time, after a delay that the seed picks. So the seed
-// picks the orderings too, a process can be paused at any of those points, and a run repeats itself.
+// picks the orderings too, a process can be paused at any of those points, and a run repeats itself
+// unless Go preempts one of two goroutines that are running between the same steps.
 //
 // The package's tests have the scenarios, and the model of TCP that judges them.
 package sim
