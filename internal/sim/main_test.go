@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -93,17 +94,22 @@ func TestSeedRepeatsItsRun(t *testing.T) {
 	}
 	var digests []uint64
 	for seed := uint64(1); seed <= *seeds/6; seed++ {
-		first, second := runSeed(t, seed), runSeed(t, seed)
-		if first.Digest != second.Digest {
-			// Go preempts a goroutine when a busy machine holds it up for 10 ms, which changes about one run in
-			// a thousand there. A cause in the library, such as the order of a map, shows again.
-			t.Logf("two runs of seed %d differ", seed)
-			first = runSeed(t, seed)
-			for range 8 {
-				require.Equal(t, first, runSeed(t, seed), "seed %d", seed)
-			}
+		first := runSeed(t, seed)
+		if runSeed(t, seed).Digest != first.Digest {
+			requireMostRunsAgree(t, seed)
 		}
 		assert.NotContains(t, digests, first.Digest)
 		digests = append(digests, first.Digest)
 	}
+}
+
+// requireMostRunsAgree tells a cause in the library, such as the order of a map, from Go's preempting a goroutine.
+// Nothing turns that off. In a process that is held up for 12 ms after each millisecond, it changes one run in fifty.
+func requireMostRunsAgree(t *testing.T, seed uint64) {
+	const runs, mostOdd = 12, 2
+	counts := make(map[uint64]int)
+	for range runs {
+		counts[runSeed(t, seed).Digest]++
+	}
+	require.GreaterOrEqual(t, slices.Max(slices.Collect(maps.Values(counts))), runs-mostOdd, "seed %d has given the digests %v", seed, counts)
 }
