@@ -41,10 +41,18 @@ type Door struct {
 
 // Terms say how a dialer's control sockets get in. The zero value is a door that is shut.
 type Terms struct {
-	// Proves is set if they go to the listener's own TCP port, and Plain if that serves plain clients too.
+	// Proves is set if they get in at the listener's own TCP port, and Plain if that serves plain clients too.
 	Proves, Plain bool
-	// Port is where they go otherwise.
+	// Port is a further one, for the provider whose own traffic has the TCP port.
 	Port uint16
+}
+
+// For returns the terms for one provider's dialers, which have at most one way in.
+func (t Terms) For(hidesTCPPort bool) Terms {
+	if hidesTCPPort && t.Port != 0 {
+		return Terms{Port: t.Port}
+	}
+	return Terms{Proves: t.Proves, Plain: t.Plain}
 }
 
 // Flags returns what a listener's greeting says of the terms.
@@ -58,14 +66,18 @@ func (t Terms) Flags() (flags uint8) {
 	return flags
 }
 
-// A source is the addresses of one socket, but for the listener's port.
+// A source is the addresses of one socket.
 type source struct {
 	client netip.AddrPort
 	local  netip.Addr
+	// further is set for the further port, where a socket proves nothing about the firewall.
+	further bool
 }
 
-func sourceOf(client netip.Addr, port uint16, local netip.Addr) source {
-	return source{netip.AddrPortFrom(client.WithZone(""), port), local.WithZone("")}
+// sourceOf needs the lock.
+func (d *Door) sourceOf(client, local netip.AddrPort) source {
+	further := d.terms.Port != 0 && local.Port() == d.terms.Port
+	return source{netip.AddrPortFrom(client.Addr().WithZone(""), client.Port()), local.Addr().WithZone(""), further}
 }
 
 // NewDoor returns a door that is shut.
@@ -73,15 +85,15 @@ func NewDoor(network Network, onClaims func(any bool)) *Door {
 	return &Door{network: network, onClaims: onClaims, claims: make(map[source][]*Claim)}
 }
 
-// Share opens the door on a TCP port whose owner offers each client to [Door.Take].
+// Share opens the door on a TCP port whose owner offers each client to [Door.Take] or [Door.Taker].
 func (d *Door) Share(plain bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.terms = Terms{Proves: true, Plain: plain}
+	d.terms.Proves, d.terms.Plain = true, plain
 }
 
-// Listen opens the door on a port of its own, and resets all other clients of that. Port 0 means
-// any, and then proves nothing. The door calls short while it cannot accept.
+// Listen opens the door on a port of its own, and resets all other clients of that. Port 0 asks
+// for a further port. The door calls short while it cannot accept.
 func (d *Door) Listen(network string, addr netip.AddrPort, short func()) error {
 	ln, err := d.network.Listen(network, addr)
 	if err != nil {
@@ -89,9 +101,10 @@ func (d *Door) Listen(network string, addr netip.AddrPort, short func()) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.own, d.terms = ln, Terms{Proves: true}
-	if addr.Port() == 0 {
-		d.terms = Terms{Port: netutil.AddrPort(ln.Addr()).Port()}
+	if d.own = ln; addr.Port() == 0 {
+		d.terms.Port = netutil.AddrPort(ln.Addr()).Port()
+	} else {
+		d.terms.Proves = true
 	}
 	go d.serve(ln, short)
 	return nil
@@ -100,17 +113,33 @@ func (d *Door) Listen(network string, addr netip.AddrPort, short func()) error {
 func (d *Door) serve(ln net.Listener, short func()) {
 	for {
 		c, err := ln.Accept()
-		drop := func(Suspicion) { Reset(d.network.View(c)) }
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
 			short()
 			time.Sleep(AcceptBackOff)
-		case !d.Take(c, drop):
-			drop(nil)
+		default:
+			d.takeOrReset(c)
 		}
 	}
+}
+
+func (d *Door) takeOrReset(c net.Conn) {
+	drop := func(Suspicion) { Reset(d.network.View(c)) }
+	if !d.Take(c, drop) {
+		drop(nil)
+	}
+}
+
+// Taker is for a listener that cannot have a client back. It returns what takes that, or nil if no dialer has named it.
+func (d *Door) Taker(client, local netip.AddrPort) func(net.Conn) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.claims[d.sourceOf(client, local)]) == 0 {
+		return nil
+	}
+	return d.takeOrReset
 }
 
 // Close frees the door's own port, if it has one.
@@ -131,13 +160,14 @@ func (d *Door) Terms() Terms {
 	return d.terms
 }
 
-// Expect returns the claim of a dialer that has bound the given ports, which are not zero. Cancel must follow.
-func (d *Door) Expect(client netip.Addr, ports []uint16, local netip.Addr) *Claim {
+// Expect returns the claim of a dialer that has bound the given ports, which are not zero. The port
+// of local is that of its terms. Cancel must follow.
+func (d *Door) Expect(client netip.Addr, ports []uint16, local netip.AddrPort) *Claim {
 	c := &Claim{door: d, token: d.network.Random(), sockets: make([]Socket, len(ports)), lacking: len(ports)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, port := range ports {
-		from := sourceOf(client, port, local)
+		from := d.sourceOf(netip.AddrPortFrom(client, port), local)
 		c.sources = append(c.sources, from)
 		d.claims[from] = append(d.claims[from], c) // Anybody may name any port, so no claim shuts out another.
 	}
@@ -169,9 +199,9 @@ type Suspicion func() bool
 // Take reports whether the door holds a client that has just been accepted. If that turns out
 // to be no control socket, giveBack is called, with nothing read or written. Its argument may be nil.
 func (d *Door) Take(c net.Conn, giveBack func(Suspicion)) bool {
-	client := netutil.AddrPort(c.RemoteAddr())
-	from := sourceOf(client.Addr(), client.Port(), netutil.AddrPort(c.LocalAddr()).Addr())
+	client, local := netutil.AddrPort(c.RemoteAddr()), netutil.AddrPort(c.LocalAddr())
 	d.mu.Lock()
+	from := d.sourceOf(client, local)
 	claims, hold := d.claims[from], wire.HandshakeTimeout
 	delete(d.claims, from)
 	if d.terms.Plain {

@@ -90,7 +90,7 @@ func expect(t *testing.T, d *Door, sockets ...Socket) *Claim {
 	for _, s := range sockets {
 		ports = append(ports, s.Port())
 	}
-	c := d.Expect(loopback, ports, loopback)
+	c := d.Expect(loopback, ports, netip.AddrPortFrom(loopback, d.Terms().Port))
 	t.Cleanup(c.Cancel)
 	return c
 }
@@ -257,4 +257,22 @@ func TestOwnPortResetsAllButControlSockets(t *testing.T) {
 	}
 	requireReset(t, wrong)
 	requireState(t, c, Vouched)
+}
+
+// A dialer that the firewall keeps out of the TCP port may well reach the further one.
+func TestFurtherPortProvesNothing(t *testing.T) {
+	d := NewDoor(OS{}, func(bool) {})
+	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), func() {}))
+	defer d.Close()
+	d.Share(false)
+	require.Equal(t, Terms{Proves: true}, d.Terms().For(false))
+	require.Equal(t, Terms{Port: d.Terms().Port}, d.Terms().For(true))
+
+	s := bind(t)
+	c := d.Expect(loopback, []uint16{s.Port()}, netip.AddrPortFrom(loopback, 0))
+	defer c.Cancel()
+	if s.Connect(t.Context(), netip.AddrPortFrom(loopback, d.Terms().Port)) == nil { // The reset may come that soon.
+		requireReset(t, s)
+	}
+	require.Equal(t, Expected, c.State())
 }

@@ -128,16 +128,20 @@ func (r *route) dial(ctx context.Context) (transport.Conn, error) {
 
 // round returns a connection, or the steps to repeat, or a refusal that no other step must get round.
 func (r *route) round(ctx context.Context, round int, steps []*step) (c transport.Conn, again []*step, final error) {
+	var noPlain error // The listener has refused, and would not serve a plain client either.
 	for i, s := range steps {
 		if ctx.Err() != nil {
 			break
 		}
 		var err error
-		if transport.IsKernel(s.provider) {
+		switch {
+		case !transport.IsKernel(s.provider):
+			c, err = r.dialFabric(ctx, s, r.allowance(ctx, round, steps[i:], len(again) == 0))
+		case noPlain != nil:
+			return nil, nil, noPlain
+		default:
 			r.outlasted = nil
 			c, err = r.dialKernel(ctx, s.provider)
-		} else {
-			c, err = r.dialFabric(ctx, s, r.allowance(ctx, round, steps[i:], len(again) == 0))
 		}
 		if err == nil || ctx.Err() == nil || s.err == nil { // The end of the dial's time says less than an earlier round.
 			s.err = err
@@ -149,8 +153,10 @@ func (r *route) round(ctx context.Context, round int, steps []*step) (c transpor
 		case errors.Is(s.err, wire.ErrBacklog):
 			r.outlasted = errBacklog
 			return nil, steps[i:], nil
-		case refused && (!refusal.ConcernsProvider() || r.sharesPort(s.provider) || refusal.NoPlain && r.hasKernel()):
+		case refused && (!refusal.ConcernsProvider() || r.sharesPort(s.provider)):
 			return nil, nil, s.err
+		case refused && refusal.NoPlain:
+			noPlain = s.err
 		case !refused && s.provider.Traits().TCPPort && errors.Is(s.err, syscall.ECONNREFUSED): // No fabric gets in while that port is closed.
 			again = slices.DeleteFunc(again, func(earlier *step) bool { return earlier.remote == s.remote })
 		case ctx.Err() == nil && (s.shunned || netutil.IsTimeout(s.err)):

@@ -3,12 +3,14 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
+	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -53,17 +55,22 @@ const (
 // follow privateNetwork only.
 func addRule(t *testing.T, ln net.Listener, chain, action string) {
 	t.Helper()
-	table := "ip port" + strconv.Itoa(portOf(ln))
+	addTable(t, fmt.Sprint("port", portOf(ln)), chain, fmt.Sprintf("tcp dport %d %s", portOf(ln), action))
+}
+
+// addTable applies one rule of nft until the test ends.
+func addTable(t *testing.T, name, chain, rule string) {
+	t.Helper()
 	rules := filepath.Join(t.TempDir(), "rules")
-	require.NoError(t, os.WriteFile(rules, fmt.Appendf(nil, `table %s {
+	require.NoError(t, os.WriteFile(rules, fmt.Appendf(nil, `table ip %s {
 		chain rules {
 			%s
-			tcp dport %d %s
+			%s
 		}
 	}
-	`, table, chain, portOf(ln), action), 0o600))
+	`, name, chain, rule), 0o600))
 	run(t, "nft --file %s", rules)
-	t.Cleanup(func() { run(t, "nft delete table %s", table) })
+	t.Cleanup(func() { run(t, "nft delete table ip %s", name) })
 }
 
 // requireNoAccept fails if any connection waits for Accept.
@@ -228,4 +235,73 @@ func TestFirewallDNATReachesAnotherListener(t *testing.T) {
 		rule(natChain, fmt.Sprint("dnat to ", s.Addr()))
 		requireDiverted(t, addr, s)
 	})
+}
+
+// besideOnTCPPort lists the provider under test, and then one of libfabric's that takes the TCP port.
+func besideOnTCPPort(t *testing.T, holder string) fabricnet.Config {
+	t.Helper()
+	needFabric(t)
+	needBypass(t)
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) {
+		t.Skipf("a program without cgo has no %s", holder)
+	}
+	if !testenv.OnVerbs() { // The guest has only one network.
+		t.Parallel()
+	}
+	return providers(testenv.Provider(), holder)
+}
+
+func TestFirewallHoldsWhereTCPProviderHasThePort(t *testing.T) {
+	both := besideOnTCPPort(t, "tcp")
+	if !privateNetwork(t) || !isolate(t) {
+		return
+	}
+	listen := func() *fabricnet.Listener { return testenv.ListenWith(t, fabricnet.ListenConfig{Config: both}) }
+	open, shut := serve(t, listen(), echo), listen()
+	own := exclusive(true)
+	visitBoth := func() {
+		for _, cfg := range []fabricnet.Config{own, {Providers: []string{"tcp"}, Exclusive: true}} {
+			c := dialWith(t, cfg, open)
+			require.NoError(t, errors.Join(exchange(c, 100*kib), c.Close()))
+		}
+	}
+	visitBoth()
+	before := steady(t)
+	for range count(20, 3) {
+		visitBoth()
+	}
+	assert.Equal(t, before, steady(t))
+	assert.Empty(t, fabricnet.ReadMetrics().Providers["tcp"].Refusals, "a control socket is no stranger")
+
+	addRule(t, shut, filterChain, "reject")
+	require.ErrorIs(t, dialWithin(patience(), own, shut.Addr().String()), syscall.ECONNREFUSED)
+	require.ErrorIs(t, dialWithin(patience(), both, shut.Addr().String()), syscall.ECONNREFUSED)
+	requireNoAccept(t, shut)
+}
+
+func TestNoFabricServesBesideAProviderThatKeepsTheTCPPortToItself(t *testing.T) {
+	both := besideOnTCPPort(t, "sockets")
+	if !isolate(t) {
+		return
+	}
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: both})
+	info := ln.Info()
+	require.Equal(t, []string{"sockets"}, info.Providers)
+	require.Len(t, info.Skipped, 1)
+	assert.Contains(t, info.Skipped[0].Reason, "the TCP port, which sockets does not share")
+	require.ErrorIs(t, dialWithin(patience(), testenv.Config(), ln.Addr().String()), syscall.ECONNREFUSED)
+	assert.Equal(t, "sockets", dialWith(t, both, ln.Addr().String()).Info().Provider)
+}
+
+func TestRefusalOfOneFabricLeavesTheDialToTheOneOnTheTCPPort(t *testing.T) {
+	both := besideOnTCPPort(t, "tcp")
+	if !isolate(t) {
+		return
+	}
+	addr := serve(t, testenv.ListenWith(t, fabricnet.ListenConfig{Config: both, MaxConns: 1}), echo)
+	all := providers(testenv.Provider(), "tcp", "kernel")
+	requireOnFabric(t, dialWith(t, testenv.Config(), addr))
+	assert.Equal(t, "tcp", dialWith(t, all, addr).Info().Provider)
+	err := dialWithin(patience(), providers(testenv.Provider(), "kernel"), addr)
+	require.ErrorContains(t, err, "MaxConns", "kernel must not connect to a port that serves no plain client")
 }

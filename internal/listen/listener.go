@@ -115,17 +115,27 @@ func (l *Listener) bindWithAdapter(p transport.Provider) {
 
 // openDoor follows open. Control sockets come in at the TCP port, whoever has that.
 func (l *Listener) openDoor() error {
-	addr := l.addr
-	for _, traits := range l.traits {
-		if traits.SharesTCPPort {
-			l.door.Share(traits.Name == transport.Kernel)
-			return nil
-		}
-		if traits.HidesTCPPort {
-			addr = netip.AddrPortFrom(addr.Addr(), 0)
+	listen := func(port uint16) error {
+		return l.door.Listen(l.request.Network, netip.AddrPortFrom(l.addr.Addr(), port), func() { l.binder.CloseIdle() })
+	}
+	i := slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.SharesTCPPort || t.HidesTCPPort })
+	if i < 0 {
+		return listen(l.addr.Port())
+	}
+	holder := l.traits[i]
+	if holder.HidesTCPPort {
+		if err := listen(0); err != nil {
+			return err
 		}
 	}
-	return l.door.Listen(l.request.Network, addr, func() { l.binder.CloseIdle() })
+	if holder.SharesTCPPort {
+		l.door.Share(holder.Name == transport.Kernel)
+		return nil
+	}
+	for _, other := range slices.Concat(l.traits[:i], l.traits[i+1:]) { // The door refuses their clients.
+		l.health.set(other.Name, provider.Unavailablef("its clients must get in at the TCP port, which %s does not share: list only one of the two", holder.Name))
+	}
+	return nil
 }
 
 func privileged(port uint16) bool { return port > 0 && port < 1024 }

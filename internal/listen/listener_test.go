@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -88,7 +89,8 @@ func TestDoorOpensOnTheTCPPortWhoeverHasThat(t *testing.T) {
 		"the kernel provider": {[]transport.Traits{fabric, plain}, nil, true, true},
 		"an RDM provider":     {[]transport.Traits{{SharesTCPPort: true}}, nil, true, false},
 		"nobody":              {[]transport.Traits{fabric}, []uint16{8080}, true, false},
-		"libfabric":           {[]transport.Traits{{HidesTCPPort: true}, fabric}, []uint16{0}, false, false},
+		"tcp":                 {[]transport.Traits{fabric, {HidesTCPPort: true, SharesTCPPort: true}}, []uint16{0}, true, false},
+		"sockets":             {[]transport.Traits{{HidesTCPPort: true}, fabric}, []uint16{0}, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			network := new(ports)
@@ -98,7 +100,7 @@ func TestDoorOpensOnTheTCPPortWhoeverHasThat(t *testing.T) {
 			defer l.door.Close()
 			terms := l.door.Terms()
 			require.Equal(t, tc.asked, network.asked)
-			require.Equal(t, [3]bool{tc.proves, tc.plain, !tc.proves}, [3]bool{terms.Proves, terms.Plain, terms.Port != 0})
+			require.Equal(t, [3]bool{tc.proves, tc.plain, slices.Contains(tc.asked, 0)}, [3]bool{terms.Proves, terms.Plain, terms.Port != 0})
 		})
 	}
 }

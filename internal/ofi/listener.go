@@ -6,6 +6,7 @@ package ofi
 import "C"
 
 import (
+	"net"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
@@ -242,6 +243,12 @@ func (l *listener) Reject(p Path, data []byte) {
 func (l *listener) OnStranger(f func(netip.AddrPort)) {
 	if l.handshakes != nil {
 		l.handshakes.OnStranger = f
+	}
+}
+
+func (l *listener) Divert(taker func(client, local netip.AddrPort) func(net.Conn)) {
+	if l.handshakes != nil {
+		l.handshakes.Taker = taker
 	}
 }
 

@@ -8,6 +8,7 @@ package ofi
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"time"
@@ -261,6 +262,9 @@ type Listener interface {
 	// OnStranger has Next call f for each TCP client that has gone without a
 	// request. It must not block.
 	OnStranger(f func(client netip.AddrPort))
+	// Divert has Next ask taker about each TCP client that it accepts. If that returns
+	// a function, this gets the client in libfabric's place. Neither must block.
+	Divert(taker func(client, local netip.AddrPort) func(net.Conn))
 	// Interrupt ends the current and all later waits in Next.
 	Interrupt()
 	// Close drops the clients that are still in handshake.

@@ -85,7 +85,7 @@ func (a *admission) Welcome(credit int, local netip.AddrPort, route wire.Route) 
 	}
 	// Whatever translates the addresses knows nothing of another port.
 	if a.terms.Proves || a.direct && !gate.provider.SharedMemory {
-		g.Sockets[0], a.claim = a.terms.Port, gate.door.Expect(a.client.Addr(), gate.socketsOf(a.hello), local.Addr())
+		g.Sockets[0], a.claim = a.terms.Port, gate.door.Expect(a.client.Addr(), gate.socketsOf(a.hello), netip.AddrPortFrom(local.Addr(), a.terms.Port))
 	}
 	return g
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -103,6 +104,8 @@ type passive struct {
 func (l *passive) String() string                { return fmt.Sprint("a passive endpoint on ", l.addr) }
 func (l *passive) Addr() netip.AddrPort          { return l.addr }
 func (*passive) OnStranger(func(netip.AddrPort)) {}
+
+func (*passive) Divert(func(client, local netip.AddrPort) func(net.Conn)) {}
 
 func (l *passive) take(c *connection) {
 	l.requests = append(l.requests, c)

@@ -79,6 +79,7 @@ func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 		return nil, provider.Unavailablef("the provider bound %v when asked for %v", got, addr.Addr())
 	}
 	pep.OnStranger(func(client netip.AddrPort) { l.Gate.Refused(client, wire.Refusal(wire.RefusedMalformed)) })
+	pep.Divert(l.Gate.Door().Taker) // The control sockets of the listener's other fabrics come to this port.
 	return pep, nil
 }
 

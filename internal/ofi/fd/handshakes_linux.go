@@ -2,7 +2,9 @@ package fd
 
 import (
 	"container/list"
+	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -27,6 +29,8 @@ type Handshakes struct {
 
 	// OnStranger, if set, is told of each client that has gone without a request.
 	OnStranger func(client netip.AddrPort)
+	// Taker, if set, is asked about each new client, and may return what takes that from the provider.
+	Taker func(client, local netip.AddrPort) func(net.Conn)
 
 	active map[member]*handshake // in the provider's sets
 	parked map[int]*handshake    // in ours, by descriptor
@@ -42,6 +46,8 @@ type handshake struct {
 	client netip.AddrPort
 	since  time.Time
 	place  *list.Element // in byAge
+	// diverted is set if the descriptor stands in for a client that has been taken.
+	diverted bool
 }
 
 // NewHandshakes takes note of what belongs to the provider itself. It must run
@@ -110,7 +116,7 @@ func (h *Handshakes) Survey() (changed bool) {
 }
 
 func (h *Handshakes) noteStranger(s *handshake) {
-	if h.OnStranger != nil {
+	if h.OnStranger != nil && !s.diverted {
 		h.OnStranger(s.client)
 	}
 }
@@ -119,9 +125,40 @@ func (h *Handshakes) admit(set *epollSet, m member) {
 	unix.CloseOnExec(m.fd)
 	_ = unix.SetNonblock(m.fd, true) // The receive timeout stands behind this.
 	peer, _ := unix.Getpeername(m.fd)
-	s := &handshake{member: m, set: set, file: identify(m.fd), client: addrOf(peer), since: time.Now()}
-	s.place = h.byAge.PushBack(s)
-	h.active[m] = s
+	s := &handshake{member: m, set: set, client: addrOf(peer), since: time.Now()}
+	if local, _ := unix.Getsockname(m.fd); h.Taker != nil {
+		if take := h.Taker(s.client, addrOf(local)); take != nil {
+			s.divert(take)
+		}
+	}
+	s.file, s.place = identify(m.fd), h.byAge.PushBack(s)
+	h.active[s.member] = s
+}
+
+// divert swaps the provider's socket for one that has ended, which that then closes as it would any
+// other. Without descriptors to spare, the client stays with the provider and expires there.
+func (s *handshake) divert(take func(net.Conn)) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	_ = unix.Close(pair[1])
+	defer unix.Close(pair[0])
+	fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	file := os.NewFile(uintptr(fd), "control socket")
+	defer file.Close()
+	c, err := net.FileConn(file)
+	if err != nil {
+		return
+	}
+	s.set.remove(s.member)                       // An epoll set has the file, and not the number.
+	_ = unix.Dup3(pair[0], s.fd, unix.O_CLOEXEC) // It cannot fail while both are open.
+	_ = s.set.restore(s.member)                  // That takes the room that the removal has freed.
+	s.inode, s.diverted = identify(s.fd).inode, true
+	take(c)
 }
 
 // park takes s out of the provider's set. If the kernel refuses, it stays there.
