@@ -76,8 +76,12 @@ func (p *peekFD) Control(f func(fd uintptr)) error {
 }
 
 func (p *peekFD) Read(f func(fd uintptr) (done bool)) error {
+	return p.stream.WithReader(func(from stream.Reader) error { return p.read(from, f) })
+}
+
+func (p *peekFD) read(from stream.Reader, f func(fd uintptr) (done bool)) error {
 	for wait, done := false, false; !done; wait = true {
-		state, err := p.stream.Peek(wait)
+		state, err := from.Peek(wait)
 		if err == nil {
 			state, err = p.show(func(fd uintptr) { done = f(fd) })
 		}

@@ -35,7 +35,7 @@ type rawConn struct {
 // mostDeclines allows for a function that only waits. One that goes on declining needs more bytes, or more room.
 const mostDeclines = 2
 
-var errDeclined = fmt.Errorf("the function waits for more than a socket's buffer holds, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
+var errDeclined = fmt.Errorf("the function waits for what a fabric's descriptor cannot give, such as more bytes or room than it holds, so set FABRICNET_PROVIDERS=kernel for this program: %w", errors.ErrUnsupported)
 
 func (r *rawConn) wrap(op string, err error) error {
 	if _, wrapped := errors.AsType[*net.OpError](err); wrapped || err == nil {

@@ -29,7 +29,7 @@ type rawRead struct {
 }
 
 func (r *rawRead) run(p pair) error {
-	if state, err := r.from.Peek(); err != nil || state == stream.Quiet && r.f(uintptr(p.shown)) {
+	if state, err := r.from.Peek(false); err != nil || state == stream.Quiet && r.f(uintptr(p.shown)) {
 		return err
 	}
 	for declines := 1; ; declines++ {
@@ -57,12 +57,10 @@ func (r *rawRead) run(p pair) error {
 // show waits for more than so many bytes, and calls the function with as many as the socket holds.
 func (r *rawRead) show(p pair, beyond int, last bool) error {
 	var failed error
-	_, err := r.from.ReadFunc(beyond, func(data []byte) int {
-		if r.shown, failed = unix.Write(p.own, data[:min(len(data), max(firstShown, 2*r.seen))]); failed != nil {
-			return 0
+	err := r.from.Show(beyond, &r.taken, func(data []byte) {
+		if r.shown, failed = unix.Write(p.own, data[:min(len(data), max(firstShown, 2*r.seen))]); failed == nil {
+			r.call(p, last)
 		}
-		r.call(p, last)
-		return r.taken
 	})
 	return cmp.Or(err, os.NewSyscallError("write", failed))
 }

@@ -12,36 +12,42 @@ import (
 
 // ReadFunc waits as Read does, and passes use the first of the bytes that have
 // arrived. It takes as read the count that use returns.
-func (s *Stream) ReadFunc(use func(data []byte) int) (int, error) {
+func (s *Stream) ReadFunc(use func(data []byte) int) (n int, err error) {
 	s.reading.turn.Lock()
 	defer s.reading.turn.Unlock()
-	return s.readFunc(0, use)
+	seg, err := s.lendSegment(0)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { s.returnSegment(seg, n) }() // It runs after a panic too, with nothing read.
+	return lend.CheckCount(use(slices.Clip(seg.data)), len(seg.data))
 }
 
-// readFunc needs the turn. See [Reader.ReadFunc] for seen.
-func (s *Stream) readFunc(seen int, use func(data []byte) int) (n int, err error) {
+// lendSegment waits for more than so many bytes, and takes them out in one piece. It needs the turn.
+func (s *Stream) lendSegment(seen int) (segment, error) {
 	s.home.Lock()
-	for err = s.readableBeyond(seen); err == nil && s.inbox.len() <= seen; err = s.readableBeyond(seen) {
+	defer s.home.FlushAndUnlock()
+	for {
+		if err := s.readableBeyond(seen); err != nil {
+			return segment{}, err
+		}
+		if s.inbox.len() > seen {
+			s.inbox.widen(seen)
+			return s.inbox.takeOut(), nil
+		}
 		cause := s.readCause()
 		s.home.FlushAndUnlock()
 		s.awaitData(cause)
 		s.home.Lock()
 	}
-	if err != nil {
-		s.home.FlushAndUnlock()
-		return 0, err
-	}
+}
 
-	s.inbox.widen(seen)
-	seg := s.inbox.takeOut()
-	s.home.FlushAndUnlock()
-	defer func() { // It runs after a panic too, with nothing read.
-		s.home.Lock()
-		defer s.home.FlushAndUnlock()
-		s.putBack(seg, n)
-		s.noteRead(n)
-	}()
-	return lend.CheckCount(use(slices.Clip(seg.data)), len(seg.data))
+// returnSegment takes n bytes of a lent segment as read.
+func (s *Stream) returnSegment(seg segment, n int) {
+	s.home.Lock()
+	defer s.home.FlushAndUnlock()
+	s.putBack(seg, n)
+	s.noteRead(n)
 }
 
 // WriteFunc has fill put up to size bytes in a buffer, and writes the count that

@@ -13,14 +13,8 @@ const (
 )
 
 // Peek reads nothing. If wait is set, it waits as Read does until the stream is not quiet.
-func (s *Stream) Peek(wait bool) (Readiness, error) {
-	s.reading.turn.Lock()
-	defer s.reading.turn.Unlock()
-	return s.peek(wait)
-}
-
-// peek needs the turn.
-func (s *Stream) peek(wait bool) (Readiness, error) {
+func (r Reader) Peek(wait bool) (Readiness, error) {
+	s := r.s
 	s.home.Lock()
 	defer s.home.FlushAndUnlock()
 	s.catchUp()
@@ -28,8 +22,8 @@ func (s *Stream) peek(wait bool) (Readiness, error) {
 		if err := s.usable(&s.reading); err != nil {
 			return Ended, err
 		}
-		if r := s.readiness(); r != Quiet || !wait {
-			return r, nil
+		if state := s.readiness(); state != Quiet || !wait {
+			return state, nil
 		}
 		cause := s.readCause()
 		s.home.FlushAndUnlock()
@@ -38,7 +32,7 @@ func (s *Stream) peek(wait bool) (Readiness, error) {
 	}
 }
 
-// Readiness is Peek without a wait, whatever the deadline and beside any Read.
+// Readiness is [Reader.Peek] without a wait, whatever the deadline and beside any Read.
 func (s *Stream) Readiness() (Readiness, error) {
 	s.home.Lock()
 	defer s.home.FlushAndUnlock()

@@ -11,13 +11,18 @@ func (s *Stream) WithReader(f func(Reader) error) error {
 	return f(Reader{s})
 }
 
-// Peek is [Stream.Peek] without a wait.
-func (r Reader) Peek() (Readiness, error) { return r.s.peek(false) }
-
-// ReadFunc is [Stream.ReadFunc] for a caller that has left so many bytes unread, and needs more than those
-// in one piece. If no more will come, it returns what Read would after them.
-func (r Reader) ReadFunc(seen int, use func(data []byte) int) (int, error) {
-	return r.s.readFunc(seen, use)
+// Show is [Stream.ReadFunc] for a caller that has left so many bytes unread, and needs more than those
+// in one piece. If no more will come, it returns what Read would after them. It takes as read the count that
+// use has left in taken, even if that panics.
+func (r Reader) Show(seen int, taken *int, use func(data []byte)) error {
+	*taken = 0
+	seg, err := r.s.lendSegment(seen)
+	if err != nil {
+		return err
+	}
+	defer func() { r.s.returnSegment(seg, *taken) }()
+	use(seg.data)
+	return nil
 }
 
 // WithWriter is WithReader for the other direction. It calls f only if a write could begin.

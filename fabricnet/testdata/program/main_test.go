@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -204,9 +205,10 @@ func TestRawFunctionThatPanicsRepeatsAndLosesNothing(t *testing.T) {
 	recovered(must(client.SyscallConn()).Write, func(fd int) { syscall.Write(fd, data[:6]) })
 	send(t, client, func() error { _, err := client.Write(data[6:]); return err })
 	reader := rawEnd{must(server.SyscallConn())}
-	first := make([]byte, 1)
-	must(reader.Read(first))
+	first := make([]byte, 3)
+	must(reader.Read(first[:1]))
 	recovered(reader.RawConn.Read, func(int) {})
+	recovered(reader.RawConn.Read, func(fd int) { syscall.Read(fd, first[1:]) })
 	expectData(t, io.MultiReader(bytes.NewReader(first), reader))
 }
 
@@ -263,8 +265,11 @@ func TestRawWriteThatTimesOutLeavesNoHole(t *testing.T) {
 		return false
 	})
 	client.CloseWrite()
-	if n, readErr := io.Copy(io.Discard, server); err == nil || readErr == nil && int(n) != taken {
-		t.Fatal(err, n, taken)
+	n, readErr := io.Copy(io.Discard, server)
+	whole := readErr == nil && int(n) == taken
+	reset := errors.Is(readErr, syscall.ECONNRESET) && strings.Contains(fmt.Sprint(err), "the connection is reset, since")
+	if !errors.Is(err, os.ErrDeadlineExceeded) || !whole && !reset {
+		t.Fatal(err, readErr, n, taken)
 	}
 }
 
