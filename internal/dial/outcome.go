@@ -36,7 +36,7 @@ type vetoError struct{ err error }
 func (e vetoError) Error() string { return e.err.Error() }
 
 // errBacklog is no ECONNREFUSED, since TCP would only time out.
-var errBacklog = fmt.Errorf("%w: it has to call Accept sooner or raise ListenConfig.Backlog", wire.ErrBacklog)
+var errBacklog = fmt.Errorf("%w: %s", wire.ErrBacklog, wire.BacklogRemedy)
 
 // A timeoutError is the end of a dial's time, and what that went on.
 type timeoutError struct{ end, why error }

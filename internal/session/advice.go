@@ -35,7 +35,7 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 	case d.own != nil && d.own.ended():
 		link, err := d.own.take()
 		return advice{link: link, err: err}
-	case d.own != nil && (a.endpoint == nil || d.own.silentSince.Load() == 0):
+	case d.own != nil && (a.endpoint == nil || d.own.since(ep.Asking) == 0):
 		a.endpoint = nil
 	case d.Shun != nil && (a.endpoint == nil || s.doubts(a.endpoint)):
 		if look := d.DialOptions; look.Look != nil && len(s.connects) == 0 {
@@ -87,7 +87,7 @@ func (s *session) doubts(e *dialedEndpoint) bool {
 
 func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
 	return slices.ContainsFunc(s.connects, func(c *connect) bool {
-		since := progress.Time(c.silentSince.Load())
+		since := c.since(ep.Asking)
 		return since == 0 || now < since+patience
 	})
 }
@@ -95,6 +95,7 @@ func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool 
 func (s *session) begin(o DialOptions, w way, doubted *dialedEndpoint) *connect {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	c := &connect{way: w, began: s.set.shards.Now(), cancel: cancel, doubted: doubted, wanted: o.Attach != nil, done: make(chan struct{})}
+	c.enter(ep.SettingUp, c.began)
 	if c.review = time.AfterFunc(reviewPeriod, func() { s.review(c) }); c.wanted {
 		c.review.Stop()
 	}
@@ -112,7 +113,7 @@ func (s *session) review(c *connect) {
 	defer s.set.mu.Unlock()
 	switch {
 	case c.ended():
-	case used || s.dials > len(s.connects) || ep.Phase(c.phase.Load()) == ep.SettingUp: // Setting up may be slow, but it ends.
+	case used || s.dials > len(s.connects) || c.since(ep.SettingUp) != 0: // Setting up may be slow, but it ends.
 		c.review.Reset(reviewPeriod)
 	default:
 		c.cancel(errUnused)
@@ -141,7 +142,7 @@ func (s *session) silence(since progress.Time, c *connect) time.Duration {
 	default:
 		return s.set.shards.Now() - max(since, s.connectedAt)
 	}
-	switch silentSince := progress.Time(c.silentSince.Load()); {
+	switch silentSince := c.since(ep.Asking); {
 	case silentSince == 0:
 		return 0
 	case c.doubted == nil || c.detour != nil: // Otherwise it only asks again where the dial has.

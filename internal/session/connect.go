@@ -24,16 +24,30 @@ type connect struct {
 	cancel context.CancelCauseFunc
 	// doubted, if set, is a silent endpoint that this one is to replace.
 	doubted *dialedEndpoint
-	// silentSince is zero unless it waits for the listener's first answer.
-	silentSince atomic.Int64
-	phase       atomic.Int32
-	done        chan struct{} // It is closed once the session has the outcome.
-	review      *time.Timer   // It runs while no dial waits for the first link. See [session.review].
+	stage   atomic.Pointer[stage]
+	done    chan struct{} // It is closed once the session has the outcome.
+	review  *time.Timer   // It runs while no dial waits for the first link. See [session.review].
 
 	// set.mu guards the rest.
 	wanted bool // A dial waits for its first link.
 	link   *ep.Link
 	err    error
+}
+
+// A stage is the phase that a connect is in, and when that began.
+type stage struct {
+	phase ep.Phase
+	since progress.Time
+}
+
+func (c *connect) enter(phase ep.Phase, now progress.Time) { c.stage.Store(&stage{phase, now}) }
+
+// since returns when c entered a phase, or zero if it is in another.
+func (c *connect) since(phase ep.Phase) progress.Time {
+	if s := c.stage.Load(); s.phase == phase {
+		return s.since
+	}
+	return 0
 }
 
 // errUnused ends a connect that has outlived the program's connections.
@@ -47,12 +61,7 @@ func (c *connect) run(ctx context.Context, s *session, o DialOptions) {
 	var r *rescuer
 	var shared atomic.Bool
 	offer := s.set.endpointOptions(s.provider, o, func(its *rescuer) { r = its })
-	offer.Phase = func(phase ep.Phase) {
-		c.phase.Store(int32(phase))
-		if c.silentSince.Store(0); phase == ep.Asking {
-			c.silentSince.Store(int64(s.set.shards.Now()))
-		}
-	}
+	offer.Phase = func(phase ep.Phase) { c.enter(phase, s.set.shards.Now()) }
 	if !o.Exclusive {
 		offer.Share = func(e *ep.Endpoint, welcome wire.Greeting, local, remote netip.AddrPort) {
 			shared.Store(true)
@@ -104,7 +113,7 @@ func (c *connect) take() (*ep.Link, error) {
 
 // repeats reports whether an older connect that no dial waits for is asking the same. It needs set.mu.
 func (c *connect) repeats(older *connect) bool {
-	return !older.wanted && older.path == c.path && c.silentSince.Load() != 0 && older.began+connectPatience > c.began
+	return !older.wanted && older.path == c.path && c.since(ep.Asking) != 0 && older.began+connectPatience > c.began
 }
 
 // lacksRoom reports whether a connect has failed only for want of room at either end.

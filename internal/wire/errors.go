@@ -33,6 +33,9 @@ func (e *RejectedError) Unwrap() error {
 // ErrBacklog matches a refusal for a full backlog.
 var ErrBacklog = errors.New("the listener's backlog is full")
 
+// BacklogRemedy follows the text of [ErrBacklog].
+const BacklogRemedy = "it has to call Accept sooner or raise ListenConfig.Backlog"
+
 // Is reports whether target is [ErrBacklog] or [budget.ErrLimit], and the reason for the refusal.
 func (e *RejectedError) Is(target error) bool {
 	return target == ErrBacklog && e.Kind == RefusedBacklog || target == budget.ErrLimit && e.Kind == RefusedMemory
