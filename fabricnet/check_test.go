@@ -123,5 +123,5 @@ func TestCheckFindsTheRDMADeviceByItself(t *testing.T) {
 	assert.Contains(t, check("--providers", "shm,verbs,kernel").succeeds(), "\nPASS on shm\nPASS on verbs (rdma0)\n")
 	assert.Contains(t, check("--providers", "kernel").succeeds(), "\nPASS on kernel\nNot tested: this host's RDMA device")
 	stdout, _ := check("--device", "rdma7").exits(1)
-	assert.Regexp(t, `FAIL: .*verbs: it has no usable device "rdma7": choose from rdma0, rdma1`, stdout)
+	assert.Regexp(t, `FAIL: .*no usable provider.*verbs: it has no usable device "rdma7": choose from rdma0, rdma1`, stdout)
 }

@@ -5,7 +5,6 @@ package faults
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 	"time"
 
@@ -50,15 +49,11 @@ func TestCachedEndpointKeepsNoGoroutine(t *testing.T) {
 	}
 	p := startPeer(t, script{})
 	before := steady(t).goroutines
-	requireNoneLeft := func() {
-		t.Helper()
-		eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
-	}
 
 	require.NoError(t, visit(p.addr, 1))
-	requireNoneLeft()
+	requireGoroutinesEnd(t, before)
 	requireCached(t, p.addr)
-	requireNoneLeft()
+	requireGoroutinesEnd(t, before)
 }
 
 func TestRareDialsOpenNothing(t *testing.T) {

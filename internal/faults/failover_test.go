@@ -143,8 +143,15 @@ func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 			tr.requireOn(t, fabricnet.LaneFabric, "")
 			assert.Greater(t, ownMetrics().BytesRead, after.Providers["tcp"].BytesRead)
 			require.NoError(t, errors.Join(tr.stop(), exchange(idle, kib)))
-			if !testenv.Exclusive() { // Each endpoint logs for itself.
-				assert.Regexp(t, `^[^\n]*failed over to TCP[^\n]*\n[^\n]*back on the fabric[^\n]*\n$`, book.String())
+			eventually(t, patience(), func() error { // Each endpoint that has failed over logs that, its return, and nothing else.
+				log, failovers := book.String(), int(sumOf(ownMetrics().Failovers))
+				if strings.Count(log, "failed over to TCP") != failovers || strings.Count(log, "back on the fabric") != failovers || strings.Count(log, "\n") != 2*failovers {
+					return fmt.Errorf("after %d failovers, the log has:\n%s", failovers, log)
+				}
+				return nil
+			})
+			if !testenv.Exclusive() {
+				assert.EqualValues(t, 1, sumOf(ownMetrics().Failovers))
 			}
 		})
 	}

@@ -7,9 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
-	"path/filepath"
-	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,27 +91,77 @@ func TestDialsInTurnAreAcceptedInOrderWithEightPs(t *testing.T) {
 	}
 }
 
-// A cluster IP is translated for TCP alone, so what RDMA sends there is lost.
+func TestClientsOfTwoListenersHaveDifferentAddresses(t *testing.T) {
+	needSharing(t)
+	t.Parallel()
+	listeners := []*fabricnet.Listener{testenv.Listen(t), testenv.Listen(t)}
+	seen := make(map[string]bool)
+	const dials = 20
+	for i := range dials {
+		ln := listeners[i%2]
+		dial(t, ln.Addr().String())
+		seen[accept(t, ln).RemoteAddr().String()] = true
+	}
+	assert.Len(t, seen, dials)
+}
+
+func TestLastingRefusalIsRemembered(t *testing.T) {
+	needVerbsBesideTCP(t)
+	cfg := mixedFleet(t)
+	if !isolate(t) {
+		return
+	}
+	addr := serve(t, plainListener(t), echo)
+	passedOver := func() error {
+		c, err := (&fabricnet.Dialer{Config: cfg, FallbackDelay: patience()}).Dial("tcp", addr)
+		require.NoError(t, err)
+		defer c.Close()
+		requireFellBack(t, c, "refused")
+		if reason := c.(*fabricnet.Conn).Info().Skipped[0].Reason; !strings.HasPrefix(reason, "passed over") {
+			return errors.New(reason)
+		}
+		return nil
+	}
+	require.Error(t, passedOver(), "one refusal may be that of a server which is being replaced")
+	eventually(t, patience(), passedOver)
+	require.NoError(t, passedOver())
+}
+
+// translate has port 80 of ip lead to addr, for TCP alone. What RDMA sends there goes to a gateway that is silent.
+func translate(t *testing.T, ip, addr string) {
+	const gateway = "198.51.100.99"
+	addTable(t, "translation", natChain, "ip daddr "+ip+" tcp dport 80 dnat to "+addr)
+	run(t, "ip neighbour add %s lladdr 02:00:00:00:00:99 dev veth0", gateway)
+	t.Cleanup(func() { run(t, "ip neighbour delete %s dev veth0", gateway) })
+	run(t, "ip route add %s via %s dev veth0 onlink src %s", ip, gateway, testenv.Host())
+	t.Cleanup(func() { run(t, "ip route delete %s", ip) })
+}
+
+func TestPublicAddressBehindAGatewayIsNotTriedOnRDMA(t *testing.T) {
+	needGuest(t)
+	cfg := mixedFleet(t)
+	if !isolate(t) {
+		return
+	}
+	const public = "198.18.0.7"
+	translate(t, public, serve(t, plainListener(t), echo))
+	c := dialWith(t, cfg, public+":80")
+	requireFellBack(t, c, "public address")
+	require.NoError(t, exchange(c, kib))
+}
+
 func TestClusterIPDelaysOneDialAndKeepsNoGoroutine(t *testing.T) {
 	needGuest(t)
 	cfg := mixedFleet(t)
 	if !isolate(t) {
 		return
 	}
-	const clusterIP, gateway = "10.96.0.7", "198.51.100.99"
+	const clusterIP = "10.96.0.7"
 	server := startPeer(t, script{Config: cfg, Role: introducing})
 	warm, err := (&fabricnet.Dialer{Config: cfg, FallbackDelay: -1}).Dial("tcp", server.addr) // That loads libfabric.
 	require.NoError(t, errors.Join(err, warm.Close()))
 
-	rules := filepath.Join(t.TempDir(), "rules")
-	require.NoError(t, os.WriteFile(rules, []byte("table ip cluster {\nchain rules {\n"+natChain+
-		"\nip daddr "+clusterIP+" tcp dport 80 dnat to "+server.addr+"\n}\n}\n"), 0o600))
-	run(t, "nft --file %s", rules)
-	defer run(t, "nft delete table ip cluster")
-	run(t, "ip neighbour add %s lladdr 02:00:00:00:00:99 dev veth0", gateway)
-	defer run(t, "ip neighbour delete %s dev veth0", gateway)
-	run(t, "ip route add %s via %s dev veth0 onlink src %s", clusterIP, gateway, testenv.Host())
-	defer run(t, "ip route delete %s", clusterIP)
+	translate(t, clusterIP, server.addr)
 
 	before := steady(t).goroutines
 	for i, reason := range []string{"^no answer within 300ms", "^passed over", "^passed over"} {
@@ -122,7 +170,7 @@ func TestClusterIPDelaysOneDialAndKeepsNoGoroutine(t *testing.T) {
 		requireFellBack(t, c, reason)
 		assert.EqualValues(t, i+2, introduced(t, c).Serial)
 		require.NoError(t, c.Close())
-		eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+		requireGoroutinesEnd(t, before)
 	}
 }
 
@@ -138,7 +186,7 @@ func TestConnectToAPausedServerKeepsNoGoroutineAfterTheLastClose(t *testing.T) {
 	c := dialWith(t, cfg, p.addr)
 	requireFellBack(t, c, "^no answer within")
 	require.NoError(t, c.Close())
-	eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+	requireGoroutinesEnd(t, before)
 }
 
 func TestConnectBehindAFirewallKeepsNoGoroutineAfterItsDial(t *testing.T) {
@@ -151,7 +199,7 @@ func TestConnectBehindAFirewallKeepsNoGoroutineAfterItsDial(t *testing.T) {
 	addRule(t, ln, filterChain, "drop")
 	before := steady(t).goroutines
 	requireTimeout(t, dialWithin(stretch(300*time.Millisecond), testenv.Config(), ln.Addr().String()))
-	eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+	requireGoroutinesEnd(t, before)
 	requireNoAccept(t, ln)
 }
 

@@ -147,3 +147,9 @@ func steadyCost(t testing.TB) cost {
 func (c cost) within(limit cost) error {
 	return errors.Join(atMost("descriptors", c.descriptors, limit.descriptors), atMost("buffers in use", c.buffers, limit.buffers))
 }
+
+// requireGoroutinesEnd gives the library as long as it promises after the last Close.
+func requireGoroutinesEnd(t *testing.T, before int) {
+	t.Helper()
+	eventually(t, stretch(400*time.Millisecond), func() error { return atMost("goroutines", runtime.NumGoroutine(), before) })
+}

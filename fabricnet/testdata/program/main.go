@@ -2,15 +2,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
 	"net"
+	"os"
 	"syscall"
 )
 
 func pair() (client, server *net.TCPConn, err error) {
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	ln, err := net.Listen("tcp", cmp.Or(os.Getenv("RDMA_ADDR"), "127.0.0.1")+":0")
 	if err != nil {
 		return nil, nil, err
 	}
