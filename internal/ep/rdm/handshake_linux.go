@@ -27,8 +27,6 @@ type handshake struct {
 	peer          wire.Greeting   // its first
 	ctx           context.Context // that limit was last given
 	err           error
-	// outlivesDial is set if a dial that has given up must leave the socket open.
-	outlivesDial bool
 }
 
 func newHandshake(c net.Conn) *handshake {
