@@ -43,13 +43,14 @@ type Door struct {
 type Terms struct {
 	// Proves is set if they get in at the listener's own TCP port, and Plain if that serves plain clients too.
 	Proves, Plain bool
-	// Port is a further one, for the provider whose own traffic has the TCP port.
-	Port uint16
+	// Port is a further one. It is only for Holder, the provider whose own traffic has the TCP port.
+	Port   uint16
+	Holder string
 }
 
 // For returns the terms for one provider's dialers, which have at most one way in.
-func (t Terms) For(hidesTCPPort bool) Terms {
-	if hidesTCPPort && t.Port != 0 {
+func (t Terms) For(provider string) Terms {
+	if t.Port != 0 && provider == t.Holder {
 		return Terms{Port: t.Port}
 	}
 	return Terms{Proves: t.Proves, Plain: t.Plain}
@@ -92,17 +93,20 @@ func (d *Door) Share(plain bool) {
 	d.terms.Proves, d.terms.Plain = true, plain
 }
 
-// Listen opens the door on a port of its own, and resets all other clients of that. Port 0 asks
-// for a further port. The door calls short while it cannot accept.
-func (d *Door) Listen(network string, addr netip.AddrPort, short func()) error {
+// Listen opens the door on a port of its own, and resets all other clients of that. It is the
+// TCP port, or a further one if a holder is named. The door calls short while it cannot accept.
+func (d *Door) Listen(network string, addr netip.AddrPort, holder string, short func()) error {
+	if holder != "" {
+		addr = netip.AddrPortFrom(addr.Addr(), 0)
+	}
 	ln, err := d.network.Listen(network, addr)
 	if err != nil {
 		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.own = ln; addr.Port() == 0 {
-		d.terms.Port = netutil.AddrPort(ln.Addr()).Port()
+	if d.own = ln; holder != "" {
+		d.terms.Port, d.terms.Holder = netutil.AddrPort(ln.Addr()).Port(), holder
 	} else {
 		d.terms.Proves = true
 	}

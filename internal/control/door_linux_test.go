@@ -240,7 +240,7 @@ func TestCancelLeaksNothing(t *testing.T) {
 
 func TestOwnPortResetsAllButControlSockets(t *testing.T) {
 	d := NewDoor(OS{}, func(bool) {})
-	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), func() {}))
+	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), "tcp", func() {}))
 	defer d.Close()
 	require.False(t, d.Terms().Proves, "a port that was not dialed proves nothing")
 	addr := netip.AddrPortFrom(loopback, d.Terms().Port)
@@ -262,11 +262,11 @@ func TestOwnPortResetsAllButControlSockets(t *testing.T) {
 // A dialer that the firewall keeps out of the TCP port may well reach the further one.
 func TestFurtherPortProvesNothing(t *testing.T) {
 	d := NewDoor(OS{}, func(bool) {})
-	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), func() {}))
+	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), "tcp", func() {}))
 	defer d.Close()
 	d.Share(false)
-	require.Equal(t, Terms{Proves: true}, d.Terms().For(false))
-	require.Equal(t, Terms{Port: d.Terms().Port}, d.Terms().For(true))
+	require.Equal(t, Terms{Proves: true}, d.Terms().For("verbs"))
+	require.Equal(t, Terms{Port: d.Terms().Port}, d.Terms().For("tcp"))
 
 	s := bind(t)
 	c := d.Expect(loopback, []uint16{s.Port()}, netip.AddrPortFrom(loopback, 0))

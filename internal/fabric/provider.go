@@ -37,7 +37,7 @@ type fabric struct {
 func (f fabric) Traits() transport.Traits {
 	return transport.Traits{
 		Name: f.p.Name, TCPPort: f.p.TCPPort, CrossesLinks: !f.p.SharedMemory,
-		OnAdapters: f.p.OnVerbs, SharesTCPPort: f.p.Spec.RDM || f.p.Spec.KernelSockets, HidesTCPPort: f.p.HidesTCPPort(),
+		OnAdapters: f.p.OnVerbs, SharesTCPPort: f.p.Spec.RDM || f.p.Spec.KernelSockets, HidesTCPPort: !f.p.Spec.RDM && (f.p.TCPPort || f.p.OnSoftIWARP()),
 	}
 }
 

@@ -245,9 +245,6 @@ func besideOnTCPPort(t *testing.T, holder string) fabricnet.Config {
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) {
 		t.Skipf("a program without cgo has no %s", holder)
 	}
-	if !testenv.OnVerbs() { // The guest has only one network.
-		t.Parallel()
-	}
 	return providers(testenv.Provider(), holder)
 }
 
@@ -289,7 +286,7 @@ func TestNoFabricServesBesideAProviderThatKeepsTheTCPPortToItself(t *testing.T) 
 	require.Equal(t, []string{"sockets"}, info.Providers)
 	require.Len(t, info.Skipped, 1)
 	assert.Contains(t, info.Skipped[0].Reason, "the TCP port, which sockets does not share")
-	require.ErrorIs(t, dialWithin(patience(), testenv.Config(), ln.Addr().String()), syscall.ECONNREFUSED)
+	require.ErrorContains(t, dialWithin(patience(), fabricThenKernel(), ln.Addr().String()), "serves only the provider that has its TCP port")
 	assert.Equal(t, "sockets", dialWith(t, both, ln.Addr().String()).Info().Provider)
 }
 

@@ -115,25 +115,25 @@ func (l *Listener) bindWithAdapter(p transport.Provider) {
 
 // openDoor follows open. Control sockets come in at the TCP port, whoever has that.
 func (l *Listener) openDoor() error {
-	listen := func(port uint16) error {
-		return l.door.Listen(l.request.Network, netip.AddrPortFrom(l.addr.Addr(), port), func() { l.binder.CloseIdle() })
+	listen := func(holder string) error {
+		return l.door.Listen(l.request.Network, l.addr, holder, func() { l.binder.CloseIdle() })
 	}
-	i := slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.SharesTCPPort || t.HidesTCPPort })
-	if i < 0 {
-		return listen(l.addr.Port())
-	}
-	holder := l.traits[i]
-	if holder.HidesTCPPort {
-		if err := listen(0); err != nil {
+	i := slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.TCPPort })
+	if i < 0 { // Only a bind shows whether the listener's address is on Soft-iWARP.
+		err := listen("")
+		if i = slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.HidesTCPPort }); i < 0 || !errors.Is(err, syscall.EADDRINUSE) {
 			return err
 		}
 	}
+	holder := l.traits[i]
 	if holder.SharesTCPPort {
 		l.door.Share(holder.Name == transport.Kernel)
-		return nil
+	} else { // The door refuses the other providers' clients.
+		why := provider.Unavailablef("its clients must get in at the TCP port, which %s does not share: list only one of the two", holder.Name)
+		l.skipped = append(l.skipped, l.health.keepOnly(holder.Name, why)...)
 	}
-	for _, other := range slices.Concat(l.traits[:i], l.traits[i+1:]) { // The door refuses their clients.
-		l.health.set(other.Name, provider.Unavailablef("its clients must get in at the TCP port, which %s does not share: list only one of the two", holder.Name))
+	if holder.HidesTCPPort {
+		return listen(holder.Name)
 	}
 	return nil
 }

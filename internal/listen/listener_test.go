@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -71,36 +70,61 @@ func TestDenialIsNotBlamedOnAnOrdinaryPort(t *testing.T) {
 // ports is a network that notes where it is asked to listen, and takes a free port instead.
 type ports struct {
 	control.Network
+	taken bool // The TCP port is in use.
 	asked []uint16
 }
 
 func (p *ports) Listen(network string, addr netip.AddrPort) (net.Listener, error) {
-	p.asked = append(p.asked, addr.Port())
+	if p.asked = append(p.asked, addr.Port()); p.taken && addr.Port() != 0 {
+		return nil, syscall.EADDRINUSE
+	}
 	return net.Listen(network, "127.0.0.1:0")
 }
 
 func TestDoorOpensOnTheTCPPortWhoeverHasThat(t *testing.T) {
-	plain, fabric := new(kernel.Provider).Traits(), transport.Traits{Name: "fabric"}
+	var (
+		plain   = new(kernel.Provider).Traits()
+		fabric  = transport.Traits{Name: "fabric"}
+		iWARP   = transport.Traits{Name: "verbs", HidesTCPPort: true} // One of the host's devices is Soft-iWARP.
+		rdm     = transport.Traits{Name: "rdm", TCPPort: true, SharesTCPPort: true}
+		tcp     = transport.Traits{Name: "tcp", TCPPort: true, SharesTCPPort: true, HidesTCPPort: true}
+		sockets = transport.Traits{Name: "sockets", TCPPort: true, HidesTCPPort: true}
+	)
 	for name, tc := range map[string]struct {
-		traits        []transport.Traits
-		asked         []uint16
-		proves, plain bool
+		traits  []transport.Traits
+		taken   bool
+		asked   []uint16
+		terms   control.Terms
+		serving []string
 	}{
-		"the kernel provider": {[]transport.Traits{fabric, plain}, nil, true, true},
-		"an RDM provider":     {[]transport.Traits{{SharesTCPPort: true}}, nil, true, false},
-		"nobody":              {[]transport.Traits{fabric}, []uint16{8080}, true, false},
-		"tcp":                 {[]transport.Traits{fabric, {HidesTCPPort: true, SharesTCPPort: true}}, []uint16{0}, true, false},
-		"sockets":             {[]transport.Traits{{HidesTCPPort: true}, fabric}, []uint16{0}, false, false},
+		"kernel":           {[]transport.Traits{fabric, plain}, true, nil, control.Terms{Proves: true, Plain: true}, []string{"fabric", "kernel"}},
+		"an RDM provider":  {[]transport.Traits{iWARP, rdm}, true, nil, control.Terms{Proves: true}, []string{"verbs", "rdm"}},
+		"nobody":           {[]transport.Traits{fabric}, false, []uint16{8080}, control.Terms{Proves: true}, []string{"fabric"}},
+		"tcp":              {[]transport.Traits{iWARP, tcp}, true, []uint16{0}, control.Terms{Proves: true, Holder: "tcp"}, []string{"verbs", "tcp"}},
+		"sockets":          {[]transport.Traits{fabric, sockets}, true, []uint16{0}, control.Terms{Holder: "sockets"}, []string{"sockets"}},
+		"Soft-iWARP":       {[]transport.Traits{fabric, iWARP}, true, []uint16{8080, 0}, control.Terms{Holder: "verbs"}, []string{"verbs"}},
+		"not that adapter": {[]transport.Traits{fabric, iWARP}, false, []uint16{8080}, control.Terms{Proves: true}, []string{"fabric", "verbs"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			network := new(ports)
+			network := &ports{taken: tc.taken}
 			l := newListener(&Binder{Network: network}, Request{}, netip.MustParseAddrPort("127.0.0.1:8080"), false)
 			l.traits, l.request.Network = tc.traits, "tcp"
+			for _, traits := range tc.traits {
+				l.health.add(traits.Name, nil)
+			}
 			require.NoError(t, l.openDoor())
 			defer l.door.Close()
-			terms := l.door.Terms()
 			require.Equal(t, tc.asked, network.asked)
-			require.Equal(t, [3]bool{tc.proves, tc.plain, slices.Contains(tc.asked, 0)}, [3]bool{terms.Proves, terms.Plain, terms.Port != 0})
+			terms := l.door.Terms()
+			require.Equal(t, terms.Holder != "", terms.Port != 0)
+			terms.Port = 0
+			require.Equal(t, tc.terms, terms)
+
+			l.health.set(tc.traits[0].Name, syscall.ENODEV)
+			l.health.set(tc.traits[0].Name, nil) // A device that returns must not list a provider whose clients are refused.
+			serving, skipped := l.Status()
+			require.Equal(t, tc.serving, serving)
+			require.Len(t, skipped, len(tc.traits)-len(serving))
 		})
 	}
 }

@@ -169,8 +169,5 @@ func (p *Provider) find() error {
 // connections are TCP sockets, so it takes the TCP port as other RDMA devices do not.
 func (p *Provider) OnSoftIWARP() bool { return p.presence.softIWARP.Load() }
 
-// HidesTCPPort reports whether a listener's own traffic has the TCP port, and not only its handshake.
-func (p *Provider) HidesTCPPort() bool { return p.TCPPort && !p.Spec.RDM || p.OnSoftIWARP() }
-
 // Library returns libfabric, once Check has succeeded.
 func (p *Provider) Library() ofi.Library { return *p.presence.lib.Load() }

@@ -51,7 +51,7 @@ func (f *fake) err(end int) error {
 	return e.Err()
 }
 
-func TestListenerUnderstandsWireVersionFour(t *testing.T) {
+func TestListenerUnderstandsTheWireFormat(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		f.forge(1, frame(1, openStep), frame(2, openStep), frame(1, hangUp), frame(2, confirmStep), frame(2, hello))
 		got, err := io.ReadAll(streamOf(f.accept()))
@@ -62,7 +62,7 @@ func TestListenerUnderstandsWireVersionFour(t *testing.T) {
 	})
 }
 
-func TestDialerUnderstandsWireVersionFour(t *testing.T) {
+func TestDialerUnderstandsTheWireFormat(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
 		first, second := f.dialed.request(-1), f.dialed.request(-1)
 		f.forge(0, frame(1, welcomeStep), frame(2, step(0x82, 10<<16)))

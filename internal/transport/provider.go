@@ -37,7 +37,7 @@ type Traits struct {
 	// TCPPort is set if a listener takes the kernel's TCP port.
 	TCPPort bool
 	// SharesTCPPort is set if such a listener offers its TCP clients to the door, and HidesTCPPort if
-	// the provider's own traffic has the port, so that its control sockets go to a further one.
+	// the provider's own traffic has the port, or may have it as on Soft-iWARP, so that its control sockets go to a further one.
 	SharesTCPPort, HidesTCPPort bool
 	// OnAdapters is set if the provider runs on RDMA ports, which may come up at any time.
 	OnAdapters bool
