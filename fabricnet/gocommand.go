@@ -17,7 +17,8 @@ var goCommand = cmdline.Command{
 	Synopses: []string{"build|install|run|test [the go command's arguments]"},
 	Help: `Run the go command so that package net's own TCP dials and listens use fabricnet.
 No file of the program changes. It then obeys the library's variables, such as
-FABRICNET_PROVIDERS, and serves the debug page on the address in FABRICNET_DEBUG.`,
+FABRICNET_PROVIDERS, serves the debug page on the address in FABRICNET_DEBUG, and
+logs to standard error from the level in FABRICNET_LOG.`,
 	Run: runGo,
 }
 

@@ -52,6 +52,12 @@ func TestGoChangesNoFileAndKernelGivesThePlainProgram(t *testing.T) {
 	for list, want := range map[string]string{"": "fabric\n", " Kernel ": "TCP\n"} {
 		assert.Equal(t, want, program(t, binary).env("FABRICNET_PROVIDERS="+list).succeeds())
 	}
+	for level, want := range map[string]string{
+		"": "^$", "error": "^$", " Debug ": `(?s)fabricnet: listening.*fabricnet: connected" provider=shm`, "loud": `FABRICNET_LOG is "loud": set it to debug`,
+	} {
+		_, stderr := program(t, binary).env("FABRICNET_PROVIDERS=", "FABRICNET_LOG="+level).exits(0)
+		assert.Regexp(t, want, stderr)
+	}
 	require.NoError(t, os.Remove(filepath.Join(dir, "go.mod")))
 	program(t, "diff", "-r", dir, "testdata/program").succeeds()
 	assert.Equal(t, "fabric\n", goIn(t, dir, "run", "main.go", "-overlay", "is the program's own argument").succeeds())

@@ -6,17 +6,12 @@ package nethook
 
 import (
 	"context"
-	"log"
 	"net"
-	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/netutil"
-	"github.com/fabricnet/fabricnet/internal/page"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/transport"
 )
@@ -40,6 +35,7 @@ func Dial(ctx context.Context, d *net.Dialer, network, address string) (net.Conn
 		Resolver: d.Resolver, Control: d.Control, ControlContext: d.ControlContext,
 	}
 	ours.KeepAlive, ours.KeepAliveConfig = keepAlive(d.KeepAlive, d.KeepAliveConfig)
+	ours.Logger = logger()
 	return newConn(ours.DialContext(ctx, network, address))
 }
 
@@ -51,6 +47,7 @@ func Listen(ctx context.Context, lc *net.ListenConfig, network, address string) 
 	}
 	ours := fabricnet.ListenConfig{Control: lc.Control}
 	ours.KeepAlive, ours.KeepAliveConfig = keepAlive(lc.KeepAlive, lc.KeepAliveConfig)
+	ours.Logger = logger()
 	ln, err := ours.Listen(ctx, network, address)
 	settings := ours.KeepAliveConfig
 	if !settings.Enable {
@@ -64,7 +61,8 @@ func Adopt(ln *net.TCPListener) (net.Listener, error) {
 	if !takes(context.Background(), "tcp") {
 		return nil, nil
 	}
-	adopted, err := new(fabricnet.ListenConfig).Adopt(context.Background(), ln)
+	ours := fabricnet.ListenConfig{Config: fabricnet.Config{Logger: logger()}}
+	adopted, err := ours.Adopt(context.Background(), ln)
 	return newListener(net.KeepAliveConfig{Enable: true}, adopted, err)
 }
 
@@ -74,23 +72,4 @@ func keepAlive(period time.Duration, config net.KeepAliveConfig) (time.Duration,
 		config = net.KeepAliveConfig{Enable: true, Idle: period}
 	}
 	return min(period, 0), config
-}
-
-const pageEnv = "FABRICNET_DEBUG"
-
-// ServePage serves the debug page on the address that the environment names, if any. A port alone means loopback.
-func ServePage() {
-	address := strings.TrimSpace(os.Getenv(pageEnv))
-	if address == "" {
-		return
-	}
-	if !strings.Contains(address, ":") {
-		address = "localhost:" + address
-	}
-	ln, err := new(net.ListenConfig).Listen(netutil.Plain(context.Background()), "tcp", address)
-	if err != nil { // The program must run all the same, as must a child that has inherited the variable.
-		log.Printf("fabricnet: no debug page: %v: set %s to a free address, such as localhost:6060", err, pageEnv)
-		return
-	}
-	go (&http.Server{Handler: page.Handler(), ReadHeaderTimeout: time.Minute}).Serve(ln) //nolint:errcheck // Nothing closes the listener.
 }
