@@ -37,7 +37,7 @@ func (s *session) advise(d *dial, patience time.Duration) advice {
 		return advice{link: link, err: err}
 	case d.own != nil && (a.endpoint == nil || d.own.since(ep.Asking) == 0):
 		a.endpoint = nil
-	case d.Shun != nil && (a.endpoint == nil || s.doubts(a.endpoint)):
+	case d.Shun != nil && (a.endpoint == nil || s.silentAt > max(s.connectedAt, a.endpoint.lastAnswer())):
 		if look := d.DialOptions; look.Look != nil && len(s.connects) == 0 {
 			look.Attach = nil
 			s.begin(look, way{}, nil)
@@ -79,10 +79,6 @@ func spare(o DialOptions) DialOptions {
 
 func (s *session) busy(e *dialedEndpoint) bool {
 	return e.Load() >= ep.BusyLoad || e.Load() > 0 && s.provider.Endpoints.SpreadsFirst
-}
-
-func (s *session) doubts(e *dialedEndpoint) bool {
-	return slices.ContainsFunc(s.connects, func(c *connect) bool { return c.doubted == e })
 }
 
 func (s *session) awaitsConnect(now progress.Time, patience time.Duration) bool {
@@ -149,6 +145,13 @@ func (s *session) silence(since progress.Time, c *connect) time.Duration {
 		since = max(since, silentSince)
 	}
 	return s.set.shards.Now() - since
+}
+
+// noteSilence follows a dial that has given up on an endpoint. None is then ready for a dial that shuns the fabric, until the listener is heard again.
+func (s *session) noteSilence() {
+	s.set.mu.Lock()
+	defer s.set.mu.Unlock()
+	s.silentAt = s.set.shards.Now()
 }
 
 // abandon follows the dial that has begun c, and returns the link that it has not taken, or nil.

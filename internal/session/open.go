@@ -20,6 +20,7 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 	r := e.request(d.Spin)
 	if !d.awaitAnswer(ctx, r) {
 		r.cancel()
+		d.session.noteSilence()
 		return nil, ErrSilent
 	}
 	link, err := r.finish(ctx, d.Attach)
@@ -33,7 +34,7 @@ func (d *dial) open(ctx context.Context, e *dialedEndpoint) (*ep.Link, error) {
 
 // awaitAnswer reports false if the dial's patience runs out. It has the session connect beside an endpoint that is silent.
 func (d *dial) awaitAnswer(ctx context.Context, r *request) bool {
-	left := func() time.Duration { return d.patienceLeft(max(r.sentAt, r.e.lastAnswer()), nil) }
+	left := func() time.Duration { return d.patienceLeft(max(r.sentAt-d.unheard, r.e.lastAnswer()), nil) }
 	for wait := r.e.silence(); !r.wait(ctx, half(ctx, min(wait, left()))); wait = silenceFloor / 4 {
 		over := left() <= 0
 		if c := d.session.doubt(r.e, d.DialOptions, half(ctx, connectPatience)); c != nil {

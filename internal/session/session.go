@@ -41,6 +41,7 @@ type session struct {
 
 	connects    []*connect    // The oldest is first.
 	connectedAt progress.Time // when the last has succeeded
+	silentAt    progress.Time // when a dial last gave up on an endpoint
 	// declined is set if the last endpoint was not shared, so that waiting for
 	// another dial's is no use.
 	declined bool

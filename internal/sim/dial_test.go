@@ -91,6 +91,38 @@ func TestPausedServerThatHasAnEndpointCostsOneDialToo(t *testing.T) {
 	}
 }
 
+// With eight Ps, the session has several endpoints, or is connecting another as the server falls silent.
+func TestPausedServerCostsOneDialWhateverTheNumberOfEndpoints(t *testing.T) {
+	for before := 1; before <= 5; before++ {
+		onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
+			p.client = p.world.Start(sim.Spec{Name: "large client", Addr: machine(3), Procs: 8})
+			for range before {
+				p.connect()
+			}
+			dial := func() (provider string, took time.Duration) {
+				took = p.timed(func() {
+					c, err := p.dial()
+					require.NoError(t, err)
+					provider, p.opened = providerOf(c), append(p.opened, c)
+				})
+				return provider, took
+			}
+			resume := p.server.Pause()
+			for _, want := range []int64{300, 0, 0, 0, 0, 0, 0} {
+				_, took := dial()
+				assert.InDelta(t, want, took.Milliseconds(), 1, "after %d connections", before)
+				p.sleep(300 * time.Millisecond)
+			}
+			resume()
+			p.sleep(time.Second)
+			dial()
+			p.sleep(time.Second)
+			provider, _ := dial()
+			assert.Equal(t, "verbs", provider)
+		})
+	}
+}
+
 func TestPausedServerCostsOneDialOfAProgramThatKeepsNoConnection(t *testing.T) {
 	onNetwork(t, usualPhysics("verbs"), 1, verbsThenKernel, func(t *testing.T, p *pair) {
 		client, server := p.connect()
