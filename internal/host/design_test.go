@@ -103,6 +103,7 @@ var processWide = map[string][]string{
 	"internal/lend":       {"buffers", "lastOwner"},                                              // The heap is the process's, and so is its pool.
 	"internal/stream":     {"chunks", "smallChunks"},
 	"internal/control":    {"buffers"},
+	"internal/nethook":    {"logger"}, // Package net, which it stands in for, is the process's.
 	"internal/ep/ofilane": {"spillBuffers"},
 	"internal/progress":   {"holds"}, // It is built only with the tag locktime.
 }
