@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -163,6 +164,9 @@ func footprint(t *testing.T) int64 {
 	heap := heapInUse()
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return heap
+	}
+	if strings.Contains(testenv.Provider(), ";ofi_") { // What these take for each endpoint is outside the budget.
+		return heap + fabricnet.ReadMetrics().RegisteredBytes
 	}
 	debug.FreeOSMemory()
 	return int64(self.resident(t))
