@@ -3,19 +3,16 @@
 package fabricnet_test
 
 import (
-	"runtime/debug"
-	"slices"
 	"testing"
 
+	"github.com/fabricnet/fabricnet/internal/testenv"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 func TestNoFabricBuildSaysWhatIsMissing(t *testing.T) {
-	build, ok := debug.ReadBuildInfo()
-	require.True(t, ok)
 	remedy := "nofabric"
-	if slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) {
+	if testenv.BuiltWith("CGO_ENABLED", "0") {
 		remedy = "CGO_ENABLED"
 	}
 	checkBothFail(t, on("verbs", "tcp"), "no usable provider", "libfabric", remedy)

@@ -2,16 +2,15 @@ package control
 
 import (
 	"errors"
-	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -35,6 +34,7 @@ type Door struct {
 	mu      sync.Mutex
 	terms   Terms
 	own     net.Listener // It is nil unless the door has a port of its own.
+	keeper  string       // a provider that may have the TCP port, and lets no control socket in there
 	claims  map[source][]*Claim
 	waiting int // the claims that lack a socket
 }
@@ -43,7 +43,8 @@ type Door struct {
 type Terms struct {
 	// Proves is set if they get in at the listener's own TCP port, and Plain if that serves plain clients too.
 	Proves, Plain bool
-	// Port is a further one. It is only for Holder, the provider whose own traffic has the TCP port.
+	// Holder is the provider whose own traffic has the TCP port. That has passed the firewall, so its dialers
+	// may do without control sockets. They connect those to Port, which is the TCP port if Proves is set.
 	Port   uint16
 	Holder string
 }
@@ -71,14 +72,10 @@ func (t Terms) Flags() (flags uint8) {
 type source struct {
 	client netip.AddrPort
 	local  netip.Addr
-	// further is set for the further port, where a socket proves nothing about the firewall.
-	further bool
 }
 
-// sourceOf needs the lock.
-func (d *Door) sourceOf(client, local netip.AddrPort) source {
-	further := d.terms.Port != 0 && local.Port() == d.terms.Port
-	return source{netip.AddrPortFrom(client.Addr().WithZone(""), client.Port()), local.Addr().WithZone(""), further}
+func sourceOf(client netip.AddrPort, local netip.Addr) source {
+	return source{netip.AddrPortFrom(client.Addr().WithZone(""), client.Port()), local.WithZone("")}
 }
 
 // NewDoor returns a door that is shut.
@@ -86,30 +83,49 @@ func NewDoor(network Network, onClaims func(any bool)) *Door {
 	return &Door{network: network, onClaims: onClaims, claims: make(map[source][]*Claim)}
 }
 
-// Share opens the door on a TCP port whose owner offers each client to [Door.Take] or [Door.Taker].
-func (d *Door) Share(plain bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.terms.Proves, d.terms.Plain = true, plain
+// Share opens the door on a TCP port whose owner offers each client to [Door.Take].
+func (d *Door) Share(plain bool) { d.setTerms(Terms{Proves: true, Plain: plain}) }
+
+// ShareWith opens the door on the TCP port of a provider that offers each client to [Door.Hold].
+func (d *Door) ShareWith(holder string, port uint16) {
+	d.setTerms(Terms{Proves: true, Holder: holder, Port: port})
 }
 
-// Listen opens the door on a port of its own, and resets all other clients of that. It is the
-// TCP port, or a further one if a holder is named. The door calls short while it cannot accept.
-func (d *Door) Listen(network string, addr netip.AddrPort, holder string, short func()) error {
-	if holder != "" {
-		addr = netip.AddrPortFrom(addr.Addr(), 0)
+func (d *Door) setTerms(t Terms) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.terms = t
+}
+
+// Cede notes a provider that may have taken the TCP port, and offers none of its clients.
+func (d *Door) Cede(keeper string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.keeper = keeper
+}
+
+// Listen gives a door that is still shut a port of its own, and resets all other clients of that. It is
+// the TCP port, or a further one if that has been ceded. The door calls short while it cannot accept.
+func (d *Door) Listen(network string, addr netip.AddrPort, short func()) error {
+	d.mu.Lock()
+	terms, keeper := d.terms, d.keeper
+	d.mu.Unlock()
+	if terms != (Terms{}) {
+		return nil
 	}
 	ln, err := d.network.Listen(network, addr)
+	if terms.Proves = keeper == "" || !errors.Is(err, syscall.EADDRINUSE); !terms.Proves {
+		ln, err = d.network.Listen(network, netip.AddrPortFrom(addr.Addr(), 0))
+	}
 	if err != nil {
 		return err
 	}
+	if !terms.Proves {
+		terms.Holder, terms.Port = keeper, netutil.AddrPort(ln.Addr()).Port()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.own = ln; holder != "" {
-		d.terms.Port, d.terms.Holder = netutil.AddrPort(ln.Addr()).Port(), holder
-	} else {
-		d.terms.Proves = true
-	}
+	d.own, d.terms = ln, terms
 	go d.serve(ln, short)
 	return nil
 }
@@ -117,33 +133,17 @@ func (d *Door) Listen(network string, addr netip.AddrPort, holder string, short 
 func (d *Door) serve(ln net.Listener, short func()) {
 	for {
 		c, err := ln.Accept()
+		drop := func(Suspicion) { Reset(d.network.View(c)) }
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
 			short()
 			time.Sleep(AcceptBackOff)
-		default:
-			d.takeOrReset(c)
+		case !d.Take(c, drop):
+			drop(nil)
 		}
 	}
-}
-
-func (d *Door) takeOrReset(c net.Conn) {
-	drop := func(Suspicion) { Reset(d.network.View(c)) }
-	if !d.Take(c, drop) {
-		drop(nil)
-	}
-}
-
-// Taker is for a listener that cannot have a client back. It returns what takes that, or nil if no dialer has named it.
-func (d *Door) Taker(client, local netip.AddrPort) func(net.Conn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.claims[d.sourceOf(client, local)]) == 0 {
-		return nil
-	}
-	return d.takeOrReset
 }
 
 // Close frees the door's own port, if it has one.
@@ -164,14 +164,13 @@ func (d *Door) Terms() Terms {
 	return d.terms
 }
 
-// Expect returns the claim of a dialer that has bound the given ports, which are not zero. The port
-// of local is that of its terms. Cancel must follow.
-func (d *Door) Expect(client netip.Addr, ports []uint16, local netip.AddrPort) *Claim {
+// Expect returns the claim of a dialer that has bound the given ports, which are not zero. Cancel must follow.
+func (d *Door) Expect(client netip.Addr, ports []uint16, local netip.Addr) *Claim {
 	c := &Claim{door: d, token: d.network.Random(), sockets: make([]Socket, len(ports)), lacking: len(ports)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, port := range ports {
-		from := d.sourceOf(netip.AddrPortFrom(client, port), local)
+		from := sourceOf(netip.AddrPortFrom(client, port), local)
 		c.sources = append(c.sources, from)
 		d.claims[from] = append(d.claims[from], c) // Anybody may name any port, so no claim shuts out another.
 	}
@@ -196,70 +195,39 @@ func (d *Door) forget(c *Claim) {
 	}
 }
 
-// A Suspicion comes with a client that was named by a dialer, and has stayed silent. It waits as a read
-// does, and reports whether the first bytes are a secret that has come too late. No program may see those.
-type Suspicion func() bool
-
 // Take reports whether the door holds a client that has just been accepted. If that turns out
 // to be no control socket, giveBack is called, with nothing read or written. Its argument may be nil.
 func (d *Door) Take(c net.Conn, giveBack func(Suspicion)) bool {
-	client, local := netutil.AddrPort(c.RemoteAddr()), netutil.AddrPort(c.LocalAddr())
+	s, named := d.suspect(netutil.AddrPort(c.RemoteAddr()), netutil.AddrPort(c.LocalAddr()))
+	if named {
+		go func() {
+			s.announce()
+			s.judge(d.network.View(c), giveBack)
+		}()
+	}
+	return named
+}
+
+// Hold is Take for a listener that cannot have a client back. It returns nil if no dialer has named that.
+func (d *Door) Hold(client, local netip.AddrPort) fd.Hold {
+	s, named := d.suspect(client, local)
+	if !named {
+		return nil
+	}
+	h := hold{s, make(chan net.Conn, 1)}
+	go h.run(d.network)
+	return h
+}
+
+// suspect takes the claims that have named a client, and reports whether there are any.
+func (d *Door) suspect(client, local netip.AddrPort) (s suspect, named bool) {
 	d.mu.Lock()
-	from := d.sourceOf(client, local)
-	claims, hold := d.claims[from], wire.HandshakeTimeout
+	defer d.mu.Unlock()
+	from, patience := sourceOf(client, local.Addr()), wire.HandshakeTimeout
+	claims := d.claims[from]
 	delete(d.claims, from)
 	if d.terms.Plain {
-		hold = BriefHold
+		patience = BriefHold
 	}
-	d.mu.Unlock()
-	if len(claims) == 0 {
-		return false
-	}
-	go judge(d.network.View(c), from, claims, time.Now().Add(hold), giveBack)
-	return true
-}
-
-// judge tells the claims that their socket is held, and gives it to the one whose token comes on it.
-func judge(s Socket, from source, claims []*Claim, until time.Time, giveBack func(Suspicion)) {
-	for _, c := range claims {
-		c.hold()
-	}
-	_ = s.SetReadDeadline(until) // The next call fails too.
-	owner, nonce, err := peekSecret(s, claims)
-	_ = s.SetReadDeadline(time.Time{})
-	for _, c := range claims {
-		if c != owner {
-			c.fail()
-		}
-	}
-	switch {
-	case owner != nil:
-		_, _ = s.Read(make([]byte, wire.SecretLen)) // The bytes are there.
-		owner.prove(from, s, nonce)
-	case err == nil || errors.Is(err, io.EOF):
-		giveBack(nil)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		var cleared atomic.Bool
-		giveBack(func() bool {
-			if cleared.Load() {
-				return false
-			}
-			owner, _, err := peekSecret(s, claims)
-			cleared.Store(owner == nil && err == nil)
-			return owner != nil
-		})
-	default: // A dialer that gives up resets its sockets.
-		Reset(s)
-	}
-}
-
-// peekSecret waits for a socket's first bytes, and returns the claim whose token they are, if any. A secret comes in one segment.
-func peekSecret(s Socket, claims []*Claim) (owner *Claim, nonce uint64, err error) {
-	b := make([]byte, wire.SecretLen)
-	n, err := s.Peek(b)
-	secret, whole := wire.ParseSecret(b[:n])
-	if i := slices.IndexFunc(claims, func(c *Claim) bool { return c.token == secret.Token }); whole && i >= 0 {
-		return claims[i], secret.Nonce, nil
-	}
-	return nil, 0, err
+	return suspect{from, claims, patience}, len(claims) > 0
 }

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/fabricnet/fabricnet/internal/netutil"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
@@ -90,7 +91,7 @@ func expect(t *testing.T, d *Door, sockets ...Socket) *Claim {
 	for _, s := range sockets {
 		ports = append(ports, s.Port())
 	}
-	c := d.Expect(loopback, ports, netip.AddrPortFrom(loopback, d.Terms().Port))
+	c := d.Expect(loopback, ports, loopback)
 	t.Cleanup(c.Cancel)
 	return c
 }
@@ -240,9 +241,10 @@ func TestCancelLeaksNothing(t *testing.T) {
 
 func TestOwnPortResetsAllButControlSockets(t *testing.T) {
 	d := NewDoor(OS{}, func(bool) {})
-	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), "tcp", func() {}))
+	d.Cede("sockets")
+	require.NoError(t, d.Listen("tcp", netutil.AddrPort(newPort(t).ln.Addr()), func() {}))
 	defer d.Close()
-	require.False(t, d.Terms().Proves, "a port that was not dialed proves nothing")
+	require.Zero(t, d.Terms().For("verbs"), "a port that was not dialed proves nothing")
 	addr := netip.AddrPortFrom(loopback, d.Terms().Port)
 
 	if stranger := bind(t); stranger.Connect(t.Context(), addr) == nil { // The reset may come that soon.
@@ -259,20 +261,39 @@ func TestOwnPortResetsAllButControlSockets(t *testing.T) {
 	requireState(t, c, Vouched)
 }
 
-// A dialer that the firewall keeps out of the TCP port may well reach the further one.
-func TestFurtherPortProvesNothing(t *testing.T) {
-	d := NewDoor(OS{}, func(bool) {})
-	require.NoError(t, d.Listen("tcp", netip.AddrPortFrom(loopback, 0), "tcp", func() {}))
-	defer d.Close()
-	d.Share(false)
-	require.Equal(t, Terms{Proves: true}, d.Terms().For("verbs"))
-	require.Equal(t, Terms{Port: d.Terms().Port}, d.Terms().For("tcp"))
+// holdAt is enter for a listener that cannot have a client back.
+func (p *port) holdAt(t *testing.T, s Socket) (fd.Hold, net.Conn) {
+	c := p.connect(t, s)
+	return p.Hold(netutil.AddrPort(c.RemoteAddr()), netutil.AddrPort(c.LocalAddr())), c
+}
 
-	s := bind(t)
-	c := d.Expect(loopback, []uint16{s.Port()}, netip.AddrPortFrom(loopback, 0))
-	defer c.Cancel()
-	if s.Connect(t.Context(), netip.AddrPortFrom(loopback, d.Terms().Port)) == nil { // The reset may come that soon.
-		requireReset(t, s)
+func TestHoldTakesASocketWithOrWithoutAKnock(t *testing.T) {
+	for _, knock := range []string{"", string([]byte{wire.Knock})} {
+		p, s := newPort(t), bind(t)
+		c := expect(t, p.Door, s)
+		c.token = c.token<<8 | wire.Knock // That must not be taken for one.
+		stranger, _ := p.holdAt(t, bind(t))
+		require.Nil(t, stranger)
+
+		h, held := p.holdAt(t, s)
+		requireState(t, c, Held)
+		first := []byte(knock + string(secretOf(c)) + "notice")
+		require.True(t, h.Wants(first[:fd.FirstBytes]))
+		write(t, s, first)
+		h.End(held)
+		requireState(t, c, Vouched)
+		sockets, _ := c.TakeSockets()
+		requireReads(t, sockets[0], "notice")
 	}
-	require.Equal(t, Expected, c.State())
+}
+
+func TestHoldLeavesTheProviderItsOwnClient(t *testing.T) {
+	p, s := newPort(t), bind(t)
+	c := expect(t, p.Door, s)
+	h, _ := p.holdAt(t, s)
+	for _, first := range [][]byte{nil, {3, 0, 0, 0}, wire.Secret{Token: 1}.Bytes()} {
+		require.False(t, h.Wants(first))
+	}
+	h.End(nil)
+	requireState(t, c, Failed)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -146,7 +147,11 @@ func (n *Entry) getIn(ctx context.Context) error {
 		return n.prove(brief, long)
 	case n.welcome.Flags&wire.FlagProof != 0:
 		return n.prove(long, long)
-	case port == 0 || n.options.OnBlocked == nil:
+	case port == 0:
+		return nil
+	case port == n.options.Remote.Port():
+		return n.knock(long)
+	case n.options.OnBlocked == nil:
 		return nil
 	case n.connect(brief, long, netip.AddrPortFrom(n.options.Remote.Addr(), port)) == nil:
 		if _, err := n.await(long, 0); err != nil {
@@ -171,6 +176,44 @@ func (n *Entry) prove(first, rest context.Context) error {
 		return err
 	}
 	return n.tellSecret(rest)
+}
+
+// knock gets in at the port that the provider has just reached itself. A load balancer may give
+// the sockets to another server, which ends them at the knock. The endpoint then does without.
+func (n *Entry) knock(ctx context.Context) error {
+	if err := n.connect(ctx, ctx, n.options.Remote); errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
+		return ErrStartOver
+	} else if err != nil {
+		return err
+	}
+	open, ended := context.WithCancel(ctx)
+	defer ended()
+	var watching sync.WaitGroup
+	for _, s := range n.sockets {
+		_, _ = s.WriteNow([]byte{wire.Knock}) // Peek fails too.
+		watching.Go(func() {
+			defer ended()
+			_, _ = s.Peek(make([]byte, 1)) // The listener would not write.
+		})
+	}
+	_, err := n.await(open, 0)
+	elsewhere := errors.Is(err, context.Canceled) && ctx.Err() == nil
+	n.setReadDeadline(time.Unix(1, 0))
+	watching.Wait()
+	n.setReadDeadline(time.Time{})
+	switch {
+	case elsewhere:
+		return nil
+	case err != nil:
+		return err
+	}
+	return n.tellSecret(ctx)
+}
+
+func (n *Entry) setReadDeadline(t time.Time) {
+	for _, s := range n.sockets {
+		_ = s.SetReadDeadline(t) // It is open.
+	}
 }
 
 // connect has the first socket show whether the port can be reached.

@@ -35,10 +35,7 @@ type fabric struct {
 }
 
 func (f fabric) Traits() transport.Traits {
-	return transport.Traits{
-		Name: f.p.Name, TCPPort: f.p.TCPPort, CrossesLinks: !f.p.SharedMemory,
-		OnAdapters: f.p.OnVerbs, SharesTCPPort: f.p.Spec.RDM || f.p.Spec.KernelSockets, HidesTCPPort: !f.p.Spec.RDM && (f.p.TCPPort || f.p.OnSoftIWARP()),
-	}
+	return transport.Traits{Name: f.p.Name, TCPPort: f.p.TCPPort, OnAdapters: f.p.OnVerbs, CrossesLinks: !f.p.SharedMemory}
 }
 
 func (f fabric) RuleOut(ip netip.Addr, errno syscall.Errno) error {

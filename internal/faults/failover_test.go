@@ -108,7 +108,6 @@ func logged() (fabricnet.Config, *transcript) {
 	return cfg, book
 }
 
-// The control sockets go to another port than the provider's own.
 func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 	needTCPProvider(t)
 	for name, action := range map[string]string{"drop": "drop", "reset": "reject with tcp reset"} {
@@ -123,7 +122,9 @@ func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 
 			run(t, "nft add table ip cut")
 			run(t, "nft add chain ip cut in { type filter hook input priority 0 ; }")
-			run(t, "nft add rule ip cut in tcp dport %d %s", netip.MustParseAddrPort(p.addr).Port(), action)
+			port := netip.MustParseAddrPort(p.addr).Port()
+			run(t, "nft add rule ip cut in tcp dport %d tcp flags syn %s", port, action)
+			testenv.EachSocket(t, p.addr, func(_, own int) { run(t, "nft add rule ip cut in tcp sport %d tcp dport %d %s", own, port, action) })
 			tr.requireMoves(t, stretch(time.Second))
 			requireCounts(t, 1, 0)
 			before := fabricnet.ReadMetrics()
@@ -151,7 +152,7 @@ func TestConnectionOutlivesTheProvidersSocketAndReturnsToIt(t *testing.T) {
 				return nil
 			})
 			if !testenv.Exclusive() {
-				assert.EqualValues(t, 1, sumOf(ownMetrics().Failovers))
+				assert.Regexp(t, `^.*failed over to TCP.*\n.*back on the fabric.*\n$`, book.String())
 			}
 		})
 	}

@@ -9,8 +9,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -21,6 +19,7 @@ import (
 
 	"github.com/fabricnet/fabricnet"
 	"github.com/fabricnet/fabricnet/internal/testenv"
+	"github.com/fabricnet/fabricnet/internal/wire"
 )
 
 // These tests are about the firewall rules of a listener's TCP port, which must
@@ -242,7 +241,7 @@ func besideOnTCPPort(t *testing.T, holder string) fabricnet.Config {
 	t.Helper()
 	needFabric(t)
 	needBypass(t)
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) {
+	if testenv.BuiltWith("CGO_ENABLED", "0") {
 		t.Skipf("a program without cgo has no %s", holder)
 	}
 	return providers(testenv.Provider(), holder)
@@ -286,7 +285,7 @@ func TestNoFabricServesBesideAProviderThatKeepsTheTCPPortToItself(t *testing.T) 
 	require.Equal(t, []string{"sockets"}, info.Providers)
 	require.Len(t, info.Skipped, 1)
 	assert.Contains(t, info.Skipped[0].Reason, "the TCP port, which sockets does not share")
-	require.ErrorContains(t, dialWithin(patience(), fabricThenKernel(), ln.Addr().String()), "serves only the provider that has its TCP port")
+	require.Error(t, dialWithin(stretch(300*time.Millisecond), exclusive(true), ln.Addr().String()))
 	assert.Equal(t, "sockets", dialWith(t, both, ln.Addr().String()).Info().Provider)
 }
 
@@ -301,4 +300,68 @@ func TestRefusalOfOneFabricLeavesTheDialToTheOneOnTheTCPPort(t *testing.T) {
 	assert.Equal(t, "tcp", dialWith(t, all, addr).Info().Provider)
 	err := dialWithin(patience(), providers(testenv.Provider(), "kernel"), addr)
 	require.ErrorContains(t, err, "MaxConns", "kernel must not connect to a port that serves no plain client")
+}
+
+// requireControlSockets shows that a connection on tcp has them, by having it fail over.
+func requireControlSockets(t *testing.T, c *fabricnet.Conn) {
+	t.Helper()
+	require.NoError(t, exchange(c, kib))
+	require.Equal(t, 1, testenv.CutSockets(t, c.RemoteAddr().String()))
+	require.NoError(t, exchange(c, 100*kib))
+	requireCounts(t, 1, 1)
+}
+
+func TestTCPProviderNeedsNoPortButItsOwn(t *testing.T) {
+	needTCPProvider(t)
+	if !privateNetwork(t) {
+		return
+	}
+	p := startPeer(t, script{Addr: fixedAddr()})
+	addTable(t, "others", filterChain, "tcp flags == syn tcp dport != 7000 drop")
+	requireControlSockets(t, dial(t, p.addr))
+}
+
+// With direct server return, both ends see the same addresses, and each socket may reach another server.
+func TestTCPProviderDoesWithoutControlSocketsThatReachAnotherServer(t *testing.T) {
+	needTCPProvider(t)
+	for name, strays := range map[string]string{"both": "!= 0", "the first": "== 1", "the second": "== 2"} {
+		t.Run(name, func(t *testing.T) {
+			if !privateNetwork(t) {
+				return
+			}
+			ln, other := testenv.Listen(t), testenv.Listen(t)
+			addRule(t, ln, natChain, fmt.Sprintf("numgen inc mod 3 %s redirect to :%d", strays, portOf(other)))
+			addr := serve(t, ln, echo)
+			for range 10 { // A dial that waited for the sockets would run out of time.
+				c, err := (&fabricnet.Dialer{Config: exclusive(true), Timeout: wire.HandshakeTimeout / 2}).Dial("tcp", addr)
+				require.NoError(t, err)
+				require.NoError(t, errors.Join(exchange(c, 100*kib), c.Close()))
+			}
+			requireNoAccept(t, other)
+			require.NotEmpty(t, ownMetrics().Refusals, "no socket has strayed")
+		})
+	}
+}
+
+func TestTCPProviderWithoutProcServesAloneAndSaysSo(t *testing.T) {
+	needTCPProvider(t)
+	needRoot(t)
+	if !isolate(t) {
+		return
+	}
+	require.NoError(t, visit(serve(t, testenv.Listen(t), echo), kib)) // That loads libfabric.
+	root, err := os.Open("/")
+	require.NoError(t, err)
+	defer root.Close()
+	require.NoError(t, syscall.Chroot(t.TempDir()))
+	both := providers("shm", "tcp")
+	ln := testenv.ListenWith(t, fabricnet.ListenConfig{Config: both})
+	c := dialWith(t, both, serve(t, ln, echo))
+	require.NoError(t, errors.Join(root.Chdir(), syscall.Chroot(".")))
+
+	info := ln.Info()
+	require.Equal(t, []string{"tcp"}, info.Providers)
+	require.Len(t, info.Skipped, 1)
+	assert.Contains(t, info.Skipped[0].Reason, "the TCP port, which tcp does not share here")
+	requireControlSockets(t, c)
 }

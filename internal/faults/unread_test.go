@@ -162,7 +162,7 @@ func TestUnreadConnectionsLeaveANewOneRoomToExchange(t *testing.T) {
 func footprint(t *testing.T) int64 {
 	t.Helper()
 	heap := heapInUse()
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testenv.BuiltWith("-race", "true") {
 		return heap
 	}
 	if strings.Contains(testenv.Provider(), ";ofi_") { // What these take for each endpoint is outside the budget.

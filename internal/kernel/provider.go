@@ -32,7 +32,7 @@ func New(sockets Sockets, system provider.System) *Provider {
 
 // Traits implements [transport.Provider].
 func (*Provider) Traits() transport.Traits {
-	return transport.Traits{Name: transport.Kernel, TCPPort: true, SharesTCPPort: true, CrossesLinks: true}
+	return transport.Traits{Name: transport.Kernel, TCPPort: true, CrossesLinks: true}
 }
 
 // RuleOut implements [transport.Provider]. Every host has TCP, for every address.
@@ -133,6 +133,7 @@ func (p *Provider) Open(ctx context.Context, o transport.Options, addr netip.Add
 // Serve is Listen for a socket that listens already, and whose connections are [Socket]s.
 func (p *Provider) Serve(ln net.Listener, o transport.ListenOptions) transport.Listener {
 	l := &listener{ln: ln}
+	o.Door.Share(true)
 	plain := func(c net.Conn, suspicion control.Suspicion) transport.Conn {
 		socket := c.(Socket)
 		if suspicion != nil {

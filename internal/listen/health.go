@@ -18,8 +18,6 @@ type health struct {
 	mu    sync.Mutex // The mutex comes before the queue's.
 	bound []string
 	down  transport.Failures // those that have lost their device or address, or wait for their port or adapter
-	// dropped has those whose news no longer counts.
-	dropped []string
 }
 
 // add records a provider that has been bound. With an error, it is not listening yet.
@@ -34,28 +32,18 @@ func (h *health) add(name string, notYet error) {
 	}
 }
 
-// keepOnly forgets the other providers for good, and returns them.
-func (h *health) keepOnly(name string, why error) (others transport.Failures) {
+// remove forgets a provider that has closed.
+func (h *health) remove(name string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for _, other := range h.bound {
-		if other != name {
-			h.dropped, others = append(h.dropped, other), append(others, transport.Failure{Provider: other, Err: why})
-		}
-	}
-	h.bound = []string{name}
-	h.down = slices.DeleteFunc(h.down, func(f transport.Failure) bool { return f.Provider != name })
-	return others
+	h.bound = slices.DeleteFunc(h.bound, func(other string) bool { return other == name })
+	h.down = slices.DeleteFunc(h.down, func(f transport.Failure) bool { return f.Provider == name })
 }
 
 // set records that a provider cannot serve or, with a nil error, that it can again. Accept
 // hears of an outage only when no other provider is left, because many accept loops stop at any error.
 func (h *health) set(name string, err error) {
 	h.mu.Lock()
-	if slices.Contains(h.dropped, name) {
-		h.mu.Unlock()
-		return
-	}
 	was := len(h.down)
 	h.down = slices.DeleteFunc(h.down, func(f transport.Failure) bool { return f.Provider == name })
 	if err != nil {

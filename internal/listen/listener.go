@@ -32,13 +32,18 @@ type Listener struct {
 	door    *control.Door
 
 	// These do not change once the Binder has returned the listener.
-	addr    netip.AddrPort       // as asked for, with the port that the first provider got
-	bound   *net.TCPAddr         // as the last provider reports it
-	parts   []transport.Listener // in the order opened
-	traits  []transport.Traits   // of those that were listening at once
+	addr    netip.AddrPort // as asked for, with the port that the first provider got
+	bound   *net.TCPAddr   // as the last provider reports it
+	parts   []part         // in the order opened
 	skipped transport.Failures
 
 	closed, draining atomic.Bool
+}
+
+// A part is one provider's listener.
+type part struct {
+	transport.Listener
+	provider string
 }
 
 func newListener(b *Binder, r Request, addr netip.AddrPort, adopted bool) *Listener {
@@ -69,9 +74,9 @@ func (l *Listener) open(ctx context.Context, list []transport.Provider) error {
 			l.skip(p, err)
 			continue
 		}
-		switch part, err := bind(ctx, p, l.optionsFor(p)); {
+		switch ln, err := bind(ctx, p, l.optionsFor(p)); {
 		case err == nil:
-			l.add(p, part)
+			l.add(p, ln)
 			if traits.TCPPort {
 				portHolder = traits.Name
 			}
@@ -110,31 +115,28 @@ func (l *Listener) bindWithAdapter(p transport.Provider) {
 	i := slices.IndexFunc(l.skipped, func(f transport.Failure) bool { return f.Provider == p.Traits().Name })
 	l.health.add(p.Traits().Name, l.skipped[i].Err)
 	l.skipped = slices.Delete(l.skipped, i, i+1)
-	l.parts = append(l.parts, awaitAdapter(p, l.optionsFor(p), l.binder.System))
+	l.parts = append(l.parts, part{awaitAdapter(p, l.optionsFor(p), l.binder.System), p.Traits().Name})
 }
 
-// openDoor follows open. Control sockets come in at the TCP port, whoever has that.
+// openDoor follows open. Control sockets come in at the TCP port, unless a provider keeps that to itself.
+// The others then stop listening, since nothing could show that the firewall lets their clients in.
 func (l *Listener) openDoor() error {
-	listen := func(holder string) error {
-		return l.door.Listen(l.request.Network, l.addr, holder, func() { l.binder.CloseIdle() })
+	if err := l.door.Listen(l.request.Network, l.addr, func() { l.binder.CloseIdle() }); err != nil {
+		return err
 	}
-	i := slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.TCPPort })
-	if i < 0 { // Only a bind shows whether the listener's address is on Soft-iWARP.
-		err := listen("")
-		if i = slices.IndexFunc(l.traits, func(t transport.Traits) bool { return t.HidesTCPPort }); i < 0 || !errors.Is(err, syscall.EADDRINUSE) {
-			return err
+	terms := l.door.Terms()
+	if terms.Proves {
+		return nil
+	}
+	why := provider.Unavailablef("its clients must get in at the TCP port, which %s does not share here: list only one of the two", terms.Holder)
+	l.parts = slices.DeleteFunc(l.parts, func(p part) bool {
+		if p.provider != terms.Holder {
+			_ = p.Close() // It has taken no client.
+			l.health.remove(p.provider)
+			l.skipped = append(l.skipped, transport.Failure{Provider: p.provider, Err: why})
 		}
-	}
-	holder := l.traits[i]
-	if holder.SharesTCPPort {
-		l.door.Share(holder.Name == transport.Kernel)
-	} else { // The door refuses the other providers' clients.
-		why := provider.Unavailablef("its clients must get in at the TCP port, which %s does not share: list only one of the two", holder.Name)
-		l.skipped = append(l.skipped, l.health.keepOnly(holder.Name, why)...)
-	}
-	if holder.HidesTCPPort {
-		return listen(holder.Name)
-	}
+		return p.provider != terms.Holder
+	})
 	return nil
 }
 
@@ -147,7 +149,7 @@ func (l *Listener) bindLater(p transport.Provider, inUse error) {
 		return
 	}
 	l.health.add(p.Traits().Name, awaitedPortError(inUse)) // That comes first, or it could overwrite the news of a bind.
-	l.parts = append(l.parts, awaitPort(p, l.optionsFor(p)))
+	l.parts = append(l.parts, part{awaitPort(p, l.optionsFor(p)), p.Traits().Name})
 }
 
 func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
@@ -159,9 +161,9 @@ func (l *Listener) optionsFor(p transport.Provider) transport.ListenOptions {
 }
 
 // add takes the part of a provider that is listening.
-func (l *Listener) add(p transport.Provider, part transport.Listener) {
-	l.parts, l.traits = append(l.parts, part), append(l.traits, p.Traits())
-	l.addr, l.bound = netip.AddrPortFrom(l.addr.Addr(), part.Addr().Port()), netutil.TCPAddr(part.Addr())
+func (l *Listener) add(p transport.Provider, ln transport.Listener) {
+	l.parts = append(l.parts, part{ln, p.Traits().Name})
+	l.addr, l.bound = netip.AddrPortFrom(l.addr.Addr(), ln.Addr().Port()), netutil.TCPAddr(ln.Addr())
 	l.health.add(p.Traits().Name, nil)
 }
 
@@ -185,8 +187,8 @@ func (l *Listener) Addr() *net.TCPAddr { return l.bound }
 
 // Socket returns that of the provider kernel, or nil.
 func (l *Listener) Socket() *net.TCPListener {
-	for _, part := range l.parts {
-		if plain, ok := part.(interface{ Socket() *net.TCPListener }); ok {
+	for _, p := range l.parts {
+		if plain, ok := p.Listener.(interface{ Socket() *net.TCPListener }); ok {
 			return plain.Socket()
 		}
 	}
@@ -243,8 +245,8 @@ func (l *Listener) abort() {
 
 func (l *Listener) closeParts() error {
 	errs := []error{l.door.Close()}
-	for _, part := range slices.Backward(l.parts) {
-		errs = append(errs, part.Close())
+	for _, p := range slices.Backward(l.parts) {
+		errs = append(errs, p.Close())
 	}
 	return errors.Join(errs...)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -81,50 +82,47 @@ func (p *ports) Listen(network string, addr netip.AddrPort) (net.Listener, error
 	return net.Listen(network, "127.0.0.1:0")
 }
 
+// An idle is a provider's listener that only notes its closing.
+type idle struct{ closed bool }
+
+func (*idle) Addr() netip.AddrPort { return netip.AddrPort{} }
+func (i *idle) Close() error       { i.closed = true; return nil }
+
 func TestDoorOpensOnTheTCPPortWhoeverHasThat(t *testing.T) {
-	var (
-		plain   = new(kernel.Provider).Traits()
-		fabric  = transport.Traits{Name: "fabric"}
-		iWARP   = transport.Traits{Name: "verbs", HidesTCPPort: true} // One of the host's devices is Soft-iWARP.
-		rdm     = transport.Traits{Name: "rdm", TCPPort: true, SharesTCPPort: true}
-		tcp     = transport.Traits{Name: "tcp", TCPPort: true, SharesTCPPort: true, HidesTCPPort: true}
-		sockets = transport.Traits{Name: "sockets", TCPPort: true, HidesTCPPort: true}
-	)
+	cede := func(d *control.Door) { d.Cede("second") }
 	for name, tc := range map[string]struct {
-		traits  []transport.Traits
-		taken   bool
-		asked   []uint16
-		terms   control.Terms
-		serving []string
+		second func(*control.Door) // what the second provider says as it binds
+		taken  bool
+		asked  []uint16
+		first  control.Terms
+		err    error
 	}{
-		"kernel":           {[]transport.Traits{fabric, plain}, true, nil, control.Terms{Proves: true, Plain: true}, []string{"fabric", "kernel"}},
-		"an RDM provider":  {[]transport.Traits{iWARP, rdm}, true, nil, control.Terms{Proves: true}, []string{"verbs", "rdm"}},
-		"nobody":           {[]transport.Traits{fabric}, false, []uint16{8080}, control.Terms{Proves: true}, []string{"fabric"}},
-		"tcp":              {[]transport.Traits{iWARP, tcp}, true, []uint16{0}, control.Terms{Proves: true, Holder: "tcp"}, []string{"verbs", "tcp"}},
-		"sockets":          {[]transport.Traits{fabric, sockets}, true, []uint16{0}, control.Terms{Holder: "sockets"}, []string{"sockets"}},
-		"Soft-iWARP":       {[]transport.Traits{fabric, iWARP}, true, []uint16{8080, 0}, control.Terms{Holder: "verbs"}, []string{"verbs"}},
-		"not that adapter": {[]transport.Traits{fabric, iWARP}, false, []uint16{8080}, control.Terms{Proves: true}, []string{"fabric", "verbs"}},
+		"kernel":          {func(d *control.Door) { d.Share(true) }, true, nil, control.Terms{Proves: true, Plain: true}, nil},
+		"tcp":             {func(d *control.Door) { d.ShareWith("second", 8080) }, true, nil, control.Terms{Proves: true}, nil},
+		"nobody":          {func(*control.Door) {}, false, []uint16{8080}, control.Terms{Proves: true}, nil},
+		"Soft-iWARP":      {cede, true, []uint16{8080, 0}, control.Terms{}, nil},
+		"not after all":   {cede, false, []uint16{8080}, control.Terms{Proves: true}, nil},
+		"another program": {func(*control.Door) {}, true, []uint16{8080}, control.Terms{}, syscall.EADDRINUSE},
 	} {
 		t.Run(name, func(t *testing.T) {
-			network := &ports{taken: tc.taken}
+			network, first := &ports{taken: tc.taken}, new(idle)
 			l := newListener(&Binder{Network: network}, Request{}, netip.MustParseAddrPort("127.0.0.1:8080"), false)
-			l.traits, l.request.Network = tc.traits, "tcp"
-			for _, traits := range tc.traits {
-				l.health.add(traits.Name, nil)
-			}
-			require.NoError(t, l.openDoor())
+			l.parts, l.request.Network = []part{{first, "first"}, {new(idle), "second"}}, "tcp"
+			l.health.add("first", nil)
+			l.health.add("second", nil)
+			tc.second(l.door)
+			require.ErrorIs(t, l.openDoor(), tc.err)
 			defer l.door.Close()
 			require.Equal(t, tc.asked, network.asked)
-			terms := l.door.Terms()
-			require.Equal(t, terms.Holder != "", terms.Port != 0)
-			terms.Port = 0
-			require.Equal(t, tc.terms, terms)
-
-			l.health.set(tc.traits[0].Name, syscall.ENODEV)
-			l.health.set(tc.traits[0].Name, nil) // A device that returns must not list a provider whose clients are refused.
+			require.Equal(t, tc.first, l.door.Terms().For("first"))
+			if tc.err != nil {
+				return
+			}
+			require.NotZero(t, l.door.Terms().For("second"))
 			serving, skipped := l.Status()
-			require.Equal(t, tc.serving, serving)
-			require.Len(t, skipped, len(tc.traits)-len(serving))
+			require.Equal(t, !tc.first.Proves, first.closed, "a provider listens only if its clients can get in")
+			require.Equal(t, tc.first.Proves, slices.Contains(serving, "first"))
+			require.Len(t, skipped, 2-len(serving))
 		})
 	}
 }

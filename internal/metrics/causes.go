@@ -55,7 +55,7 @@ func refusalCause(kind wire.Kind) string {
 		return "protocol"
 	case wire.RefusedClosed:
 		return "refused"
-	case wire.RefusedPath, wire.RefusedUnguarded:
+	case wire.RefusedPath:
 		return "unavailable"
 	}
 	return "other"

@@ -6,7 +6,6 @@ package ofi
 import "C"
 
 import (
-	"net"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
@@ -36,6 +35,7 @@ type listener struct {
 	handshakes *fd.Handshakes // nil unless Spec.KernelSockets is set
 	addrWatch  *fd.AddrWatch  // nil unless it is bound to one RDMA device
 
+	onShortage  func() // It may be nil.
 	rescannedAt time.Time
 	interrupted atomic.Bool
 }
@@ -194,6 +194,9 @@ func (l *listener) Next() (p Path, data []byte, err error) {
 				if idle < fruitless {
 					continue
 				}
+				if l.onShortage != nil {
+					l.onShortage()
+				}
 				alarm = time.Now().Add(backOff)
 			}
 			l.SetAlarm(alarm)
@@ -240,16 +243,12 @@ func (l *listener) Reject(p Path, data []byte) {
 	C.fi_reject(l.pep, p.(*path).info.handle, unsafe.Pointer(unsafe.SliceData(data)), C.size_t(len(data)))
 }
 
-func (l *listener) OnStranger(f func(netip.AddrPort)) {
-	if l.handshakes != nil {
-		l.handshakes.OnStranger = f
+func (l *listener) Watch(w fd.Watcher) bool {
+	if l.handshakes == nil {
+		return false
 	}
-}
-
-func (l *listener) Divert(taker func(client, local netip.AddrPort) func(net.Conn)) {
-	if l.handshakes != nil {
-		l.handshakes.Taker = taker
-	}
+	l.onShortage = w.OnShortage
+	return l.handshakes.Watch(w)
 }
 
 func (l *listener) Interrupt() {
@@ -258,7 +257,7 @@ func (l *listener) Interrupt() {
 }
 
 func (l *listener) Close() {
-	l.OnStranger(nil)
+	l.Watch(fd.Watcher{})
 	if l.addr.IsValid() {
 		l.drain()
 	}

@@ -8,10 +8,11 @@ package ofi
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // Version is a libfabric release, without its patch level.
@@ -259,12 +260,8 @@ type Listener interface {
 	// [ErrInterrupted] means that the device or the address is gone.
 	Next() (Path, []byte, error)
 	Reject(p Path, data []byte)
-	// OnStranger has Next call f for each TCP client that has gone without a
-	// request. It must not block.
-	OnStranger(f func(client netip.AddrPort))
-	// Divert has Next ask taker about each TCP client that it accepts. If that returns
-	// a function, this gets the client in libfabric's place. Neither must block.
-	Divert(taker func(client, local netip.AddrPort) func(net.Conn))
+	// Watch has Next tell w of TCP clients. It reports false if the provider has none, or hides them.
+	Watch(w fd.Watcher) bool
 	// Interrupt ends the current and all later waits in Next.
 	Interrupt()
 	// Close drops the clients that are still in handshake.

@@ -169,5 +169,18 @@ func (p *Provider) find() error {
 // connections are TCP sockets, so it takes the TCP port as other RDMA devices do not.
 func (p *Provider) OnSoftIWARP() bool { return p.presence.softIWARP.Load() }
 
+// OnSoftIWARPAt is OnSoftIWARP for the devices that have an address of this host, which may be a wildcard.
+func (p *Provider) OnSoftIWARPAt(ip netip.Addr) bool {
+	if !p.OnSoftIWARP() || ip.IsUnspecified() {
+		return p.OnSoftIWARP()
+	}
+	path, err := p.ResolveLocal(ip)
+	if err != nil {
+		return false
+	}
+	defer path.Free()
+	return rdmaport.IsSoftIWARP(p.Set.Sysfs(), path.Device())
+}
+
 // Library returns libfabric, once Check has succeeded.
 func (p *Provider) Library() ofi.Library { return *p.presence.lib.Load() }

@@ -83,9 +83,9 @@ func (a *admission) Welcome(credit int, local netip.AddrPort, route wire.Route) 
 	if a.first.remote != a.client {
 		g.Port = a.first.remote.Port()
 	}
-	// Whatever translates the addresses knows nothing of another port.
+	// Whatever translates the addresses would give the sockets other ports than those that were named.
 	if a.terms.Proves || a.direct && !gate.provider.SharedMemory {
-		g.Sockets[0], a.claim = a.terms.Port, gate.door.Expect(a.client.Addr(), gate.socketsOf(a.hello), netip.AddrPortFrom(local.Addr(), a.terms.Port))
+		g.Sockets[0], a.claim = a.terms.Port, gate.door.Expect(a.client.Addr(), gate.socketsOf(a.hello), local.Addr())
 	}
 	return g
 }

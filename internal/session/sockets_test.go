@@ -94,9 +94,7 @@ func TestDialWithTheWrongSecretNeverReachesAccept(t *testing.T) {
 
 // The answer to the dialer's last socket is lost, so it does without sockets that the listener holds.
 func TestDialThatGivesUpOnItsSocketsTooLateStillWorks(t *testing.T) {
-	if p := testenv.Fabric(t); !p.TCPPort || p.Spec.RDM {
-		t.Skip("applies only where the control sockets prove nothing")
-	}
+	t.Setenv("FABRICNET_PROVIDERS", "sockets") // Its control sockets go to a further port.
 	ln := testenv.Listen(t)
 	client, err := (&meddler{onConnected: func(last bool) error {
 		if !last {

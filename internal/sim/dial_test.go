@@ -23,6 +23,24 @@ var verbsThenKernel = fabricnet.Config{Providers: []string{"verbs", "kernel"}}
 
 func providerOf(c net.Conn) string { return c.(*fabricnet.Conn).Info().Provider }
 
+// timedDial returns the provider that a dial has taken, and its time. Its connection stays open.
+func (p *pair) timedDial(t *testing.T) (provider string, took time.Duration) {
+	took = p.timed(func() {
+		c, err := p.dial()
+		require.NoError(t, err)
+		provider, p.opened = providerOf(c), append(p.opened, c)
+	})
+	return provider, took
+}
+
+// requireReturnsToVerbs makes a dial that looks at the fabric again, and one that takes it.
+func (p *pair) requireReturnsToVerbs(t *testing.T) {
+	p.timedDial(t)
+	p.sleep(time.Second)
+	provider, _ := p.timedDial(t)
+	require.Equal(t, "verbs", provider)
+}
+
 func TestDialWaitsForAPausedListenerAsLongAsTCP(t *testing.T) {
 	onBothProviders(t, 0, func(t *testing.T, p *pair) {
 		for range 2 { // The second dial finds an endpoint.
@@ -48,7 +66,7 @@ func TestAddressThatRDMACannotReachCostsOneDialAndIsUsedOnceItCan(t *testing.T) 
 		config := verbsThenKernel
 		config.Exclusive = exclusive
 		onNetwork(t, usualPhysics("verbs"), 1, config, func(t *testing.T, p *pair) {
-			dial := func() (provider string, took time.Duration) {
+			visit := func() (provider string, took time.Duration) { // The program keeps no connection.
 				took = p.timed(func() {
 					client, server := p.connect()
 					provider = providerOf(client)
@@ -57,20 +75,17 @@ func TestAddressThatRDMACannotReachCostsOneDialAndIsUsedOnceItCan(t *testing.T) 
 				return provider, took
 			}
 			mend := p.world.Cut(p.server.Addr, sim.Fabric)
-			_, took := dial()
+			_, took := visit()
 			assert.InDelta(t, 300, took.Milliseconds(), 1)
 			for pause := time.Millisecond; pause < 2*time.Hour; pause *= 2 {
 				p.sleep(pause)
-				provider, took := dial()
+				provider, took := visit()
 				assert.Equal(t, "kernel", provider)
 				assert.Less(t, took, time.Millisecond)
 			}
 			mend()
 			p.sleep(time.Minute)
-			dial()
-			p.sleep(time.Second)
-			provider, _ := dial()
-			assert.Equal(t, "verbs", provider)
+			p.requireReturnsToVerbs(t)
 		})
 	}
 }
@@ -99,26 +114,15 @@ func TestPausedServerCostsOneDialWhateverTheNumberOfEndpoints(t *testing.T) {
 			for range before {
 				p.connect()
 			}
-			dial := func() (provider string, took time.Duration) {
-				took = p.timed(func() {
-					c, err := p.dial()
-					require.NoError(t, err)
-					provider, p.opened = providerOf(c), append(p.opened, c)
-				})
-				return provider, took
-			}
 			resume := p.server.Pause()
 			for _, want := range []int64{300, 0, 0, 0, 0, 0, 0} {
-				_, took := dial()
+				_, took := p.timedDial(t)
 				assert.InDelta(t, want, took.Milliseconds(), 1, "after %d connections", before)
 				p.sleep(300 * time.Millisecond)
 			}
 			resume()
 			p.sleep(time.Second)
-			dial()
-			p.sleep(time.Second)
-			provider, _ := dial()
-			assert.Equal(t, "verbs", provider)
+			p.requireReturnsToVerbs(t)
 		})
 	}
 }

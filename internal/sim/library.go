@@ -2,13 +2,13 @@ package sim
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 )
 
 // library is a process's libfabric. It has the providers verbs and tcp.
@@ -77,35 +77,64 @@ func (*path) Free()                           {}
 
 func (p *path) OpenDomain(ops int) (ofi.Domain, error) { return openDomain(p.process, p.spec, ops) }
 
-func (l library) Listen(s ofi.Spec, addr netip.AddrPort, _ int, _ time.Duration) (ofi.Listener, error) {
+func (l library) Listen(s ofi.Spec, addr netip.AddrPort, _ int, patience time.Duration) (ofi.Listener, error) {
 	w := l.p.world
 	defer w.lock()()
 	addr = w.ephemeral(addr)
-	ln := &passive{process: l.p, spec: s, addr: addr}
+	ln := &passive{process: l.p, spec: s, addr: addr, patience: patience}
 	if l.p.dead || !w.bind(ln, l.p.portsOf(addr, cableOf(s))...) {
 		return nil, failure("fi_listen", syscall.EADDRINUSE)
 	}
-	ln.key = l.p.track(ln)
+	if ln.key = l.p.track(ln); s.KernelSockets && !l.p.NoProc {
+		ln.sockets = &socketListener{process: l.p, addr: addr, key: ln.key}
+	}
 	return ln, nil
 }
 
 // A passive is a passive endpoint. The world's lock guards it.
 type passive struct {
-	process *Process
-	spec    ofi.Spec
-	addr    netip.AddrPort
-	key     uint64
+	process  *Process
+	spec     ofi.Spec
+	addr     netip.AddrPort
+	key      uint64
+	patience time.Duration
+	sockets  *socketListener // It is nil unless control sockets get in at the port.
 
 	requests          []*connection
 	changed           cond
 	lost, interrupted bool
 }
 
-func (l *passive) String() string                { return fmt.Sprint("a passive endpoint on ", l.addr) }
-func (l *passive) Addr() netip.AddrPort          { return l.addr }
-func (*passive) OnStranger(func(netip.AddrPort)) {}
+func (l *passive) String() string       { return fmt.Sprint("a passive endpoint on ", l.addr) }
+func (l *passive) Addr() netip.AddrPort { return l.addr }
 
-func (*passive) Divert(func(client, local netip.AddrPort) func(net.Conn)) {}
+func (l *passive) Watch(w fd.Watcher) bool {
+	if l.sockets != nil {
+		go l.holdSockets(w)
+	}
+	return l.sockets != nil
+}
+
+// holdSockets serves the clients of the port that are not the provider's own.
+func (l *passive) holdSockets(w fd.Watcher) {
+	for c, err := l.sockets.Accept(); err == nil; c, err = l.sockets.Accept() {
+		s := controlSocket{c.(*socket)}
+		hold := w.Hold(s.remote, s.local)
+		go func() {
+			first := make([]byte, fd.FirstBytes)
+			_ = s.SetReadDeadline(time.Now().Add(l.patience)) // It cannot fail.
+			n, _ := s.Peek(first)
+			if hold != nil && hold.Wants(first[:n]) {
+				hold.End(c)
+				return
+			}
+			if hold != nil {
+				hold.End(nil)
+			}
+			_ = c.Close() // As above.
+		}()
+	}
+}
 
 func (l *passive) take(c *connection) {
 	l.requests = append(l.requests, c)
@@ -151,6 +180,9 @@ func (l *passive) sever() {
 		c.refuse(nil)
 	}
 	l.requests = nil
+	if l.sockets != nil {
+		l.sockets.shut()
+	}
 	l.changed.broadcast(l.process.world)
 }
 

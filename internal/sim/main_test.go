@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fabricnet/fabricnet/internal/sim"
+	"github.com/fabricnet/fabricnet/internal/testenv"
 )
 
 var (
@@ -89,7 +90,7 @@ func TestSeeds(t *testing.T) {
 }
 
 func TestSeedRepeatsItsRun(t *testing.T) {
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testenv.BuiltWith("-race", "true") {
 		t.Skip("the race detector shuffles Go's scheduler; make test-sim runs this")
 	}
 	var digests []uint64

@@ -26,6 +26,8 @@ type Spec struct {
 	Procs int
 	// NoDevice is set if the machine has no RDMA device.
 	NoDevice bool
+	// NoProc is set if /proc is not mounted, so that tcp lets no control socket in at its port.
+	NoProc bool
 	// LoadTime is how long libfabric takes to load.
 	LoadTime time.Duration
 	// MemoryLimit is FABRICNET_MEMORY, and LockedLimit "ulimit -l". Zero means 1 GiB, and none.

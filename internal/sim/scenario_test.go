@@ -122,6 +122,7 @@ func (s *scenario) startProcess(d dice, name string, addr netip.Addr) *process {
 	if len(s.providers) > 1 && d.oneIn(4) { // A fleet is mixed.
 		spec.NoDevice = true
 	}
+	spec.NoProc = s.providers[0] == "tcp" && d.oneIn(3)
 	if s.spares {
 		spec.Spare = spareOf(addr)
 	}

@@ -47,7 +47,7 @@ func (s *socket) connect(ctx context.Context, remote netip.AddrPort) error {
 	answered, rule := false, w.rules[remote]
 	s.out.signal(func() {
 		to := cmp.Or(rule.RedirectTo, remote)
-		if l, ok := w.ports[port{addr: to, cable: Ethernet}].(*socketListener); ok && !s.orphaned && !rule.Reject && !rule.Drop {
+		if l := w.socketListenerAt(to); l != nil && !s.orphaned && !rule.Reject && !rule.Drop {
 			l.take(s.pair(newSocket(l.process, to, s.local, pipes[1])))
 		}
 		w.newPipes(s.local.Addr(), remote.Addr(), Ethernet)[1].signal(func() { // A reset must not discard the answer.
@@ -70,6 +70,17 @@ func (s *socket) connect(ctx context.Context, remote netip.AddrPort) error {
 		return os.NewSyscallError("connect", syscall.ETIMEDOUT)
 	case s.peer == nil:
 		return os.NewSyscallError("connect", syscall.ECONNREFUSED)
+	}
+	return nil
+}
+
+// socketListenerAt returns nil if nothing there takes a socket.
+func (n *network) socketListenerAt(addr netip.AddrPort) *socketListener {
+	switch l := n.ports[port{addr: addr, cable: Ethernet}].(type) {
+	case *socketListener:
+		return l
+	case *passive:
+		return l.sockets
 	}
 	return nil
 }
@@ -132,9 +143,13 @@ func (l *socketListener) sever() {
 func (l *socketListener) Close() error {
 	l.process.Sleep(l.key, 0)
 	defer l.process.world.lock()()
+	l.shut()
+	l.process.untrack(l)
+	return nil
+}
+
+func (l *socketListener) shut() {
 	l.closed = true
 	l.sever()
 	l.changed.broadcast(l.process.world)
-	l.process.untrack(l)
-	return nil
 }

@@ -69,7 +69,7 @@ func TestKeepAliveCanBeTurnedOff(t *testing.T) {
 
 func TestReadBufferIsToldToThePeerAtOnce(t *testing.T) {
 	scripted(t, Config{}, func(t *testing.T, p *script, s *Stream) {
-		for size, want := range map[int]int{0: leastWindow, 8<<20 - 1: 8 << 20, plenty: wire.MaxWindow} {
+		for size, want := range map[int]int{0: leastWindow, 490 << 10: 490 << 10, 8<<20 + 1: 8<<20 + 1<<10, plenty: wire.MaxWindow} {
 			require.NoError(t, s.SetReadBuffer(size))
 			assert.Equal(t, []wire.FrameHeader{{Window: want}}, p.sent())
 		}

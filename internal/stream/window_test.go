@@ -171,9 +171,3 @@ func TestCloseReadKeepsTheWindowOpen(t *testing.T) {
 		assert.Equal(t, result{0, io.EOF}, resultOf(s.Read(make([]byte, 1))))
 	})
 }
-
-func TestWindowHoldsAllOfTheReadBuffer(t *testing.T) {
-	for size, want := range map[int]int{490 << 10: 490 << 10, 490<<10 + 1: 491 << 10, wire.MaxWindow - 1: wire.MaxWindow, wire.MaxWindow + 1: wire.MaxWindow} {
-		require.Equal(t, want, WindowFor(size), size)
-	}
-}

@@ -10,8 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// CutSockets shuts down this process's TCP connections to an address, and returns their number.
-func CutSockets(t testing.TB, addr string) (cut int) {
+// EachSocket calls f with each of this process's connections to an address that belongs to libfabric's tcp, and its own port.
+// Those are the sockets to which fabricnet has given no keepalive, as it does to control sockets.
+func EachSocket(t testing.TB, addr string, f func(fd, port int)) {
 	entries, err := os.ReadDir("/proc/self/fd")
 	require.NoError(t, err)
 	for _, entry := range entries {
@@ -20,13 +21,26 @@ func CutSockets(t testing.TB, addr string) (cut int) {
 		if err != nil {
 			continue
 		}
-		if peer, _ := unix.Getpeername(own); peer != nil {
-			if ip4, ok := peer.(*unix.SockaddrInet4); ok && netip.AddrPortFrom(netip.AddrFrom4(ip4.Addr), uint16(ip4.Port)).String() == addr {
-				_ = unix.Shutdown(own, unix.SHUT_RDWR) // It may have ended by itself.
-				cut++
-			}
+		probes, _ := unix.GetsockoptInt(own, unix.SOL_SOCKET, unix.SO_KEEPALIVE)
+		if probes == 0 && addrOf(unix.Getpeername(own)).String() == addr {
+			f(own, int(addrOf(unix.Getsockname(own)).Port()))
 		}
 		require.NoError(t, unix.Close(own))
 	}
+}
+
+func addrOf(sa unix.Sockaddr, _ error) netip.AddrPort {
+	if ip4, ok := sa.(*unix.SockaddrInet4); ok {
+		return netip.AddrPortFrom(netip.AddrFrom4(ip4.Addr), uint16(ip4.Port))
+	}
+	return netip.AddrPort{}
+}
+
+// CutSockets shuts down the sockets that [EachSocket] finds, and returns their number.
+func CutSockets(t testing.TB, addr string) (cut int) {
+	EachSocket(t, addr, func(fd, _ int) {
+		_ = unix.Shutdown(fd, unix.SHUT_RDWR) // It may have ended by itself.
+		cut++
+	})
 	return cut
 }

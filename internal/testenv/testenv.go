@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,6 +36,12 @@ func OnVerbs() bool { return strings.HasPrefix(Provider(), "verbs") }
 
 // OnSoftIWARP reports whether the tests run in the guest of scripts/rdma-vm --driver siw.
 func OnSoftIWARP() bool { return os.Getenv("RDMA_DRIVER") == "siw" }
+
+// BuiltWith reports whether the test's build has a setting, such as -race or CGO_ENABLED.
+func BuiltWith(key, value string) bool {
+	build, _ := debug.ReadBuildInfo() // A module's test has it.
+	return slices.Contains(build.Settings, debug.BuildSetting{Key: key, Value: value})
+}
 
 // Host returns the address to listen on. RDMA has no loopback, so on verbs it
 // is the device's address in RDMA_ADDR, which scripts/rdma-vm sets.

@@ -36,9 +36,6 @@ type Traits struct {
 	Name string
 	// TCPPort is set if a listener takes the kernel's TCP port.
 	TCPPort bool
-	// SharesTCPPort is set if such a listener offers its TCP clients to the door, and HidesTCPPort if
-	// the provider's own traffic has the port, or may have it as on Soft-iWARP, so that its control sockets go to a further one.
-	SharesTCPPort, HidesTCPPort bool
 	// OnAdapters is set if the provider runs on RDMA ports, which may come up at any time.
 	OnAdapters bool
 	// CrossesLinks is set if silence may be a network's, and not only a listener's.

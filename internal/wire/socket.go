@@ -4,7 +4,11 @@ import "encoding/binary"
 
 // These formats are those of an endpoint's control sockets.
 
-// SecretLen is the size of a secret, which is the first thing on a control socket.
+// Knock is the first byte on a control socket that goes to the port of its own provider. No handshake of
+// libfabric's begins so, and a listener that does not expect the socket therefore ends it at once.
+const Knock = 0xff
+
+// SecretLen is the size of a secret, which comes before a control socket's notices.
 const SecretLen = 16
 
 // A Secret shows that a socket and an endpoint lead to the same two processes.

@@ -14,6 +14,7 @@ import (
 	"github.com/fabricnet/fabricnet/internal/ep"
 	"github.com/fabricnet/fabricnet/internal/netutil"
 	"github.com/fabricnet/fabricnet/internal/ofi"
+	"github.com/fabricnet/fabricnet/internal/ofi/fd"
 	"github.com/fabricnet/fabricnet/internal/provider"
 	"github.com/fabricnet/fabricnet/internal/wire"
 )
@@ -78,9 +79,24 @@ func (l *listener) bind(addr netip.AddrPort) (ofi.Listener, error) {
 		pep.Close()
 		return nil, provider.Unavailablef("the provider bound %v when asked for %v", got, addr.Addr())
 	}
-	pep.OnStranger(func(client netip.AddrPort) { l.Gate.Refused(client, wire.Refusal(wire.RefusedMalformed)) })
-	pep.Divert(l.Gate.Door().Taker) // The control sockets of the listener's other fabrics come to this port.
+	l.openDoor(pep)
 	return pep, nil
+}
+
+// openDoor tells the door if the passive endpoint has the TCP port, and whether control sockets get in there.
+func (l *listener) openDoor(pep ofi.Listener) {
+	p, door := l.provider, l.Gate.Door()
+	watched := pep.Watch(fd.Watcher{
+		Hold:       door.Hold,
+		OnStranger: func(client netip.AddrPort) { l.Gate.Refused(client, wire.Refusal(wire.RefusedMalformed)) },
+		OnShortage: func() { l.Gate.CloseIdle() },
+	})
+	switch {
+	case watched:
+		door.ShareWith(p.Name, pep.Addr().Port())
+	case p.TCPPort || p.OnSoftIWARPAt(pep.Addr().Addr()):
+		door.Cede(p.Name)
+	}
 }
 
 // explainBind asks the kernel why a bind failed, which the sockets provider hides.

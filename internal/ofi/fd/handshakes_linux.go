@@ -26,11 +26,7 @@ type Handshakes struct {
 	fixtures map[member]bool // the provider's own descriptors in them
 	parking  int             // our epoll set
 	limit    int
-
-	// OnStranger, if set, is told of each client that has gone without a request.
-	OnStranger func(client netip.AddrPort)
-	// Taker, if set, is asked about each new client, and may return what takes that from the provider.
-	Taker func(client, local netip.AddrPort) func(net.Conn)
+	watcher  Watcher
 
 	active map[member]*handshake // in the provider's sets
 	parked map[int]*handshake    // in ours, by descriptor
@@ -46,8 +42,8 @@ type handshake struct {
 	client netip.AddrPort
 	since  time.Time
 	place  *list.Element // in byAge
-	// diverted is set if the descriptor stands in for a client that has been taken.
-	diverted bool
+	hold   Hold          // It is nil unless the socket is parked until its first bytes show whose it is.
+	named  bool          // It has had a hold, and so is no stranger.
 }
 
 // NewHandshakes takes note of what belongs to the provider itself. It must run
@@ -75,6 +71,12 @@ func NewHandshakes(epollFD int, s *WaitSet, limit int) (*Handshakes, error) {
 		h.fixtures[m] = true
 	}
 	return h, nil
+}
+
+// Watch sets the watcher, and reports whether that will hear of any client.
+func (h *Handshakes) Watch(w Watcher) bool {
+	h.watcher = w
+	return len(h.sets) > 0
 }
 
 // HandshakeLimit returns how many sockets a listener should hold in handshake:
@@ -116,8 +118,8 @@ func (h *Handshakes) Survey() (changed bool) {
 }
 
 func (h *Handshakes) noteStranger(s *handshake) {
-	if h.OnStranger != nil && !s.diverted {
-		h.OnStranger(s.client)
+	if h.watcher.OnStranger != nil && !s.named {
+		h.watcher.OnStranger(s.client)
 	}
 }
 
@@ -125,45 +127,75 @@ func (h *Handshakes) admit(set *epollSet, m member) {
 	unix.CloseOnExec(m.fd)
 	_ = unix.SetNonblock(m.fd, true) // The receive timeout stands behind this.
 	peer, _ := unix.Getpeername(m.fd)
-	s := &handshake{member: m, set: set, client: addrOf(peer), since: time.Now()}
-	if local, _ := unix.Getsockname(m.fd); h.Taker != nil {
-		if take := h.Taker(s.client, addrOf(local)); take != nil {
-			s.divert(take)
-		}
+	s := &handshake{member: m, set: set, file: identify(m.fd), client: addrOf(peer), since: time.Now()}
+	s.place = h.byAge.PushBack(s)
+	if h.watcher.Hold != nil {
+		local, _ := unix.Getsockname(m.fd)
+		s.hold = h.watcher.Hold(s.client, addrOf(local))
 	}
-	s.file, s.place = identify(m.fd), h.byAge.PushBack(s)
-	h.active[s.member] = s
+	if s.named = s.hold != nil; s.named {
+		h.park(s)
+	} else {
+		h.active[s.member] = s
+	}
 }
 
-// divert swaps the provider's socket for one that has ended, which that then closes as it would any
-// other. Without descriptors to spare, the client stays with the provider and expires there.
-func (s *handshake) divert(take func(net.Conn)) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return
+// endHold takes a client that is no longer the provider's, or nil.
+func (s *handshake) endHold(taken net.Conn) {
+	if s.hold != nil {
+		s.hold.End(taken)
+		s.hold = nil
 	}
-	_ = unix.Close(pair[1])
-	defer unix.Close(pair[0])
+}
+
+// isWanted reports whether s has a hold, and begins with bytes that are not for the provider.
+func (s *handshake) isWanted() bool {
+	if s.hold == nil {
+		return false
+	}
+	var first [FirstBytes]byte
+	n, _, err := unix.Recvfrom(s.fd, first[:], unix.MSG_PEEK)
+	return err == nil && s.hold.Wants(first[:n])
+}
+
+// divert gives a parked socket to its hold. The provider gets one that has ended in its place, and closes
+// that as it would any other. It fails only for want of descriptors, and then changes nothing.
+func (h *Handshakes) divert(s *handshake) error {
 	fd, err := unix.FcntlInt(uintptr(s.fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
-		return
+		return err
 	}
 	file := os.NewFile(uintptr(fd), "control socket")
-	defer file.Close()
 	c, err := net.FileConn(file)
-	if err != nil {
-		return
+	if _ = file.Close(); err != nil { // It has nothing to flush.
+		return err
 	}
-	s.set.remove(s.member)                       // An epoll set has the file, and not the number.
-	_ = unix.Dup3(pair[0], s.fd, unix.O_CLOEXEC) // It cannot fail while both are open.
-	_ = s.set.restore(s.member)                  // That takes the room that the removal has freed.
-	s.inode, s.diverted = identify(s.fd).inode, true
-	take(c)
+	ended, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		_ = c.Close() // The provider's descriptor keeps the socket open.
+		return err
+	}
+	defer unix.Close(ended)
+	h.unwatch(s)                               // An epoll set has the file, and not the number.
+	_ = unix.Dup3(ended, s.fd, unix.O_CLOEXEC) // It cannot fail while both are open.
+	s.file = identify(s.fd)
+	s.inode = s.file.inode
+	s.endHold(c)
+	return h.watch(s) // That takes the room that has just been freed.
+}
+
+func (h *Handshakes) watch(s *handshake) error {
+	return unix.EpollCtl(h.parking, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(s.fd)})
+}
+
+func (h *Handshakes) unwatch(s *handshake) {
+	_ = unix.EpollCtl(h.parking, unix.EPOLL_CTL_DEL, s.fd, nil) // Removing a member cannot fail.
 }
 
 // park takes s out of the provider's set. If the kernel refuses, it stays there.
 func (h *Handshakes) park(s *handshake) {
-	if unix.EpollCtl(h.parking, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(s.fd)}) != nil {
+	if h.watch(s) != nil {
+		s.endHold(nil)
 		h.active[s.member] = s
 		return
 	}
@@ -180,10 +212,11 @@ func (h *Handshakes) resume() (resumed bool) {
 	n, _ := unix.EpollWait(h.parking, ready[:], 0) // What it misses stays readable.
 	for _, e := range ready[:max(n, 0)] {
 		s := h.parked[int(e.Fd)]
-		if s.set.restore(s.member) != nil {
+		if s.isWanted() && h.divert(s) != nil || s.set.restore(s.member) != nil {
 			continue
 		}
-		_ = unix.EpollCtl(h.parking, unix.EPOLL_CTL_DEL, s.fd, nil) // Removing a member cannot fail.
+		s.endHold(nil)
+		h.unwatch(s)
 		delete(h.parked, s.fd)
 		h.active[s.member], resumed = s, true
 	}
@@ -261,6 +294,7 @@ func (h *Handshakes) Evict(patience time.Duration) (next time.Time) {
 
 func (h *Handshakes) evictOldest() {
 	s := h.byAge.Remove(h.byAge.Front()).(*handshake)
+	s.endHold(nil)
 	_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // It fails only if the client has gone.
 }
 

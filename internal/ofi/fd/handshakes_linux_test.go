@@ -1,6 +1,10 @@
 package fd
 
 import (
+	"bytes"
+	"io"
+	"net"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -152,15 +156,8 @@ func TestFindSearchesTheTableWhenNoSetCanBeRead(t *testing.T) {
 
 func TestWantOfDescriptorsIsNotTakenForAMissingProc(t *testing.T) {
 	provider, wakes := newEpoll(t, newEvent(t)), newWaitSet(t)
-	lowest, err := newEpollFD()
-	require.NoError(t, err)
-	require.NoError(t, unix.Close(lowest))
-	var limit unix.Rlimit
-	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(lowest) + 1, Max: limit.Max}))
-	defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
-
-	_, err = NewHandshakes(provider, wakes, 1)
+	defer leaveDescriptors(t, 1)()
+	_, err := NewHandshakes(provider, wakes, 1)
 	require.ErrorIs(t, err, unix.EMFILE)
 	require.NoError(t, CheckFree(1), "it has kept a descriptor")
 }
@@ -197,4 +194,77 @@ func TestClosingHandshakesLeavesTheSocketsOpen(t *testing.T) {
 	a.parking = -1 // The cleanup closes it again.
 	write(t, server, "open")
 	assert.Equal(t, "open", read(t, client))
+}
+
+// A prefixHold wants the clients that begin with "ours".
+type prefixHold struct{ ends []net.Conn }
+
+func (*prefixHold) Wants(first []byte) bool { return bytes.HasPrefix(first, []byte("ours")) }
+func (h *prefixHold) End(c net.Conn)        { h.ends = append(h.ends, c) }
+
+// acceptHeld returns a client that has said so much, and that the provider has not got yet.
+func (a acceptor) acceptHeld(t *testing.T, says string) (hold *prefixHold, client, server int) {
+	hold = new(prefixHold)
+	require.True(t, a.Watch(Watcher{Hold: func(_, _ netip.AddrPort) Hold { return hold }}))
+	client, server = a.accept(t)
+	a.Survey()
+	require.Len(t, a.sets[1].members(), 1, "only the listening socket should be left")
+	write(t, client, says)
+	return hold, client, server
+}
+
+func (a acceptor) awaitResumed(t *testing.T) {
+	a.wakes.SetAlarm(time.Now().Add(patience))
+	a.wakes.Sleep(a.Survey)
+	require.Len(t, a.sets[1].members(), 2)
+}
+
+func TestHeldClientOfTheProviderIsLeftToIt(t *testing.T) {
+	a := newAcceptor(t)
+	hold, _, server := a.acceptHeld(t, "theirs")
+	a.awaitResumed(t)
+	assert.Equal(t, []net.Conn{nil}, hold.ends)
+	assert.Equal(t, "theirs", read(t, server))
+}
+
+func TestHeldClientThatIsEvictedEndsItsHoldOnce(t *testing.T) {
+	a := newAcceptor(t)
+	hold, _, _ := a.acceptHeld(t, "ours")
+	a.Evict(0)
+	a.awaitResumed(t)
+	assert.Equal(t, []net.Conn{nil}, hold.ends)
+}
+
+func TestWantedClientIsTakenOnceThereAreDescriptors(t *testing.T) {
+	a := newAcceptor(t)
+	hold, _, server := a.acceptHeld(t, "ours")
+	for spare := range 2 {
+		restore := leaveDescriptors(t, spare)
+		assert.False(t, a.Survey())
+		require.NoError(t, CheckFree(spare), "it has kept a descriptor")
+		restore()
+		require.Empty(t, hold.ends)
+	}
+	defer leaveDescriptors(t, 2)()
+	a.awaitResumed(t)
+	require.Len(t, hold.ends, 1)
+	defer hold.ends[0].Close()
+	_, err := unix.Read(server, make([]byte, 1))
+	require.ErrorIs(t, err, unix.EINVAL, "the provider should have a socket that is not connected")
+
+	a.Evict(0) // That must not reach the client any more.
+	got := make([]byte, 4)
+	_, err = io.ReadFull(hold.ends[0], got)
+	require.NoError(t, err)
+	assert.Equal(t, "ours", string(got))
+	_, err = hold.ends[0].Write(got)
+	require.NoError(t, err)
+}
+
+// leaveDescriptors lets the process open only so many more.
+func leaveDescriptors(t *testing.T, spare int) (restore func()) {
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(lowestFree(spare + 1)[spare]), Max: limit.Max}))
+	return func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }
 }
