@@ -244,11 +244,11 @@ func (l *listener) Reject(p Path, data []byte) {
 }
 
 func (l *listener) Watch(w fd.Watcher) bool {
-	if l.handshakes == nil {
+	if l.handshakes == nil || !l.handshakes.Watch(w) {
 		return false
 	}
 	l.onShortage = w.OnShortage
-	return l.handshakes.Watch(w)
+	return true
 }
 
 func (l *listener) Interrupt() {

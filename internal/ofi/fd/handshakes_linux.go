@@ -30,8 +30,11 @@ type Handshakes struct {
 
 	active map[member]*handshake // in the provider's sets
 	parked map[int]*handshake    // in ours, by descriptor
-	byAge  list.List             // those of both kinds that have not been shut down
 	left   []*handshake          // open, in no set, and probably about to be reported
+
+	// These have the sockets of both kinds that have not been shut down, oldest first. The limit
+	// spares named ones, since an endpoint whose control socket is ended does without for life.
+	strangers, named list.List
 }
 
 // A handshake is one accepted socket.
@@ -41,14 +44,14 @@ type handshake struct {
 	file   fileID
 	client netip.AddrPort
 	since  time.Time
-	place  *list.Element // in byAge
+	queue  *list.List    // named if it has had a hold, and otherwise strangers
+	place  *list.Element // in queue
 	hold   Hold          // It is nil unless the socket is parked until its first bytes show whose it is.
-	named  bool          // It has had a hold, and so is no stranger.
 }
 
 // NewHandshakes takes note of what belongs to the provider itself. It must run
 // before the first client is accepted. Without /proc it finds no socket to look after.
-// Parked sockets wake s. Beyond limit, each new socket evicts the oldest.
+// Parked sockets wake s. Beyond limit, each new stranger evicts the oldest.
 func NewHandshakes(epollFD int, s *WaitSet, limit int) (*Handshakes, error) {
 	parking, err := newEpollFD()
 	if err != nil {
@@ -103,22 +106,22 @@ func (h *Handshakes) Survey() (changed bool) {
 		}
 	}
 	for _, s := range gone {
-		h.byAge.Remove(s.place)
+		s.queue.Remove(s.place)
 		if s.isOpen() {
 			h.left = append(h.left, s)
 		} else {
 			h.noteStranger(s)
 		}
 	}
-	for h.byAge.Len() > h.limit {
-		h.evictOldest()
+	for h.strangers.Len() > h.limit {
+		oldest(&h.strangers).evict()
 	}
 	resumed := h.resume()
 	return changed || resumed || len(gone) > 0
 }
 
 func (h *Handshakes) noteStranger(s *handshake) {
-	if h.watcher.OnStranger != nil && !s.named {
+	if h.watcher.OnStranger != nil && s.queue == &h.strangers {
 		h.watcher.OnStranger(s.client)
 	}
 }
@@ -128,16 +131,17 @@ func (h *Handshakes) admit(set *epollSet, m member) {
 	_ = unix.SetNonblock(m.fd, true) // The receive timeout stands behind this.
 	peer, _ := unix.Getpeername(m.fd)
 	s := &handshake{member: m, set: set, file: identify(m.fd), client: addrOf(peer), since: time.Now()}
-	s.place = h.byAge.PushBack(s)
 	if h.watcher.Hold != nil {
 		local, _ := unix.Getsockname(m.fd)
 		s.hold = h.watcher.Hold(s.client, addrOf(local))
 	}
-	if s.named = s.hold != nil; s.named {
+	if s.hold != nil {
+		s.queue = &h.named
 		h.park(s)
 	} else {
-		h.active[s.member] = s
+		s.queue, h.active[s.member] = &h.strangers, s
 	}
+	s.place = s.queue.PushBack(s)
 }
 
 // endHold takes a client that is no longer the provider's, or nil.
@@ -181,7 +185,7 @@ func (h *Handshakes) divert(s *handshake) error {
 	s.file = identify(s.fd)
 	s.inode = s.file.inode
 	s.endHold(c)
-	return h.watch(s) // That takes the room that has just been freed.
+	return nil
 }
 
 func (h *Handshakes) watch(s *handshake) error {
@@ -212,7 +216,11 @@ func (h *Handshakes) resume() (resumed bool) {
 	n, _ := unix.EpollWait(h.parking, ready[:], 0) // What it misses stays readable.
 	for _, e := range ready[:max(n, 0)] {
 		s := h.parked[int(e.Fd)]
-		if s.isWanted() && h.divert(s) != nil || s.set.restore(s.member) != nil {
+		if s.isWanted() && h.divert(s) != nil {
+			continue
+		}
+		if s.set.restore(s.member) != nil {
+			_ = h.watch(s) // One that has been diverted is in no set, and any other is in ours already.
 			continue
 		}
 		s.endHold(nil)
@@ -282,18 +290,30 @@ func addrOf(sa unix.Sockaddr) netip.AddrPort {
 // Evict shuts down the sockets that have waited for patience, which makes the
 // provider close them. It returns when the next is due, or the zero time.
 func (h *Handshakes) Evict(patience time.Duration) (next time.Time) {
-	for h.byAge.Len() > 0 {
-		due := h.byAge.Front().Value.(*handshake).since.Add(patience)
-		if time.Now().Before(due) {
-			return due
+	for _, queue := range []*list.List{&h.strangers, &h.named} {
+		for s := oldest(queue); s != nil; s = oldest(queue) {
+			if due := s.since.Add(patience); time.Now().Before(due) {
+				if next.IsZero() || due.Before(next) {
+					next = due
+				}
+				break
+			}
+			s.evict()
 		}
-		h.evictOldest()
 	}
-	return time.Time{}
+	return next
 }
 
-func (h *Handshakes) evictOldest() {
-	s := h.byAge.Remove(h.byAge.Front()).(*handshake)
+// oldest returns nil if the queue is empty.
+func oldest(queue *list.List) *handshake {
+	if queue.Len() == 0 {
+		return nil
+	}
+	return queue.Front().Value.(*handshake)
+}
+
+func (s *handshake) evict() {
+	s.queue.Remove(s.place)
 	s.endHold(nil)
 	_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // It fails only if the client has gone.
 }

@@ -170,7 +170,7 @@ func TestEvictShutsDownOnlyTheSocketsThatAreDue(t *testing.T) {
 	acceptedAgo := func(age time.Duration) (client, server int) {
 		client, server = a.accept(t)
 		a.Survey()
-		a.byAge.Back().Value.(*handshake).since = now.Add(-age)
+		a.strangers.Back().Value.(*handshake).since = now.Add(-age)
 		return client, server
 	}
 	overdue, _ := acceptedAgo(4 * time.Hour)
@@ -233,6 +233,22 @@ func TestHeldClientThatIsEvictedEndsItsHoldOnce(t *testing.T) {
 	a.Evict(0)
 	a.awaitResumed(t)
 	assert.Equal(t, []net.Conn{nil}, hold.ends)
+}
+
+func TestLimitSparesHeldClients(t *testing.T) {
+	a := newAcceptor(t)
+	a.limit = 1
+	first, _, _ := a.acceptHeld(t, "")
+	second, _, _ := a.acceptHeld(t, "")
+	a.Watch(Watcher{})
+	stranger, _ := a.accept(t)
+	a.Survey()
+	a.accept(t)
+	a.Survey()
+	assert.Empty(t, read(t, stranger))
+	assert.Empty(t, first.ends)
+	assert.Empty(t, second.ends)
+	assert.Equal(t, oldest(&a.named).since.Add(time.Hour), a.Evict(time.Hour))
 }
 
 func TestWantedClientIsTakenOnceThereAreDescriptors(t *testing.T) {
