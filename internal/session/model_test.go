@@ -334,6 +334,19 @@ func TestShortWriteGoesAheadOfOtherLinksBulkData(t *testing.T) {
 	})
 }
 
+// Each dial of a burst that has queued for an endpoint retires it again, and all hold the shard's lock.
+func TestRetiringAgainDoesNotGoThroughTheLinks(t *testing.T) {
+	onFake(t, func(t *testing.T, f *fake) {
+		client, server := f.connect(t)
+		opening := f.dialed.request(-1)
+		s := newSession(f.sessions, key{provider: fakeProvider})
+		s.retire(f.dialed)
+		require.ErrorIs(t, opening.err, errAgain)
+		assert.Zero(t, testing.AllocsPerRun(10, func() { s.retire(f.dialed) }))
+		require.NoError(t, errors.Join(client.Close(), server.Close()))
+	})
+}
+
 // A partition or a pause can hold a confirmation up, behind which the dialer has written and closed.
 func TestLateConfirmationLosesNothing(t *testing.T) {
 	onFake(t, func(t *testing.T, f *fake) {
