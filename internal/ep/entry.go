@@ -179,7 +179,7 @@ func (n *Entry) prove(first, rest context.Context) error {
 }
 
 // knock gets in at the port that the provider has just reached itself. A load balancer may give
-// the sockets to another server, which ends them at the knock. The endpoint then does without.
+// the sockets to another listener on tcp, which ends them at the knock. The endpoint then does without.
 func (n *Entry) knock(ctx context.Context) error {
 	if err := n.connect(ctx, ctx, n.options.Remote); errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
 		return ErrStartOver

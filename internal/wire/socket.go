@@ -5,7 +5,7 @@ import "encoding/binary"
 // These formats are those of an endpoint's control sockets.
 
 // Knock is the first byte on a control socket that goes to the port of its own provider. No handshake of
-// libfabric's begins so, and a listener that does not expect the socket therefore ends it at once.
+// libfabric's begins that way, so a listener on tcp that does not expect the socket ends it at once.
 const Knock = 0xff
 
 // SecretLen is the size of a secret, which comes before a control socket's notices.
