@@ -90,11 +90,11 @@ func TestListenerIsNeverSilentlyDeaf(t *testing.T) {
 	requireServesAgain(t, wildcard)
 
 	t.Log("the device goes")
-	// No domain can be opened on a half-removed device, by the dialer either. So
-	// these keep the shards open that the next connection will use.
+	// The next domain that the process opens has librdmacm write a half-removed device off, for the
+	// dialer too. So an endpoint for each P keeps every shard open, which one shared endpoint would not.
 	var open []*fabricnet.Conn
-	for range runtime.GOMAXPROCS(0) {
-		open = append(open, dial(t, bound.Addr().String()))
+	for i := range 1 + runtime.GOMAXPROCS(0) {
+		open = append(open, dialWith(t, exclusive(i > 0), bound.Addr().String()))
 		go echo(accept(t, bound))
 	}
 	devices := len(deviceFiles(t))
