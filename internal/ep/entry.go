@@ -180,6 +180,7 @@ func (n *Entry) prove(first, rest context.Context) error {
 
 // knock gets in at the port that the provider has just reached itself. A load balancer may give
 // the sockets to another listener on tcp, which ends them at the knock. The endpoint then does without.
+// A refusal is a firewall's, or that of a listener which has just closed, and so holds for the endpoint too.
 func (n *Entry) knock(ctx context.Context) error {
 	if err := n.connect(ctx, ctx, n.options.Remote); errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) {
 		return ErrStartOver

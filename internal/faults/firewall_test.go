@@ -321,6 +321,18 @@ func TestTCPProviderNeedsNoPortButItsOwn(t *testing.T) {
 	requireControlSockets(t, dial(t, p.addr))
 }
 
+// An endpoint that went on without its control sockets could not fail over, and nothing would say so.
+func TestRuleThatRefusesAControlSocketRefusesTheDialOnTCPProvider(t *testing.T) {
+	needTCPProvider(t)
+	if !privateNetwork(t) {
+		return
+	}
+	ln := testenv.Listen(t)
+	addRule(t, ln, filterChain, "tcp flags == syn numgen inc mod 2 == 1 reject with tcp reset") // The provider's own socket comes first.
+	require.ErrorIs(t, dialWithin(patience(), exclusive(true), ln.Addr().String()), syscall.ECONNREFUSED)
+	requireNoAccept(t, ln)
+}
+
 // With direct server return, both ends see the same addresses, and each socket may reach another server.
 func TestTCPProviderDoesWithoutControlSocketsThatReachAnotherServer(t *testing.T) {
 	needTCPProvider(t)
