@@ -228,6 +228,10 @@ func TestDialFailsAsInPackageNet(t *testing.T) {
 			_, got := (&fabricnet.Dialer{Config: testenv.Config(), Deadline: d.Deadline, Timeout: d.Timeout, LocalAddr: d.LocalAddr}).
 				Dial("tcp", tt.address)
 			assert.Equal(t, shape(t, want), shape(t, got), "%v", got)
+			if d.Deadline.IsZero() && d.LocalAddr == nil {
+				_, got = fabricnet.DialTimeout("tcp", tt.address, d.Timeout)
+				assert.Equal(t, shape(t, want), shape(t, got), "DialTimeout: %v", got)
+			}
 		})
 	}
 }
